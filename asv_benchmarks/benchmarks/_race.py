@@ -1,0 +1,55 @@
+"""A benchmark in which xops, its peers and the floor each run the same cases."""
+
+import os
+from functools import lru_cache
+
+import numpy as np
+
+
+def scaled(size, tiny=40):
+    """`size`, or at most `tiny` where XOPS_BENCH_TINY asks only whether a benchmark runs."""
+    return min(int(size), tiny) if os.environ.get("XOPS_BENCH_TINY") else int(size)
+
+
+class _Race:
+    """Subclasses give two tables, and asv times every pair from them.
+
+    `cases` maps a title to a function that makes a tuple of arguments. `contenders` maps a name to
+    a function that takes those, does what is not to be timed (imports, conversions), and returns
+    the call to time. It raises NotImplementedError for a case that it cannot do. The contender
+    "floor" is no peer: it reads or copies the data once.
+    """
+
+    param_names = ("case", "contender")
+    timeout = 600
+    rounds = 1
+    cases: dict
+    contenders: dict
+    rtol = 1e-5
+    """How closely a peer must agree with xops for its time to count."""
+
+    def __init_subclass__(cls):
+        if hasattr(cls, "cases"):
+            cls.params = (list(cls.cases), list(cls.contenders))
+
+    def setup(self, case, contender):
+        try:
+            self.call = self.contenders[contender](*_arguments(self.cases[case]))
+        except ImportError as error:
+            raise NotImplementedError(str(error)) from error
+        self.result = self.call()
+
+    def time_call(self, case, contender):
+        self.call()
+
+    def agree(self, ours, theirs):
+        """Whether a peer's result is that of xops."""
+        if isinstance(ours, list):
+            return all(self.agree(a, b) for a, b in zip(ours, theirs, strict=True))
+        ours, theirs = np.ravel(ours), np.ravel(np.asarray(theirs))
+        return np.allclose(ours, theirs, rtol=self.rtol, atol=self.rtol, equal_nan=True)
+
+
+@lru_cache(maxsize=1)
+def _arguments(make):
+    return make()

@@ -1,0 +1,134 @@
+"""The array libraries that tests run on, made as unforgiving as each can be."""
+
+import importlib.util
+import os
+from collections.abc import Callable
+from contextlib import nullcontext
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+import pytest
+
+from xops._backends.places import to_host
+
+STANDARD = frozenset(np.__array_namespace_info__().dtypes())
+WIDE = frozenset({"float64", "complex128"})
+
+
+@dataclass(frozen=True)
+class Backend:
+    name: str
+    make: Callable
+    needs: tuple[str, ...] = ()
+    dtypes: frozenset[str] | None = None
+    """The dtypes that it holds; None for all of NumPy's."""
+
+    @property
+    def lazy(self):
+        return "dask" in self.needs
+
+    def holds(self, dtype):
+        return self.dtypes is None or np.dtype(dtype).name in self.dtypes
+
+    def put(self, values, dtype=None):
+        """`values` as one of this backend's arrays; skips the test if it lacks their dtype."""
+        array = np.array(values, dtype)
+        if not self.holds(array.dtype):
+            pytest.skip(f"{self.name} has no {array.dtype}")
+        return self.make(array)
+
+    def get(self, result):
+        """A result, or a list of them, as NumPy."""
+        if isinstance(result, list):
+            return [self.get(part) for part in result]
+        return to_host(result.compute(scheduler="sync") if self.lazy else result)
+
+    def computing_nothing(self):
+        """A context in which Dask refuses to compute."""
+        if not self.lazy:
+            return nullcontext()
+        import dask
+
+        return dask.config.set(scheduler=lambda *_, **__: pytest.fail("the call computed"))
+
+    def require(self):
+        """Skip where the library is absent, unless XOPS_TEST_BACKENDS names this backend."""
+        if not all(map(_usable, self.needs)):
+            named = self.name in os.environ.get("XOPS_TEST_BACKENDS", "").split(",")
+            (pytest.fail if named else pytest.skip)(f"the {self.name} backend is not available")
+        return self
+
+
+@cache
+def _usable(module):
+    if importlib.util.find_spec(module) is None:
+        return False
+    return module != "cupy" or importlib.import_module(module).is_available()
+
+
+def _read_only(array):
+    array.setflags(write=False)
+    return array
+
+
+def _strict(device):
+    def make(array):
+        import array_api_strict as xp
+
+        return xp.asarray(array, device=xp.Device(device))
+
+    return make
+
+
+def _dask(block):
+    def make(array):
+        import dask.array as da
+
+        chunks = tuple(max(1, -(-size // 2)) for size in array.shape)
+        return da.from_array(block(array), chunks=chunks, asarray=False)
+
+    return make
+
+
+def _cupy(array):
+    import cupy
+
+    return cupy.asarray(array)
+
+
+def _torch(array):
+    import torch
+
+    return torch.from_numpy(array)
+
+
+def _torch_grad(array):
+    """Needing a gradient keeps a float tensor off the NumPy view, on PyTorch's own functions."""
+    return _torch(array).requires_grad_(array.dtype.kind == "f")
+
+
+def _jax(array):
+    import jax
+
+    return jax.device_put(array, jax.devices("cpu")[0])
+
+
+_HALF = STANDARD | {"float16"}
+_TORCH = _HALF - {"uint16", "uint32", "uint64"}
+BACKENDS = {
+    backend.name: backend
+    for backend in [
+        Backend("numpy", np.asarray),
+        Backend("read-only", _read_only),
+        Backend("strict", _strict("CPU_DEVICE"), ("array_api_strict",), STANDARD),
+        Backend("strict-device", _strict("device1"), ("array_api_strict",), STANDARD),
+        Backend("strict-32", _strict("no_float64"), ("array_api_strict",), STANDARD - WIDE),
+        Backend("dask", _dask(np.asarray), ("dask",)),
+        Backend("torch", _torch, ("torch",), _TORCH),
+        Backend("torch-grad", _torch_grad, ("torch",), _TORCH),
+        Backend("jax", _jax, ("jax",), _HALF - WIDE - {"int64", "uint64"}),
+        Backend("cupy", _cupy, ("cupy",), _HALF),
+        Backend("dask-cupy", _dask(_cupy), ("dask", "cupy"), _HALF),
+    ]
+}

@@ -1,0 +1,25 @@
+import numpy as np
+import pytest
+
+import xops
+from tests.backends import BACKENDS
+
+
+@pytest.fixture(params=BACKENDS)
+def backend(request):
+    """Each array library in turn."""
+    return BACKENDS[request.param].require()
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)
+
+
+@pytest.fixture(params=[1, 3])
+def threads(request):
+    """One thread, then several."""
+    before = xops.get_num_threads()
+    xops.set_num_threads(request.param)
+    yield request.param
+    xops.set_num_threads(before)

@@ -1,0 +1,114 @@
+"""What holds for every op on every backend."""
+
+import pickle
+
+import numpy as np
+import pytest
+
+import xops
+from tests.contract.samples import collect
+from xops._backends.places import place_of
+from xops._core.op import spec_of
+from xops.spec.shapes import agree
+
+GOOD, BAD = collect("GOOD"), collect("BAD")
+
+
+def listed(result):
+    return result if isinstance(result, list) else [result]
+
+
+def assert_right(found, sample, narrowed=str):
+    for got, expected in zip(listed(found), listed(sample.expected), strict=True):
+        expected = np.asarray(expected)
+        if str(expected.dtype) != narrowed(str(expected.dtype)):
+            expected = expected.astype(narrowed(str(expected.dtype)))
+        got = np.asarray(got, got.dtype if got.dtype.isnative else got.dtype.newbyteorder())
+        if sample.ulps:
+            bound = sample.ulps * np.finfo(expected.dtype).eps
+            np.testing.assert_allclose(got, expected, rtol=bound, strict=True)
+        else:
+            np.testing.assert_array_equal(got, expected, strict=True)
+
+
+@pytest.mark.parametrize("name", xops.list_ops())
+def test_every_op_has_samples(name):
+    assert name in {sample.op for sample in GOOD}
+    assert name in {sample.op for sample in BAD}
+
+
+@pytest.mark.parametrize("sample", GOOD, ids=str)
+def test_good_call(backend, sample):
+    moved = []
+
+    def move(array):
+        moved.append((array, backend.put(array)))
+        return moved[-1][1]
+
+    arguments = sample.with_arrays(move)
+    with backend.computing_nothing():
+        result = getattr(xops, sample.op)(**arguments)
+        inferred = xops.infer(sample.op, **arguments)
+    place = place_of(moved[0][1])
+    assert_right(backend.get(result), sample, place.narrowed)
+    for part, spec in zip(listed(result), listed(inferred), strict=True):
+        assert place_of(part) is place
+        assert spec_of(part) == spec
+        if backend.lazy:
+            assert place_of(part.compute()) is place_of(moved[0][1]._meta)
+    for before, after in moved:
+        np.testing.assert_array_equal(backend.get(after), before)
+
+
+@pytest.mark.parametrize("sample", GOOD, ids=str)
+def test_specs_alone_give_the_shape_and_dtype(sample):
+    inferred = xops.infer(sample.op, **sample.with_arrays(spec_of))
+    for spec, expected in zip(listed(inferred), listed(sample.expected), strict=True):
+        assert spec.dtype == spec_of(np.asarray(expected)).dtype
+        assert agree(spec.shape, np.shape(expected))
+
+
+def strided(array):
+    return np.stack([array, array], axis=-1)[..., 0]
+
+
+def reversed_in_memory(array):
+    return np.flip(np.flip(array).copy()) if array.ndim else array
+
+
+def big_endian(array):
+    return array.astype(array.dtype.newbyteorder(">")) if array.dtype.kind != "T" else array
+
+
+def fortran(array):
+    return np.array(array, order="F")
+
+
+def misaligned(array):
+    if array.dtype.hasobject or array.dtype.kind == "T":
+        return array
+    return np.frombuffer(b"\0" + array.tobytes(), array.dtype, offset=1).reshape(array.shape)
+
+
+@pytest.mark.parametrize("layout", [strided, reversed_in_memory, big_endian, fortran, misaligned])
+@pytest.mark.parametrize("sample", GOOD, ids=str)
+def test_layout_does_not_show(sample, layout):
+    assert_right(getattr(xops, sample.op)(**sample.with_arrays(layout)), sample)
+
+
+@pytest.mark.parametrize("sample", BAD, ids=str)
+def test_bad_call(backend, sample):
+    function, arguments = getattr(xops, sample.op), sample.with_arrays(backend.put)
+    finish = backend.get if sample.in_values else lambda result: result
+    with pytest.raises(sample.error, match=sample.match) as caught:
+        finish(function(**arguments))
+    assert isinstance(caught.value, xops.XopsError)
+    assert str(caught.value).startswith(f"{sample.op}: ")
+    copy = pickle.loads(pickle.dumps(caught.value))
+    assert (type(copy), str(copy)) == (type(caught.value), str(caught.value))
+
+
+@pytest.mark.parametrize("sample", [one for one in BAD if not one.in_values], ids=str)
+def test_infer_raises_what_the_call_would(sample):
+    with pytest.raises(sample.error, match=sample.match):
+        xops.infer(sample.op, **sample.with_arrays(spec_of))

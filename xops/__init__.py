@@ -1,0 +1,19 @@
+"""Exact, fast array ops for NumPy, CuPy, Dask and any array-API library."""
+
+from xops._backends.cpu.threads import get_num_threads, set_num_threads
+from xops._core.registry import get_op, infer, list_ops
+from xops.spec import ArraySpec, DomainError, DTypeError, NumericsError, ShapeError, XopsError
+
+__all__ = [
+    "ArraySpec",
+    "DTypeError",
+    "DomainError",
+    "NumericsError",
+    "ShapeError",
+    "XopsError",
+    "get_num_threads",
+    "get_op",
+    "infer",
+    "list_ops",
+    "set_num_threads",
+]

@@ -1,0 +1,1 @@
+"""What each engine needs in order to run an op. Nothing here knows any op."""

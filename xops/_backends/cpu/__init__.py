@@ -1,0 +1,13 @@
+"""Running on the host: a thread pool, and Numba kernels with their disk cache."""
+
+from functools import cache
+
+
+@cache
+def has_numba() -> bool:
+    """Load Numba, which takes about half a second, and say whether it can compile."""
+    try:
+        import numba
+    except ImportError:
+        return False
+    return not numba.config.DISABLE_JIT

@@ -1,0 +1,113 @@
+"""Numba kernels and their disk cache. Importing this module loads Numba.
+
+Numba's `cache=True` raises on an unwritable folder or a truncated file, lets two processes
+overwrite each other's entries, misses changes to callees, and cannot hold generated code. So
+each compiled signature is kept here as one checked file, named by a hash of all it depends on.
+"""
+
+import hashlib
+import os
+import pickle
+import sys
+import tempfile
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from functools import cache, lru_cache
+from pathlib import Path
+from typing import Any
+
+import numba
+import numpy as np
+from numba.core import caching, compiler, serialize
+from numba.misc.appdirs import user_cache_dir
+
+# Of the fast-math flags only fused multiply-add is safe: the others delete NaN checks.
+_OPTIONS = {"nogil": True, "error_model": "numpy", "fastmath": {"contract"}}
+
+
+def kernel(function: Callable[..., Any]) -> Any:
+    """Compile `function` on first use, for Python to call.
+
+    It may use code and constants from its own folder and from this one: the cache follows those.
+    """
+    folder = Path(function.__code__.co_filename).parent
+    return _compile(function, _hash(_sources(folder), function.__module__, function.__qualname__))
+
+
+def helper(function: Callable[..., Any]) -> Any:
+    """Make `function` callable from kernels, which take its code into their own."""
+    return numba.njit(
+        function, forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS
+    )
+
+
+def generated(source: str, name: str, scope: Mapping[str, Any] | None = None) -> Any:
+    """The kernel that `source` defines as `name`. `scope` holds the global names that it uses."""
+    return _generated(source, name, tuple((scope or {}).items()))
+
+
+def read_only(array: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:
+    """A read-only view. Numba compiles anew for each writability, so inputs all go in as this."""
+    view = array.view()
+    view.setflags(write=False)
+    return view
+
+
+@lru_cache(maxsize=512)
+def _generated(source: str, name: str, scope: tuple[tuple[str, Any], ...]) -> Any:
+    key = _hash(source, name)
+    names = {"__name__": __name__, **dict(scope)}
+    exec(source, names)
+    # Machine code is linked by name, so that two sources must not share one.
+    names[name].__qualname__ = f"{name}_{key[:16]}"
+    return _compile(names[name], key)
+
+
+def _compile(function: Callable[..., Any], key: str) -> Any:
+    dispatcher = numba.njit(function, no_cfunc_wrapper=True, **_OPTIONS)
+    dispatcher._cache = _DiskCache(key)
+    return dispatcher
+
+
+def _hash(*parts: object) -> str:
+    return hashlib.sha256(repr(parts).encode()).hexdigest()
+
+
+@cache
+def _sources(folder: Path) -> str:
+    return _hash(*(path.read_bytes() for path in sorted(folder.glob("*.py"))))
+
+
+class _DiskCache(caching.NullCache):
+    """The compiled signatures of one kernel. A file that is absent or damaged is a miss."""
+
+    def __init__(self, key: str) -> None:
+        self.key = key
+
+    def _path(self, signature: Any, codegen: Any) -> Path:
+        versions = sys.version, numba.__version__, np.__version__, numba.config.BOUNDSCHECK
+        shared = _sources(Path(__file__).parent)
+        name = _hash(self.key, str(signature), codegen.magic_tuple(), versions, shared)
+        return Path(numba.config.CACHE_DIR or user_cache_dir("numba"), "xops", name)
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        try:
+            stored = self._path(signature, context.codegen()).read_bytes()
+        except OSError:
+            return None
+        digest, payload = stored[:32], stored[32:]
+        if hashlib.sha256(payload).digest() != digest:
+            return None
+        context.refresh()
+        return compiler.CompileResult._rebuild(context, *pickle.loads(payload))
+
+    def save_overload(self, signature: Any, compiled: Any) -> None:
+        if compiled.library.has_dynamic_globals:  # addresses that hold in this process alone
+            return
+        path = self._path(signature, compiled.codegen)
+        payload = serialize.dumps(compiled._reduce())
+        with suppress(OSError):
+            path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            with tempfile.NamedTemporaryFile(dir=path.parent, delete=False) as draft:
+                draft.write(hashlib.sha256(payload).digest() + payload)
+            os.replace(draft.name, path)

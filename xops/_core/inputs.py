@@ -1,0 +1,186 @@
+"""What counts as an array, and which arrays may meet in one call."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+
+from xops._backends.places import HOST, Array, Place, library_of, per_type, place_of
+from xops.spec import ArraySpec, DTypeError, ShapeError
+from xops.spec.dtypes import BOOL, DTypes
+
+Sort = Literal["literal", "numpy", "array", "labelled", "stored", "spec"]
+
+
+@dataclass(frozen=True)
+class Input:
+    """The declaration of one array argument."""
+
+    dtypes: DTypes
+    control: bool = False
+    """It steers the op, as indices, orders, masks and weights do, and so may be a NumPy array
+    beside a device's. The op gets it as it is, to check on the host and then `Place.put`."""
+    many: bool = False
+    """The argument is a sequence of arrays."""
+    optional: bool = False
+    """The argument may be None."""
+
+
+@per_type
+def sort_of(kind: type) -> Sort:
+    """How an argument of this type is taken."""
+    library = library_of(kind)
+    if kind is ArraySpec:
+        return "spec"
+    if issubclass(kind, np.ndarray) or library == "pandas":
+        return "numpy"
+    if library == "xarray":
+        return "labelled"
+    if library in ("zarr", "h5py", "h5netcdf", "netCDF4"):
+        return "stored"
+    if library in ("cupy", "dask", "jax", "torch"):
+        return "array"
+    return "array" if library != "numpy" and hasattr(kind, "__array_namespace__") else "literal"
+
+
+def each(inputs: Mapping[str, Input], arrays: Mapping[str, Any]) -> Iterator[tuple[str, str, Any]]:
+    """Every array of a call as (argument, its name in messages, the array)."""
+    for name, declared in inputs.items():
+        value = arrays[name]
+        if declared.many:
+            if not isinstance(value, Sequence) or isinstance(value, str | bytes):
+                raise DTypeError(
+                    f"{name} is of type {type(value).__name__}; it must be a list of arrays"
+                )
+            for number, item in enumerate(value):
+                yield name, f"{name}[{number}]", item
+        elif value is not None or not declared.optional:
+            yield name, name, value
+
+
+def gather(inputs: Mapping[str, Input], given: Mapping[str, Any]) -> tuple[Place, dict[str, Any]]:
+    """The place where a call runs, and its array arguments as arrays.
+
+    Lists and scalars of data move to that place, except beside Dask, whose ops cut NumPy
+    arrays up as suits them.
+    """
+    place, resident, host_data = HOST, "", ""
+    found = []
+    for name, label, value in each(inputs, given):
+        sort = sort_of(type(value))
+        array = _as_array(label, value, sort, inputs[name])
+        found.append((name, array))
+        if sort == "numpy" and not inputs[name].control:
+            host_data = label
+        elif sort == "array":
+            if place is not HOST and place_of(array) is not place:
+                raise _mixed(resident, place, label, place_of(array))
+            place, resident = place_of(array), label
+    moves = place is not HOST and place.library != "dask"
+    if moves and host_data:
+        raise _mixed(resident, place, host_data, HOST)
+
+    arrays: dict[str, Any] = {name: [] if one.many else None for name, one in inputs.items()}
+    for name, array in found:
+        if moves:
+            refuse_masked(name, array)
+            if not inputs[name].control:
+                array = _moved(place, name, array)
+        if inputs[name].many:
+            arrays[name].append(array)
+        else:
+            arrays[name] = array
+    for name, declared in inputs.items():
+        if declared.many:
+            _settle_empty_lists(given[name], arrays[name])
+    return place, arrays
+
+
+def is_masked(array: Array) -> bool:
+    """Whether `array` is a masked array, without the cost of loading `numpy.ma`."""
+    return (
+        isinstance(array, np.ndarray) and type(array) is not np.ndarray and hasattr(array, "mask")
+    )
+
+
+def refuse_masked(label: str, array: Array) -> None:
+    """Refuse an array, or a Dask array's block, whose mask could not be kept."""
+    if is_masked(getattr(array, "_meta", array)):
+        raise DTypeError(
+            f"{label} is a masked array, whose mask would be lost; pass {label}.filled()"
+        )
+
+
+def _as_array(label: str, value: Any, sort: Sort, declared: Input) -> Any:
+    if sort == "numpy":
+        return value if is_masked(value) else np.asarray(value)
+    if sort == "literal":
+        return _from_literal(label, value, declared)
+    if sort == "labelled":
+        raise DTypeError(f"{label} is an xarray object, whose labels would be lost; pass its .data")
+    if sort == "stored":
+        raise DTypeError(
+            f"{label} is a {library_of(type(value))} array, which would have to be loaded whole; "
+            "wrap it with dask.array.from_array"
+        )
+    if not hasattr(value, "dtype"):
+        raise DTypeError(f"{label} is of type {type(value).__name__}; it must be an array")
+    return value
+
+
+def _from_literal(label: str, value: Any, declared: Input) -> Array:
+    if isinstance(value, list | tuple):
+        _refuse_nested_arrays(label, value)
+    try:
+        array = np.asarray(value)
+    except ValueError as error:
+        raise ShapeError(f"{label} does not form an array: {error}") from None
+    if array.dtype == object and array.ndim == 0:
+        raise DTypeError(f"{label} is of type {type(value).__name__}; it must be an array")
+    if array.size == 0 and "float" not in declared.dtypes.kinds:  # NumPy's guess for []
+        return array.astype("bool" if declared.dtypes == BOOL else "int64")
+    return array
+
+
+def _refuse_nested_arrays(label: str, items: Sequence[Any]) -> None:
+    """NumPy would compute, copy to the host, or strip masks and labels from these."""
+    kinds = set(map(type, items))
+    for kind in kinds:
+        if sort_of(kind) not in ("literal", "numpy") or kind.__name__.startswith("Masked"):
+            raise DTypeError(
+                f"{label} is a list that holds a {library_of(kind)} {kind.__name__}; "
+                "stack its items into one array"
+            )
+    if list in kinds or tuple in kinds:
+        for item in items:
+            if isinstance(item, list | tuple):
+                _refuse_nested_arrays(label, item)
+
+
+def _moved(place: Place, name: str, array: Any) -> Any:
+    if isinstance(array, np.ndarray) and array.dtype.kind not in "biufc":
+        raise DTypeError(f"{name} has dtype {array.dtype}, which {place} cannot hold")
+    with place.current():
+        return place.put(array)
+
+
+def _settle_empty_lists(given: Sequence[Any], arrays: list[Any]) -> None:
+    """An empty list has no dtype of its own, so it takes that of an array beside it."""
+    empty = [
+        isinstance(one, list | tuple) and 0 in a.shape for one, a in zip(given, arrays, strict=True)
+    ]
+    if any(empty) and not all(empty):
+        model = arrays[empty.index(False)]
+        for number in np.flatnonzero(empty):
+            blank = arrays[number]
+            if isinstance(model, ArraySpec):
+                arrays[number] = ArraySpec(blank.shape, model.dtype)
+            elif isinstance(model.dtype, np.dtype) or place_of(blank) is place_of(model):
+                arrays[number] = place_of(blank).xp.astype(blank, model.dtype)
+
+
+def _mixed(first: str, here: Place, second: str, there: Place) -> DTypeError:
+    return DTypeError(
+        f"{first} is an array of {here} and {second} one of {there}; move them to one place"
+    )

@@ -1,0 +1,1 @@
+"""The ops, one folder to a family."""

@@ -1,0 +1,1 @@
+"""Exact percentiles, quantiles and medians."""

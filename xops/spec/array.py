@@ -1,0 +1,36 @@
+"""What is known of an array without its values."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+from xops.spec.dtypes import name_of
+from xops.spec.errors import ShapeError
+from xops.spec.shapes import Shape, whole_number
+
+
+@dataclass(frozen=True, init=False, slots=True)
+class ArraySpec:
+    """An array's shape and dtype. A size is an int, or None if unknown; `dtype` is a name."""
+
+    shape: Shape
+    dtype: str
+
+    def __init__(self, shape: Iterable[int | None], dtype: Any) -> None:
+        if not isinstance(shape, Iterable):
+            raise ShapeError(f"shape is {shape!r}; it must be a tuple of sizes")
+        object.__setattr__(self, "shape", tuple(map(_size, shape)))
+        object.__setattr__(self, "dtype", name_of(dtype))
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+
+def _size(given: Any) -> int | None:
+    if given is None or given != given:  # Dask writes an unknown size as NaN
+        return None
+    size = whole_number(given)
+    if size is None or size < 0:
+        raise ShapeError(f"shape holds {given!r}; a size must be an int of 0 or more, or None")
+    return size

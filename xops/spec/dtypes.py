@@ -1,0 +1,88 @@
+"""Dtypes by name, the sets of them that ops allow, and the rules that ops share."""
+
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any, Literal
+
+import numpy as np
+
+from xops.spec.errors import DTypeError
+
+Kind = Literal["bool", "signed", "unsigned", "float", "complex", "time", "text", "other"]
+
+_KINDS: dict[str, Kind] = {
+    "bool": "bool",
+    "int": "signed",
+    "uint": "unsigned",
+    "float": "float",
+    "bfloat": "float",
+    "complex": "complex",
+    "datetime": "time",
+    "timedelta": "time",
+    "<U": "text",
+    ">U": "text",
+    "|S": "text",
+    "StringDType": "text",
+}
+
+
+def name_of(dtype: Any) -> str:
+    """The name of anything that NumPy takes for a dtype. Byte order is no part of it."""
+    # NumPy prints record and variable-width string dtypes in a form that it cannot read back.
+    if isinstance(dtype, str) and (dtype == "bfloat16" or dtype.endswith((")", ")]", "}"))):
+        return dtype
+    try:
+        found = np.dtype(dtype)
+    except (TypeError, ValueError):
+        raise DTypeError(f"{dtype!r} is not a dtype; give a name such as 'float32'") from None
+    return str(found if found.isnative else found.newbyteorder("="))
+
+
+@lru_cache(maxsize=256)
+def kind_of(dtype: str) -> Kind:
+    """The family that a dtype belongs to."""
+    if dtype.startswith(("float4", "float6_", "float8")):  # storage formats with no arithmetic
+        return "other"
+    return next((kind for prefix, kind in _KINDS.items() if dtype.startswith(prefix)), "other")
+
+
+@dataclass(frozen=True, init=False)
+class DTypes:
+    """A set of dtypes, given by their kinds: `"float32" in FLOAT`."""
+
+    kinds: tuple[Kind, ...]
+
+    def __init__(self, *kinds: Kind) -> None:
+        object.__setattr__(self, "kinds", kinds)
+
+    def __contains__(self, dtype: str) -> bool:
+        return kind_of(dtype) in self.kinds
+
+    def __or__(self, other: "DTypes") -> "DTypes":
+        return DTypes(*dict.fromkeys(self.kinds + other.kinds))
+
+    def __str__(self) -> str:
+        if "other" in self.kinds:
+            return "any dtype"
+        spoken = {"signed": "integer", "unsigned": "integer", "time": "datetime64, timedelta64"}
+        *most, last = dict.fromkeys(spoken.get(kind, kind) for kind in self.kinds)
+        return f"{', '.join(most)} or {last}" if most else last
+
+    def require(self, argument: str, dtype: str) -> None:
+        """Refuse a dtype that is not in this set."""
+        if dtype not in self:
+            raise DTypeError(f"{argument} has dtype {dtype}; it must be {self}")
+
+
+BOOL = DTypes("bool")
+INTEGER = DTypes("signed", "unsigned")
+FLOAT = DTypes("float")
+COMPLEX = DTypes("complex")
+TIME = DTypes("time")
+REAL = INTEGER | FLOAT
+ANY = BOOL | REAL | COMPLEX | TIME | DTypes("text", "other")
+
+
+def floating(dtype: str) -> str:
+    """Floats keep their dtype; integers and bool give float64."""
+    return dtype if dtype in FLOAT else "float64"

@@ -1,0 +1,70 @@
+"""Shape rules that ops share. A size of None is unknown, and fits any other."""
+
+from collections.abc import Mapping
+from operator import index
+from typing import Any
+
+from xops.spec.errors import ShapeError
+
+Shape = tuple[int | None, ...]
+
+
+def whole_number(value: Any) -> int | None:
+    """`value` as an int if it is an integer of any library (a bool is not), else None."""
+    try:
+        return None if isinstance(value, bool) else index(value)
+    except TypeError:
+        return None
+
+
+def agree(first: Shape, second: Shape) -> bool:
+    """Whether two shapes may be the same."""
+    return len(first) == len(second) and all(
+        a is None or b is None or a == b for a, b in zip(first, second, strict=True)
+    )
+
+
+def broadcast(shapes: Mapping[str, Shape]) -> Shape:
+    """The shape that the named arguments broadcast to."""
+    result: list[int | None] = []
+    for axis in range(-max(map(len, shapes.values()), default=0), 0):
+        sizes = {shape[axis] for shape in shapes.values() if len(shape) >= -axis} - {1}
+        known = sizes - {None}
+        if len(known) > 1:
+            listed = " and ".join(f"{name} of shape {shape}" for name, shape in shapes.items())
+            raise ShapeError(f"{listed} do not broadcast together")
+        result.append((known or sizes or {1}).pop())
+    return tuple(result)
+
+
+def broadcasts_to(shape: Shape, target: Shape) -> bool:
+    """Whether `shape` may stretch to `target`, leaving that as it is."""
+    return len(shape) <= len(target) and all(
+        size in (1, None, wanted) or wanted is None
+        for size, wanted in zip(reversed(shape), reversed(target), strict=False)
+    )
+
+
+def reduced_axes(axis: Any, ndim: int) -> tuple[int, ...]:
+    """The axes of `x` that an `axis` option names, counted from the front, in the order given."""
+    if axis is None:
+        return tuple(range(ndim))
+    axes = []
+    for given in axis if isinstance(axis, tuple | list) else (axis,):
+        number = whole_number(given)
+        if number is None:
+            raise ShapeError(f"axis is {axis!r}; it must be None, an int or a tuple of ints")
+        if not -ndim <= number < ndim:
+            dimensions = "1 dimension" if ndim == 1 else f"{ndim} dimensions"
+            raise ShapeError(f"axis {number} is out of range for x with {dimensions}")
+        axes.append(number % ndim)
+    if len(set(axes)) < len(axes):
+        raise ShapeError(f"axis {axis!r} names an axis twice; each may appear once")
+    return tuple(axes)
+
+
+def reduce(shape: Shape, axes: tuple[int, ...], keepdims: bool = False) -> Shape:
+    """What is left of `shape` when `axes` are reduced."""
+    if keepdims:
+        return tuple(1 if axis in axes else size for axis, size in enumerate(shape))
+    return tuple(size for axis, size in enumerate(shape) if axis not in axes)
