@@ -2,6 +2,8 @@
 
 from xops._backends.cpu.threads import get_num_threads, set_num_threads
 from xops._core.registry import get_op, infer, list_ops
+from xops._ops.debug import check_numerics, print_variable
+from xops._ops.routing import dynamic_partition, dynamic_stitch
 from xops.spec import ArraySpec, DomainError, DTypeError, NumericsError, ShapeError, XopsError
 
 __all__ = [
@@ -11,9 +13,13 @@ __all__ = [
     "NumericsError",
     "ShapeError",
     "XopsError",
+    "check_numerics",
+    "dynamic_partition",
+    "dynamic_stitch",
     "get_num_threads",
     "get_op",
     "infer",
     "list_ops",
+    "print_variable",
     "set_num_threads",
 ]

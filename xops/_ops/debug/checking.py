@@ -1,0 +1,148 @@
+"""check_numerics."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import numpy as np
+
+from xops._backends.places import Array, Place, has_values, place_of, to_host
+from xops._core import Input, Op, primitive
+from xops._ops.debug import options
+from xops._ops.debug.scanning import Index, any_found, tally, walk
+from xops.spec import ArraySpec, NumericsError
+from xops.spec.dtypes import BOOL, COMPLEX, FLOAT, REAL
+
+X = TypeVar("X")
+
+
+@dataclass(frozen=True)
+class Check:
+    """What to look for, and what to say when it is there."""
+
+    x: ArraySpec
+    message: str
+    nan: bool
+    """Whether NaN is bad. Like `inf`, false for a dtype that has none."""
+    inf: bool
+
+
+@dataclass(frozen=True)
+class Block:
+    """Where the array that is checked lies in a larger one."""
+
+    number: Index
+    origin: Index | None
+    """The index of its first element; None where chunk sizes are unknown."""
+
+
+def _plan(x: ArraySpec, message: Any, allow_nan: Any, allow_inf: Any) -> Check:
+    inexact = x.dtype in FLOAT | COMPLEX
+    return Check(
+        x,
+        options.text(message),
+        nan=not options.switch("allow_nan", allow_nan) and inexact,
+        inf=not options.switch("allow_inf", allow_inf) and inexact,
+    )
+
+
+def _run(place: Place, check: Check, result: ArraySpec, x: Array) -> Array:
+    return guard(place, check, x) if check.nan or check.inf else x
+
+
+@primitive
+def guard(place: Place, check: Check, x: Array) -> Array:
+    """`x`, with the check done, or arranged for when its values exist."""
+    verify(place, check, x)
+    return x
+
+
+def verify(place: Place, check: Check, x: Array, block: Block | None = None) -> None:
+    """Raise if an eager array holds a bad value. Only then is anything counted."""
+    if not any_found(place, x, check.nan, check.inf):
+        return
+    counts, first = np.zeros(3, np.int64), None
+    for start, tile in walk(place, x):
+        *here, position = to_host(tally(place, tile, check.nan, check.inf)).tolist()
+        counts += here
+        if first is None and fails(check, here):
+            first = start + position
+    assert first is not None
+    raise error(check, tuple(x.shape), counts.tolist(), first, block)
+
+
+def fails(check: Check, counts: Sequence[int]) -> bool:
+    """Whether these counts of NaN, +inf and -inf include a bad value."""
+    return (check.nan and counts[0] > 0) or (check.inf and counts[1] + counts[2] > 0)
+
+
+def error(
+    check: Check, shape: Index, counts: Sequence[int], first: int, block: Block | None = None
+) -> NumericsError:
+    """The error for an array of `shape` whose first bad value is at the flat position `first`."""
+    kinds = zip(counts, ("NaN", "+inf", "-inf"), (check.nan, check.inf, check.inf), strict=True)
+    *most, last = (f"{n} {kind}{'' if bad else ' (allowed)'}" for n, kind, bad in kinds if n)
+    listed = f"{', '.join(most)} and {last}" if most else last
+    array = f"{check.x.dtype} {check.x.shape}"
+    local = tuple(map(int, np.unravel_index(first, shape)))
+    index: Index | None
+    if block is None:
+        index, where = local, f"{array}; the first is at {local}"
+    elif block.origin is None:
+        index, where = None, f"block {block.number} of {array}; the first is at {local} within it"
+    else:
+        index = tuple(a + b for a, b in zip(block.origin, local, strict=True))
+        where = f"block {block.number} of {array}; the first is at {index}"
+    return NumericsError(
+        f"{check.message}: {listed} in {where}" if check.message else f"{listed} in {where}",
+        nan_count=counts[0],
+        posinf_count=counts[1],
+        neginf_count=counts[2],
+        index=index,
+    )
+
+
+def _read(check: Check, result: ArraySpec, x: Array) -> ArraySpec:
+    if has_values(x):
+        _run(place_of(x), check, result, x)
+    return result
+
+
+CHECK_NUMERICS = Op(
+    name="check_numerics",
+    form="identity",
+    inputs={"x": Input(BOOL | REAL | COMPLEX)},
+    plan=_plan,
+    dtype_rule=lambda check: check.x.dtype,
+    shape_function=lambda check: check.x.shape,
+    run=_run,
+    read=_read,
+)
+
+
+@CHECK_NUMERICS.public
+def check_numerics(
+    x: X, message: str = "", *, allow_nan: bool = False, allow_inf: bool = False
+) -> X:
+    """Return `x` itself, or raise `NumericsError` if it holds NaN or infinity.
+
+    On Dask the result is a lazy array equal to `x`, and only those of its blocks that get
+    computed are checked, so go on with the result and not with `x`.
+
+    Parameters
+    ----------
+    x
+        The array to check. Complex values are checked in both parts, masked values are
+        skipped, and integers and bool always pass.
+    message
+        Text for the error, used as typed.
+    allow_nan, allow_inf
+        Let NaN, or both infinities, pass.
+
+    Raises
+    ------
+    NumericsError
+        With `nan_count`, `posinf_count`, `neginf_count`, and `index`, the position of the
+        first bad value in row-major order. On Dask the counts are those of one block.
+    """
+    return CHECK_NUMERICS(**locals())

@@ -1,0 +1,107 @@
+"""print_variable."""
+
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import array_api_compat
+import numpy as np
+
+from xops._backends.places import Array, Place, is_traced
+from xops._backends.running import when_known
+from xops._core import Input, Op, primitive
+from xops._ops.debug import options
+from xops._ops.debug.printout import Printout
+from xops.spec import ArraySpec
+from xops.spec.dtypes import ANY
+
+X = TypeVar("X")
+
+
+@dataclass(frozen=True)
+class Print:
+    """What to print, and from where."""
+
+    x: ArraySpec
+    message: str
+    on_device: bool
+
+    def header(self, home: str) -> str:
+        """The first line, for an array that lives at `home`."""
+        described = f"{self.x.dtype} {self.x.shape}, {home}"
+        return f"{self.message}: {described}" if self.message else described
+
+
+def _plan(x: ArraySpec, message: Any, on_device: Any) -> Print:
+    return Print(x, options.text(message), options.switch("on_device", on_device))
+
+
+@primitive
+def show(place: Place, plan: Print, result: ArraySpec, x: Array) -> Array:
+    """`x`, with the print done, or arranged for when its values exist."""
+    printout = Printout(plan.header(home_of(place, x)), tuple(x.shape), dict(np.get_printoptions()))
+    emit(place, plan, printout, x)
+    return x
+
+
+def home_of(place: Place, x: Array) -> str:
+    """The library and the device of `x`. While JAX traces a function there is no device yet."""
+    if is_traced(x):
+        return f"{place.library} (traced)"
+    return f"{place.library} on {array_api_compat.device(x)}"
+
+
+def emit(place: Place, plan: Print, printout: Printout, x: Array) -> None:
+    """Print an array that is not lazy."""
+    printer = print_from_device if plan.on_device else _print_from_host
+    printer(place, printout, printout.excerpt(place, x))
+
+
+@primitive
+def print_from_device(place: Place, printout: Printout, excerpt: Array) -> None:
+    """Print where the values live, if the library can.
+
+    A tuned version prints `printout.texts_around(excerpt)` and the excerpt's values in turn.
+    """
+    _print_from_host(place, printout, excerpt)
+
+
+def _print_from_host(place: Place, printout: Printout, excerpt: Array) -> None:
+    when_known(lambda values: write(printout.text(values)), excerpt)
+
+
+def write(text: str) -> None:
+    """Write to standard output in one piece, so that prints from several threads do not mix."""
+    print(text, end="", flush=True)
+
+
+PRINT_VARIABLE = Op(
+    name="print_variable",
+    form="identity",
+    inputs={"x": Input(ANY)},
+    plan=_plan,
+    dtype_rule=lambda plan: plan.x.dtype,
+    shape_function=lambda plan: plan.x.shape,
+    run=show,
+    through_numpy=False,  # the header names the array's own library
+)
+
+
+@PRINT_VARIABLE.public
+def print_variable(x: X, message: str = "", *, on_device: bool = False) -> X:
+    """Print `message`, the dtype, shape, library and device of `x`, and its values; return `x`.
+
+    The values are shortened as NumPy's print options say, and only those shown leave the device.
+    On Dask the result is a lazy array equal to `x`; it prints once, on the client, when any of
+    its blocks is computed.
+
+    Parameters
+    ----------
+    x
+        The array to print.
+    message
+        Text for the first line, used as typed.
+    on_device
+        Print from where the values live: by a kernel on CuPy, and block by block on the workers
+        on Dask (as always when chunk sizes are unknown).
+    """
+    return PRINT_VARIABLE(**locals())

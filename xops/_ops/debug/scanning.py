@@ -1,0 +1,70 @@
+"""Finding NaN and infinity. A complex value counts for what either part is; a masked one never."""
+
+from collections.abc import Callable, Iterator
+from itertools import product
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from xops._backends.cpu.threads import spans
+from xops._backends.places import HOST, Array, Place
+from xops._core import primitive
+from xops._core.inputs import is_masked
+from xops.spec.dtypes import COMPLEX
+
+Index = tuple[int, ...]
+
+# Elements looked at in one step, which bounds the temporaries. The host's stay in its cache;
+# other libraries pay more for each step, and a device has to be waited for.
+_HOST_TILE = 2**17
+_OTHER_TILE = 2**25
+
+
+@primitive
+def any_found(place: Place, x: Array, nan: bool, inf: bool) -> bool:
+    """Whether `x`, float or complex, holds a NaN (if `nan`) or an infinity (if `inf`)."""
+    return any(bool(place.xp.any(found(place, tile, nan, inf))) for _, tile in walk(place, x))
+
+
+def found(place: Place, x: Array, nan: bool, inf: bool) -> Array:
+    """Where `x` holds a NaN (if `nan`) or an infinity (if `inf`). One of the two is asked for."""
+    xp = place.xp
+    if nan and inf:
+        return _marks(place, x, lambda part: ~xp.isfinite(part))
+    return _marks(place, x, xp.isnan if nan else xp.isinf)
+
+
+def tally(place: Place, x: Array, nan: bool, inf: bool) -> Array:
+    """The counts of NaN, +inf and -inf, and the flat position of the first value `found`."""
+    xp = place.xp
+    tests = xp.isnan, lambda part: part == xp.inf, lambda part: part == -xp.inf
+    counts = [xp.count_nonzero(_marks(place, x, test)) for test in tests]
+    first = xp.argmax(xp.astype(found(place, x, nan, inf), xp.uint8))
+    return xp.stack([*counts, first])
+
+
+def walk(place: Place, x: Array) -> Iterator[tuple[int, Array]]:
+    """`x` in tiles, in row-major order, each after the flat position at which it starts."""
+    start = 0
+    for key in tiles(x.shape, _HOST_TILE if place is HOST else _OTHER_TILE):
+        tile = x[key]
+        yield start, tile
+        start += prod(tile.shape)
+
+
+def tiles(shape: Index, size: int) -> list[tuple[Any, ...]]:
+    """Keys that cut an array into row-major runs of at most `size` elements."""
+    if prod(shape) <= size:
+        return [(...,)]
+    axis = next(axis for axis in range(len(shape)) if prod(shape[axis + 1 :]) <= size)
+    runs = spans(shape[axis], size // prod(shape[axis + 1 :]))
+    return list(product(*map(range, shape[:axis]), runs, [...]))
+
+
+def _marks(place: Place, x: Array, test: Callable[[Array], Array]) -> Array:
+    if is_masked(x):
+        return _marks(place, x.data, test) & ~np.ma.getmask(x)
+    if place.dtype_name(x.dtype) in COMPLEX:
+        return test(place.xp.real(x)) | test(place.xp.imag(x))
+    return test(x)
