@@ -3,6 +3,14 @@
 from xops._backends.cpu.threads import get_num_threads, set_num_threads
 from xops._core.registry import get_op, infer, list_ops
 from xops._ops.debug import check_numerics, print_variable
+from xops._ops.percentile.functions import (
+    median,
+    nanmedian,
+    nanpercentile,
+    nanquantile,
+    percentile,
+    quantile,
+)
 from xops._ops.routing import dynamic_partition, dynamic_stitch
 from xops.spec import ArraySpec, DomainError, DTypeError, NumericsError, ShapeError, XopsError
 
@@ -20,6 +28,12 @@ __all__ = [
     "get_op",
     "infer",
     "list_ops",
+    "median",
+    "nanmedian",
+    "nanpercentile",
+    "nanquantile",
+    "percentile",
     "print_variable",
+    "quantile",
     "set_num_threads",
 ]

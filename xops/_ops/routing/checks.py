@@ -1,0 +1,108 @@
+"""What indices and partition ids must satisfy, and the words for those that do not."""
+
+from collections.abc import Sequence
+from functools import partial
+from itertools import zip_longest
+from math import prod
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from xops._backends.places import HOST, Array, Place, is_traced, place_of
+from xops._backends.running import when_known
+from xops._ops.routing.rows import as_keys, index_bounds
+from xops.spec import ArraySpec, DomainError, ShapeError
+from xops.spec.shapes import Shape, agree, whole_number
+
+
+class Limit(NamedTuple):
+    """The values of `argument` must lie in `[0, stop)`; `reason` explains the upper end."""
+
+    argument: str
+    stop: int
+    reason: str
+
+
+def option_limit(argument: str, option: str, stop: int) -> Limit:
+    """The limit that an option sets."""
+    return Limit(argument, stop, f"{argument} must be less than {option}, which is {stop}")
+
+
+def counted(option: str, value: Any, least: int) -> int:
+    """An option that counts something."""
+    count = whole_number(value)
+    if count is None or count < least:
+        raise DomainError(f"{option} is {value!r}; it must be an int of {least} or more")
+    return count
+
+
+def row_shape(data_label: str, data: ArraySpec, index_label: str, index: ArraySpec) -> Shape:
+    """What follows the shape of `index` in that of `data`."""
+    if not agree(data.shape[: index.ndim], index.shape):
+        raise ShapeError(
+            f"{data_label} has shape {data.shape}; "
+            f"it must start with that of {index_label}, which is {index.shape}"
+        )
+    return data.shape[index.ndim :]
+
+
+def is_staged(place: Place, indices: Sequence[Array]) -> bool:
+    """Whether values cannot decide a shape: they are traced, or all work is, as in `jax.jit`."""
+    return place.library == "jax" and any(map(is_traced, [*indices, place.xp.arange(1)]))
+
+
+def check_all(place: Place, indices: Sequence[Array], limit: Limit) -> int:
+    """Check the arrays of a list, each in `place` or on the host; give the greatest index + 1."""
+    if place is HOST:
+        least, greatest = index_bounds(HOST, indices)
+    else:
+        groups: dict[Place, list[Array]] = {}
+        for part in indices:
+            groups.setdefault(place_of(part), []).append(part)
+        lows, highs = zip(*(index_bounds(*group) for group in groups.items()), strict=True)
+        least, greatest = min(lows), max(highs)
+    if least < 0 or greatest >= limit.stop:
+        search_all(indices, limit)
+    return greatest + 1
+
+
+def check(label: str, index: Array, limit: Limit, origin: tuple[int, ...] = ()) -> int:
+    """Check an array, or its block that starts at `origin`; give the greatest index + 1."""
+    least, greatest = index_bounds(place_of(index), [index])
+    if least < 0 or greatest >= limit.stop:
+        search(label, index, limit, origin)
+    return greatest + 1
+
+
+def search_all(indices: Sequence[Array], limit: Limit) -> None:
+    """`search` the arrays of a list."""
+    for number, part in enumerate(indices):
+        search(f"{limit.argument}[{number}]", part, limit)
+
+
+def search(label: str, index: Array, limit: Limit, origin: tuple[int, ...] = ()) -> None:
+    """Refuse the first value outside `limit`: now, or under `jax.jit` when the function runs."""
+    if prod(index.shape) == 0:
+        return
+    place = place_of(index)
+    xp, keys = place.xp, as_keys(place, [index])
+    outside = (keys < 0) | (keys > min(limit.stop - 1, xp.iinfo(keys.dtype).max))
+    first = xp.argmax(xp.astype(outside, xp.int8))
+    refuse = partial(_refuse, label, tuple(index.shape), limit, origin)
+    when_known(refuse, outside[first], first, xp.reshape(index, (-1,))[first])
+
+
+def _refuse(
+    label: str,
+    shape: tuple[int, ...],
+    limit: Limit,
+    origin: tuple[int, ...],
+    outside: Array,
+    first: Array,
+    value: Array,
+) -> None:
+    if outside:
+        offsets = zip_longest(np.unravel_index(first, shape), origin, fillvalue=0)
+        position = [int(inner + start) for inner, start in offsets]
+        reason = f"{limit.argument} must be 0 or more" if value < 0 else limit.reason
+        raise DomainError(f"{label}{position or ''} is {value}; {reason}")

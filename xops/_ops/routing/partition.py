@@ -1,0 +1,91 @@
+"""`dynamic_partition`: the rows of one array, dealt out by their ids."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from xops._backends.places import HOST, Array, Place, has_values, place_of
+from xops._core import Input, Op, primitive
+from xops._ops.routing import checks
+from xops._ops.routing.rows import count_ids, memory, split_rows
+from xops.spec import ArraySpec, DomainError
+from xops.spec.dtypes import ANY, INTEGER
+from xops.spec.shapes import Shape
+
+# About what an empty output costs, with the bookkeeping on the way to it.
+_BYTES_PER_OUTPUT = 1024
+
+
+@dataclass(frozen=True)
+class PartitionPlan:
+    """What shapes, dtypes and options decide about a partition."""
+
+    count: int
+    row: Shape
+    dtype: str
+    limit: checks.Limit
+
+
+def plan_partition(data: ArraySpec, partitions: ArraySpec, num_partitions: Any) -> PartitionPlan:
+    row = checks.row_shape("data", data, "partitions", partitions)
+    count = checks.counted("num_partitions", num_partitions, 1)
+    if count > (most := memory(HOST) // _BYTES_PER_OUTPUT):
+        raise DomainError(f"num_partitions is {count}; memory holds at most {most} arrays")
+    limit = checks.option_limit("partitions", "num_partitions", count)
+    return PartitionPlan(count, row, data.dtype, limit)
+
+
+@primitive
+def partition(
+    place: Place, plan: PartitionPlan, result: list[ArraySpec], data: Array, partitions: Array
+) -> list[Array]:
+    """Split the rows, and explain an id that belongs to no output."""
+    if checks.is_staged(place, [partitions]):
+        raise DomainError(
+            "the outputs' sizes depend on the values of partitions, which jax.jit and jax.vmap "
+            "do not allow; call it outside them"
+        )
+    if place is not HOST and place_of(partitions) is HOST:  # the move may narrow a bad id
+        checks.check("partitions", partitions, plan.limit)
+    parts = split_rows(place, data, place.put(partitions), plan.count)
+    if parts is None:
+        checks.search("partitions", partitions, plan.limit)
+    assert parts is not None
+    return parts
+
+
+def read_partition(
+    plan: PartitionPlan, result: list[ArraySpec], data: Any, partitions: Any
+) -> list[ArraySpec]:
+    """Check the ids if they are at hand; they give the outputs' lengths."""
+    if not has_values(partitions):
+        return result
+    checks.check("partitions", partitions, plan.limit)
+    sizes = count_ids(place_of(partitions), partitions, plan.count)
+    return [ArraySpec((size, *plan.row), result[0].dtype) for size in sizes]
+
+
+PARTITION = Op(
+    name="dynamic_partition",
+    form="routing",
+    inputs={"data": Input(ANY), "partitions": Input(INTEGER, control=True)},
+    plan=plan_partition,
+    dtype_rule=lambda plan: plan.dtype,
+    shape_function=lambda plan: [(None, *plan.row)] * plan.count,
+    run=partition,
+    read=read_partition,
+)
+
+
+@PARTITION.public
+def dynamic_partition(data: Array, partitions: Array, num_partitions: int) -> list[Array]:
+    """Deal out the rows of `data`: output `k` is `data[partitions == k]`.
+
+    Args:
+        data: An array whose shape is that of `partitions`, then the shape of a row.
+        partitions: An integer array of any rank, with values in `[0, num_partitions)`.
+        num_partitions: The number of outputs.
+
+    Returns:
+        A list of arrays of shape `(count, *row)`, with the rows in row-major order.
+    """
+    return PARTITION(**locals())

@@ -1,0 +1,103 @@
+"""The primitives under stitch and partition, which move and count rows.
+
+Indices and ids are arrays of any integer dtype and rank, taken in row-major order. Their data's
+shape starts with theirs, and the rest is the row's. All arrays of a call are in its place.
+"""
+
+import os
+from collections.abc import Sequence
+from functools import cache
+from itertools import accumulate, pairwise
+from math import prod
+
+from xops._backends.places import Array, Place, to_host
+from xops._core import primitive
+
+
+@primitive
+@cache
+def memory(place: Place) -> int:
+    """The bytes of memory that there are in all; a tebibyte where the system does not say."""
+    if hasattr(os, "sysconf"):
+        return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    return 2**40
+
+
+@primitive
+def index_bounds(place: Place, indices: Sequence[Array]) -> tuple[int, int]:
+    """The least index or 0, whichever is less, and the greatest or -1, whichever is greater.
+
+    An unsigned index that the widest signed dtype cannot hold may count as negative.
+    """
+    xp, keys = place.xp, as_keys(place, indices)
+    if keys.shape[0] == 0:
+        return 0, -1
+    least, greatest = to_host(xp.stack([xp.min(keys), xp.max(keys)])).tolist()
+    return min(least, 0), max(greatest, -1)
+
+
+@primitive
+def scatter_rows(
+    place: Place, indices: Sequence[Array], data: Sequence[Array], length: int, fill: Array
+) -> Array:
+    """A new array of `length` rows, each the last that names it, or else full of `fill`.
+
+    There is at least one pair, and every index lies in `[0, length)`. `fill` is 0-d and has the
+    result's dtype, which holds that of all `data`.
+    """
+    xp = place.xp
+    parts = [as_rows(place, part, index) for index, part in zip(indices, data, strict=True)]
+    blank = xp.broadcast_to(fill, (1, *parts[0].shape[1:]))
+    rows = xp.concat([blank, *(xp.astype(part, fill.dtype, copy=False) for part in parts)])
+    return xp.take(rows, last_writers(place, as_keys(place, indices), length), axis=0)
+
+
+@primitive
+def last_writers(place: Place, keys: Array, length: int) -> Array:
+    """For each of `range(length)`, its last position in `keys` counted from 1, or 0 if absent."""
+    xp = place.xp
+    keys = xp.concat([xp.full((1,), -1, dtype=keys.dtype, device=place.device), keys])
+    order = xp.argsort(keys, stable=True)
+    wanted = xp.arange(length, dtype=keys.dtype, device=place.device)
+    last = xp.take(order, xp.searchsorted(xp.take(keys, order), wanted, side="right") - 1)
+    return xp.where(xp.take(keys, last) == wanted, last, xp.zeros_like(last))
+
+
+@primitive
+def split_rows(place: Place, data: Array, ids: Array, count: int) -> list[Array] | None:
+    """For each of `range(count)`, a copy of the rows with that id; None if any has another id."""
+    xp, keys = place.xp, as_keys(place, [ids])
+    sizes = count_ids(place, keys, count)
+    if sum(sizes) < keys.shape[0]:
+        return None
+    order = xp.argsort(keys, stable=True)
+    return cut(place, xp.take(as_rows(place, data, ids), order, axis=0), sizes)
+
+
+@primitive
+def count_ids(place: Place, ids: Array, count: int) -> list[int]:
+    """How often each of `range(count)` occurs in `ids`, which may hold other values too."""
+    xp, keys = place.xp, as_keys(place, [ids])
+    edges = xp.arange(count + 1, dtype=keys.dtype, device=place.device)
+    starts = to_host(xp.searchsorted(xp.sort(keys), edges))
+    return (starts[1:] - starts[:-1]).tolist()
+
+
+@primitive
+def cut(place: Place, rows: Array, sizes: Sequence[int]) -> list[Array]:
+    """`rows` in consecutive pieces of these sizes."""
+    spans = pairwise(accumulate(sizes, initial=0))
+    # The standard does not say what a slice gives that starts at the very end.
+    return [rows[start:stop, ...] if start < stop else rows[:0, ...] for start, stop in spans]
+
+
+def as_keys(place: Place, indices: Sequence[Array]) -> Array:
+    """All of `indices` in a line, in the widest signed dtype."""
+    xp, widest = place.xp, place.dtype("int64")
+    lines = [xp.reshape(xp.astype(part, widest, copy=False), (-1,)) for part in indices]
+    return lines[0] if len(lines) == 1 else xp.concat(lines)
+
+
+def as_rows(place: Place, data: Array, index: Array) -> Array:
+    """`data` with the axes that it shares with `index` as one."""
+    return place.xp.reshape(data, (prod(index.shape), *data.shape[index.ndim :]))

@@ -1,0 +1,155 @@
+"""`dynamic_stitch`: rows from several arrays, each put where its index says."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from xops._backends.places import HOST, Array, Place, common_place, has_values
+from xops._core import Input, Op, primitive
+from xops._ops.routing import checks
+from xops._ops.routing.fill import fill_array, settle_fill
+from xops._ops.routing.promotion import promoted
+from xops._ops.routing.rows import memory, scatter_rows
+from xops.spec import ArraySpec, DomainError, DTypeError, ShapeError
+from xops.spec.dtypes import ANY, INTEGER
+from xops.spec.shapes import Shape, agree
+
+
+@dataclass(frozen=True)
+class StitchPlan:
+    """What shapes, dtypes and options decide about a stitch."""
+
+    size: int | None
+    row: Shape
+    dtype: str
+    promotes: bool
+    """Whether the data come in more than one dtype."""
+    fill: Any
+
+
+def plan_stitch(
+    indices: list[ArraySpec], data: list[ArraySpec], size: Any, fill_value: Any
+) -> StitchPlan:
+    if len(indices) != len(data) or not data:
+        raise ShapeError(
+            f"indices has length {len(indices)} and data {len(data)}; "
+            "they must hold equally many arrays, and at least one"
+        )
+    row = checks.row_shape("data[0]", data[0], "indices[0]", indices[0])
+    for m, (index, part) in enumerate(zip(indices, data, strict=True)):
+        own = checks.row_shape(f"data[{m}]", part, f"indices[{m}]", index)
+        if own != row:
+            if not agree(own, row):
+                raise ShapeError(
+                    f"data[{m}] has rows of shape {own}, and the data before it of shape {row}; "
+                    "all rows must have one shape"
+                )
+            row = tuple(b if a is None else a for a, b in zip(row, own, strict=True))
+    dtypes = [part.dtype for part in data]
+    dtype = promoted(dtypes)
+    size = None if size is None else checks.counted("size", size, 0)
+    return StitchPlan(size, row, dtype, len(set(dtypes)) > 1, settle_fill(fill_value, dtype))
+
+
+@primitive
+def stitch(
+    place: Place, plan: StitchPlan, result: ArraySpec, indices: list[Array], data: list[Array]
+) -> Array:
+    """Check the indices, then move the rows."""
+    fill = fill_array(place, plan.fill, result_dtype(place, plan, result, data))
+    limit = index_limit(place, plan.size, row_bytes(plan.row, fill.dtype))
+    length = plan.size
+    if not checks.is_staged(place, indices):
+        named = checks.check_all(place, indices, limit)
+        length = named if length is None else length
+    elif length is None:
+        raise DomainError("size is None; under jax.jit and jax.vmap it must be given, as an int")
+    else:
+        checks.search_all(indices, limit)
+    if place is not HOST:
+        indices = [place.put(index) for index in indices]
+    return scatter_rows(place, indices, data, length, fill)
+
+
+def result_dtype(place: Place, plan: StitchPlan, result: ArraySpec, data: list[Array]) -> Any:
+    """The library's own object for the result's dtype, which a name cannot give for all."""
+    if result.dtype != plan.dtype:
+        raise DTypeError(f"data promote to {plan.dtype}, which their device lacks; convert them")
+    dtype = place.dtype(plan.dtype) if plan.promotes else data[0].dtype
+    return dtype.newbyteorder("=") if isinstance(dtype, np.dtype) and not dtype.isnative else dtype
+
+
+def row_bytes(row: Shape, dtype: Any) -> int:
+    """The bytes of a row, at the least: sizes may be unknown, and the standard has no itemsize."""
+    return prod(size or 0 for size in row) * getattr(dtype, "itemsize", 1)
+
+
+@lru_cache(maxsize=256)
+def index_limit(place: Place, size: int | None, width: int) -> checks.Limit:
+    """What bounds the indices of a result in memory with rows of `width` bytes."""
+    longest = min(memory(place) // max(width, 1), np.iinfo(place.narrowed("int64")).max)
+    reason = f"so many rows do not fit in memory ({memory(place) / 2**30:.3g} GiB)"
+    if size is None:
+        return checks.Limit("indices", longest, reason)
+    if size > longest:
+        raise DomainError(f"size is {size}; {reason}")
+    return checks.option_limit("indices", "size", size)
+
+
+def read_stitch(
+    plan: StitchPlan, result: ArraySpec, indices: list[Any], data: list[Any]
+) -> ArraySpec:
+    """Check the indices that are at hand; if all are, they give the length."""
+    place = common_place(one for one in (*indices, *data) if not isinstance(one, ArraySpec))
+    known = [index if has_values(index) else np.empty(0, int) for index in indices]
+    if plan.size is not None and not all(map(has_values, data)):  # it may never be held whole
+        limit = checks.option_limit("indices", "size", plan.size)
+    else:
+        width = row_bytes(plan.row, data[0].dtype) if has_values(data[0]) else 0
+        limit = index_limit(place, plan.size, width)
+    named = checks.check_all(place, known, limit)
+    if plan.size is None and all(map(has_values, indices)):
+        return ArraySpec((named, *plan.row), result.dtype)
+    return result
+
+
+STITCH = Op(
+    name="dynamic_stitch",
+    synonyms=("ParallelDynamicStitch",),
+    form="routing",
+    inputs={"indices": Input(INTEGER, control=True, many=True), "data": Input(ANY, many=True)},
+    plan=plan_stitch,
+    dtype_rule=lambda plan: plan.dtype,
+    shape_function=lambda plan: (plan.size, *plan.row),
+    run=stitch,
+    read=read_stitch,
+)
+
+
+@STITCH.public
+def dynamic_stitch(
+    indices: Sequence[Array],
+    data: Sequence[Array],
+    *,
+    size: int | None = None,
+    fill_value: Any = None,
+) -> Array:
+    """Merge the rows of several arrays into one: `out[indices[m][i, ...]] = data[m][i, ...]`.
+
+    Where an index repeats, the last row wins: in order of `m`, then in row-major order.
+
+    Args:
+        indices: A list of integer arrays of any ranks, with values in `[0, size)`.
+        data: As many arrays. Each one's shape is that of its indices, then the shape of a row,
+            which is the same in all. They have one dtype, or several that the array API promotes.
+        size: The result's length; by default the largest index + 1. `jax.jit` needs it.
+        fill_value: What the rows hold that no index names; by default zero, "" or NaT.
+
+    Returns:
+        An array of shape `(size, *row)`.
+    """
+    return STITCH(**locals())
