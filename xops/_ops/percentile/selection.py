@@ -4,8 +4,12 @@ from collections.abc import Callable
 from math import prod
 from typing import NamedTuple
 
-from xops._backends.places import Array, Place
+import numpy as np
+
+from xops._backends.places import HOST, Array, Place
 from xops._core import primitive
+from xops._ops.percentile.plan import HOLDS_NAN
+from xops.spec.dtypes import FLOAT, TIME
 
 Ranks = Callable[[Array], Array]
 """From counts of values, of shape (m,), to the ranks wanted among so many, of shape (k, m).
@@ -45,14 +49,36 @@ def select(
     """
     xp = place.xp
     lanes = as_lanes(place, x, axes)
-    nan = lanes != lanes
-    counts = ~nan
-    if where is not None:
-        wanted = as_lanes(place, where, axes)
-        nan, counts = nan & wanted, counts & wanted
-    count = xp.count_nonzero(counts, axis=1)
-    order = xp.argsort(lanes, axis=1, stable=True)
-    left_out = xp.astype(~xp.take_along_axis(counts, order, axis=1), xp.int8)
-    order = xp.take_along_axis(order, xp.argsort(left_out, axis=1, stable=True), axis=1)
-    chosen = xp.take_along_axis(order, ranks(count).T, axis=1)
-    return Selected(xp.take_along_axis(lanes, chosen, axis=1).T, count, xp.any(nan, axis=1))
+    counts, has_nan = screen(place, lanes, None if where is None else as_lanes(place, where, axes))
+    ordered = xp.sort(sortable(place, lanes, counts), axis=1, stable=False)
+    if counts is None:
+        count = np.array([lanes.shape[1]])
+        values = xp.take(ordered, place.put(ranks(count)[:, 0]), axis=1)
+    else:
+        count = xp.count_nonzero(counts, axis=1)
+        values = xp.take_along_axis(ordered, ranks(count).T, axis=1)
+    return Selected(xp.astype(values.T, x.dtype, copy=False), place.put(count), has_nan)
+
+
+def screen(place: Place, lanes: Array, where: Array | None) -> tuple[Array | None, Array]:
+    """Which values count (None if all do), and which lanes have a NaN that `where` lets through."""
+    if place.dtype_name(lanes.dtype) in HOLDS_NAN:
+        nan = lanes != lanes
+        # Looking saves the host most of the work, but would make a device wait.
+        if place is not HOST or np.count_nonzero(nan):
+            if where is None:
+                return ~nan, place.xp.any(nan, axis=1)
+            return where & ~nan, place.xp.any(where & nan, axis=1)
+    return where, place.put(np.zeros(1, bool))
+
+
+def sortable(place: Place, lanes: Array, counts: Array | None) -> Array:
+    """`lanes` in a dtype that has an order, with what does not count made the greatest in it."""
+    xp = place.xp
+    dtype = place.dtype_name(lanes.dtype)
+    if dtype == "bool":
+        lanes = xp.astype(lanes, xp.int8)
+    if counts is None:
+        return lanes
+    last = "NaT" if dtype in TIME else np.inf if dtype in FLOAT else xp.iinfo(lanes.dtype).max
+    return xp.where(counts, lanes, xp.asarray(last, dtype=lanes.dtype, device=place.device))

@@ -1,0 +1,95 @@
+"""From the values that were selected to the result."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from xops._backends.cpu import threads
+from xops._backends.places import HOST, Array, Place
+from xops._backends.running import when_known
+from xops._ops.percentile.interpolation import between_numbers, between_times
+from xops._ops.percentile.plan import Plan
+from xops._ops.percentile.selection import Selected
+from xops.spec import DomainError
+
+# Results interpolated at a time on the host: their float64 temporaries stay in the cache, and
+# are enough to make the cost of a NumPy call small.
+_TILE = 2**15
+
+
+def finish(
+    place: Place, plan: Plan, found: Selected, shape: tuple[Any, ...], masked: bool = False
+) -> Array:
+    """The result for the lanes of `found`, in `shape`: that of `q`, then any that holds them."""
+    xp = place.xp
+    length = plan.quantiles.longest
+    whole = bool(plan.all_count and length and not masked)
+    # Knowing the count saves a device from working out shares. It is wrong only for lanes that
+    # hold a NaN, whose results are replaced.
+    result = _combine(place, plan, found.values, np.array([length]) if whole else found.count)
+
+    poisoned = not plan.skip_nan and plan.nan is not None and _may_hold(place, found.has_nan)
+    if poisoned:
+        result = xp.where(found.has_nan, _scalar(place, plan.nan, result), result)
+    if whole:
+        return xp.reshape(result, shape)
+
+    empty = (found.count == 0) & ~found.has_nan if poisoned else found.count == 0
+    if plan.fill_value is None and not masked:
+        when_known(partial(refuse_empty_lane, plan), xp.any(empty))
+    elif _may_hold(place, empty):
+        result = xp.where(empty, _scalar(place, plan.fill_value, result), result)
+    if masked:
+        mask = np.broadcast_to(empty, result.shape).reshape(shape)
+        return np.ma.MaskedArray(result.reshape(shape), mask.copy())
+    return xp.reshape(result, shape)
+
+
+def refuse_empty_lane(plan: Plan, found_one: Any) -> None:
+    """Raise for an empty lane, of a call that has nothing to put in its place."""
+    if found_one:
+        raise DomainError(
+            f"a lane has no values left, and {plan.dtype} has no NaN to say so; give fill_value"
+        )
+
+
+def _may_hold(place: Place, flags: Array) -> bool:
+    """False if no flag is set. Looking saves the host a pass, but would make a device wait."""
+    return place is not HOST or bool(np.count_nonzero(flags))
+
+
+def _scalar(place: Place, value: Any, like: Array) -> Array:
+    if value is None:  # what lies under a mask
+        value = 0
+    return place.xp.full((), value, dtype=like.dtype, device=place.device)
+
+
+def _combine(place: Place, plan: Plan, values: Array, count: Array) -> Array:
+    """A row for each `q`, from its one or two rows of `values`."""
+    xp, dtype = place.xp, place.dtype(plan.dtype)
+    if plan.quantiles.picks:
+        return xp.astype(values, dtype, copy=False)
+    rows, lanes = len(plan.quantiles.q), values.shape[1]
+    if place is not HOST or rows * lanes <= _TILE:
+        return xp.astype(_interpolate(place, plan, values, count), dtype, copy=False)
+    result = np.empty((rows, lanes), dtype)
+
+    def fill(tile: slice) -> None:
+        counts = count if count.size == 1 else count[tile]
+        result[:, tile] = _interpolate(place, plan, values[:, tile], counts)
+
+    threads.spread(fill, threads.spans(lanes, -(-_TILE // rows)))
+    return result
+
+
+def _interpolate(place: Place, plan: Plan, values: Array, count: Array) -> Array:
+    rows = len(plan.quantiles.q)
+    share = plan.quantiles.shares(count)
+    if place is HOST and values.dtype.kind in "mM":
+        return between_times(values[:rows], values[rows:], share)
+    if place is not HOST and isinstance(share, np.ndarray):
+        share = place.put(share)
+    wide = np.longdouble if place is HOST and values.dtype.char == "g" else share.dtype
+    values = place.xp.astype(values, wide, copy=False)
+    return between_numbers(place, values[:rows, :], values[rows:, :], share)

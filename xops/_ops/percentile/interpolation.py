@@ -1,0 +1,34 @@
+"""The value that lies a share of the way from one neighbour to the next.
+
+Every step is rounded by itself. A fused multiply-add would round otherwise, and the bits of a
+result would then depend on whether its array was large enough to be worth compiling for.
+"""
+
+import numpy as np
+
+from xops._backends.places import HOST, Array, Place
+
+
+def between_numbers(place: Place, low: Array, high: Array, share: Array) -> Array:
+    """Given `low <= high` and `0 < share < 1`: a float in [low, high] that rises with `share`."""
+    xp = place.xp
+    fall = low - high  # not the rise, which would turn -0.0 into 0.0
+    near = low - share * fall
+    finite = xp.isfinite(fall)
+    if place is HOST and np.count_nonzero(finite) == finite.size:
+        return near
+    # Here one is infinite, or their signs differ, so that this sum cannot overflow or wobble.
+    return xp.where(finite, near, (1 - share) * low + share * high)
+
+
+def between_times(low: Array, high: Array, share: Array) -> Array:
+    """The same for dates and durations, to the nearest tick; halfway goes to the later one.
+
+    float64 cannot count the nanoseconds in a year, so this multiplies in halves of 64 bits.
+    """
+    start = low.astype(np.int64).view(np.uint64)
+    span_high, span_low = np.divmod(high.astype(np.int64).view(np.uint64) - start, 2**32)
+    share_high, share_low = np.divmod((share * 2.0**64).astype(np.uint64), 2**32)
+    carry, rest = np.divmod(span_high * share_low + (span_low * share_low >> 32), 2**32)
+    step = span_high * share_high + carry + (span_low * share_high + rest + 2**31 >> 32)
+    return (start + step).view(low.dtype.newbyteorder("="))

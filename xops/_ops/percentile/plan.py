@@ -1,0 +1,141 @@
+"""What a call's options, shapes and dtypes settle before any of `x` is read."""
+
+from dataclasses import dataclass
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from xops._backends.places import has_values, library_of, to_host
+from xops._core.inputs import refuse_masked, sort_of
+from xops._ops.percentile.methods import METHODS
+from xops._ops.percentile.quantiles import Quantiles
+from xops.spec import ArraySpec, DomainError, DTypeError, ShapeError, dtypes, shapes
+from xops.spec.dtypes import FLOAT, REAL, TIME
+from xops.spec.shapes import Shape
+
+HOLDS_NAN = FLOAT | TIME
+
+
+@dataclass(frozen=True)
+class Plan:
+    """One call, less its arrays."""
+
+    quantiles: Quantiles
+    q_shape: Shape
+    axes: tuple[int, ...]
+    """The axes that are reduced, ascending."""
+    keepdims: bool
+    skip_nan: bool
+    shape: Shape
+    dtype: str
+    """The result's, before a device narrows it."""
+    nan: Any
+    """NaN or NaT, whichever the result's dtype has, or None."""
+    fill_value: Any
+    """What an empty lane gives; None if nothing will do."""
+    all_count: bool
+    """Only a mask can leave values out."""
+    weight_axes: tuple[int, ...] | None
+    """The axis of `x` that each axis of the weights runs along."""
+
+
+def make_plan(
+    x: ArraySpec,
+    q: Any,
+    axis: Any,
+    keepdims: Any,
+    where: ArraySpec | None,
+    fill_value: Any,
+    method: Any = "linear",
+    weights: ArraySpec | None = None,
+    *,
+    top: int,
+    skip_nan: bool,
+) -> Plan:
+    """Check a call whose `q` runs from 0 to `top`."""
+    if not isinstance(method, str) or method not in METHODS:
+        raise DomainError(f"method is {method!r}; it must be one of {', '.join(METHODS)}")
+    if not isinstance(keepdims, int | np.bool_ | np.integer):
+        raise DomainError(f"keepdims is {keepdims!r}; it must be True or False")
+    if where is not None and not shapes.broadcasts_to(where.shape, x.shape):
+        raise ShapeError(f"where has shape {where.shape}; it must broadcast to x's, {x.shape}")
+    if weights is not None and method != "inverted_cdf":
+        raise DomainError(f"method is {method!r}; with weights it must be 'inverted_cdf'")
+    axes = shapes.reduced_axes(axis, x.ndim)
+    sizes = [size for size in (x.shape[axis] for axis in axes) if size is not None]
+    q_shape, fractions = _read_q(q, top)
+    quantiles = Quantiles(fractions, method, prod(sizes) if len(sizes) == len(axes) else None)
+    dtype = x.dtype if quantiles.picks or x.dtype in TIME else dtypes.floating(x.dtype)
+    nan = np.array("NaT", dtype) if dtype in TIME else np.nan if dtype in FLOAT else None
+    return Plan(
+        quantiles=quantiles,
+        q_shape=q_shape,
+        axes=tuple(sorted(axes)),
+        keepdims=bool(keepdims),
+        skip_nan=skip_nan,
+        shape=q_shape + shapes.reduce(x.shape, axes, bool(keepdims)),
+        dtype=dtype,
+        nan=nan,
+        fill_value=nan if fill_value is None else _read_fill_value(fill_value, dtype),
+        all_count=where is None and weights is None and not (skip_nan and x.dtype in HOLDS_NAN),
+        weight_axes=None if weights is None else _weight_axes(weights.shape, x.shape, axes),
+    )
+
+
+def _read(name: str, value: Any) -> np.ndarray[Any, Any]:
+    """An option that may be a number, a list, or an eager array of any library."""
+    refuse_masked(name, value)
+    if isinstance(value, ArraySpec) or sort_of(type(value)) == "array":
+        if not has_values(value):
+            raise DTypeError(
+                f"{name} is a {library_of(type(value))} array with no values yet; it must be "
+                "known at the call (computed on Dask, static under jax.jit)"
+            )
+        return to_host(value)
+    try:
+        return np.asarray(value)
+    except ValueError as error:
+        raise ShapeError(f"{name} does not form an array: {error}") from None
+
+
+def _read_q(given: Any, top: int) -> tuple[Shape, tuple[float, ...]]:
+    """The shape of `q`, and its values as fractions of 1. A spec has none to give."""
+    if isinstance(given, ArraySpec):
+        REAL.require("q", given.dtype)
+        return given.shape, ()
+    q = _read("q", given)
+    REAL.require("q", dtypes.name_of(q.dtype))
+    flat = q.astype(np.float64).ravel()
+    outside = flat[~((flat >= 0) & (flat <= top))]
+    if outside.size:
+        raise DomainError(f"q {'holds' if q.ndim else 'is'} {outside[0]}; it must be in [0, {top}]")
+    return q.shape, tuple((flat / top).tolist())
+
+
+def _read_fill_value(given: Any, dtype: str) -> Any:
+    value = _read("fill_value", given)
+    kinds = "UOmMiu" if dtype in TIME else "biuf"
+    if value.ndim == 0 and value.dtype.kind in kinds:
+        try:
+            held = value.astype("float32" if dtype == "bfloat16" else dtype)
+        except (TypeError, ValueError):
+            pass
+        else:
+            if dtype in TIME:
+                return held
+            if np.isinf(held) == np.isinf(value) if dtype in FLOAT else held == value:
+                return held.item()
+    raise DomainError(f"fill_value is {given!r}; it must be one value that {dtype} can hold")
+
+
+def _weight_axes(weights: Shape, x: Shape, axes: tuple[int, ...]) -> tuple[int, ...]:
+    if len(weights) == len(x) and shapes.broadcasts_to(weights, x):
+        return tuple(range(len(x)))
+    reduced = tuple(x[axis] for axis in axes)
+    if shapes.agree(weights, reduced):
+        return axes
+    raise ShapeError(
+        f"weights has shape {weights}; it must be that of the reduced axes, {reduced}, "
+        f"or have x's rank and broadcast to {x}"
+    )

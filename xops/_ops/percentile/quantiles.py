@@ -1,0 +1,88 @@
+"""The quantiles that a call asks for, as ranks among any number of values, in any place."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from xops._backends.places import HOST, Array, Place, place_of, to_host
+from xops._core import primitive
+from xops._ops.percentile.methods import METHODS, locate
+
+
+@dataclass(frozen=True)
+class Quantiles:
+    """The `Ranks` that `select` is given. Counts may live anywhere; the answers live with them."""
+
+    q: tuple[float, ...]
+    """Each in [0, 1]."""
+    method: str
+    longest: int | None = None
+    """The length of a lane, if that is known."""
+
+    @property
+    def picks(self) -> bool:
+        """Whether each result is one of the values, so that it takes one rank and not two."""
+        return METHODS[self.method].above is None
+
+    def __call__(self, count: Array) -> Array:
+        """A row of ranks for each `q`; unless the method picks, then one more for each."""
+        return self._look_up(_ranks, count)
+
+    def shares(self, count: Array) -> Array:
+        """The upper neighbour's share of each result, strictly between 0 and 1: a row to a `q`."""
+        return self._look_up(_shares, count)
+
+    def _look_up(self, rule: "Rule", count: Array) -> Array:
+        place = place_of(count)
+        if place is HOST:
+            if count.size == 1:
+                return _for_one_count(rule, self, count.item())
+            most = count.max(initial=0)
+            if count.size > 2 * most:  # many short lanes have few counts between them
+                return rule(HOST, self, np.arange(most + 1)).take(count, axis=1)
+        if place.narrowed("float64") == "float64":
+            return rule(place, self, count)
+
+        def narrowly(count: Array) -> Array:
+            found = rule(HOST, self, count)
+            return found if rule is _ranks else np.clip(found, _NARROW.tiny, 1 - _NARROW.epsneg)
+
+        return by_way_of_host(place, narrowly, count, self.longest)
+
+
+Rule = Callable[[Place, Quantiles, Array], Array]
+_NARROW = np.finfo(np.float32)
+
+
+@primitive
+def by_way_of_host(
+    place: Place, work: Callable[[Any], Any], counts: Array, most: int | None = None
+) -> Array:
+    """`work(counts)`, done in NumPy for a device that has no float64.
+
+    If `most` is given, counts reach that at most, and each decides one column of the result.
+    """
+    return place.put(work(to_host(counts)))
+
+
+def _locate(place: Place, quantiles: Quantiles, count: Array) -> tuple[Array, Array]:
+    q = place.put(np.array(quantiles.q)[:, None])
+    return locate(place.xp, METHODS[quantiles.method], q, place.xp.astype(count, q.dtype))
+
+
+def _ranks(place: Place, quantiles: Quantiles, count: Array) -> Array:
+    return place.xp.astype(_locate(place, quantiles, count)[0], place.dtype("int64"))
+
+
+def _shares(place: Place, quantiles: Quantiles, count: Array) -> Array:
+    return _locate(place, quantiles, count)[1]
+
+
+@lru_cache(maxsize=512)
+def _for_one_count(rule: Rule, quantiles: Quantiles, count: int) -> Array:
+    found = rule(HOST, quantiles, np.array([count]))
+    found.setflags(write=False)
+    return found

@@ -1,0 +1,97 @@
+"""A call from start to end: prepare the arrays, select in each lane, finish."""
+
+from math import prod
+from typing import NamedTuple
+
+import numpy as np
+
+from xops._backends.places import Array, Place, place_of
+from xops._core import primitive
+from xops._core.inputs import is_masked
+from xops._ops.percentile.finishing import finish, refuse_empty_lane
+from xops._ops.percentile.plan import Plan
+from xops._ops.percentile.selection import Selected, select
+from xops.spec import ArraySpec, DTypeError
+
+
+class Block(NamedTuple):
+    """Plain arrays of one shape, in one place: all of a call's data, or a chunk of it."""
+
+    x: Array
+    where: Array | None
+    """False where `where` or any argument's mask leaves a value out."""
+    weights: Array | None
+    masked: bool
+    """An argument was a masked array, so the result is to be one."""
+
+
+def check(plan: Plan, result: ArraySpec, x: Array, **others: Array) -> ArraySpec:
+    """Refuse lanes that their shape shows to be empty, if nothing can stand for them."""
+    if plan.quantiles.longest == 0 and plan.fill_value is None and all(result.shape):
+        arrays = x, *others.values()
+        refuse_empty_lane(plan, not any(is_masked(getattr(a, "_meta", a)) for a in arrays))
+    return result
+
+
+def start(
+    place: Place,
+    plan: Plan,
+    result: ArraySpec,
+    x: Array,
+    where: Array | None,
+    weights: Array | None = None,
+) -> Array:
+    """What every library does before `run`."""
+    if not plan.quantiles.q and 0 not in plan.q_shape:
+        raise DTypeError("q is an ArraySpec, which only xops.infer takes")
+    check(plan, result, x, where=where, weights=weights)
+    if weights is not None and plan.weight_axes is not None:
+        along = plan.weight_axes
+        order = tuple(sorted(range(len(along)), key=along.__getitem__))
+        widened = tuple(slice(None) if axis in along else None for axis in range(x.ndim))
+        weights = place_of(weights).xp.permute_dims(weights, order)[(*widened, ...)]
+    return run(place, plan, result, x, where, weights)
+
+
+@primitive
+def run(
+    place: Place,
+    plan: Plan,
+    result: ArraySpec,
+    x: Array,
+    where: Array | None,
+    weights: Array | None,
+) -> Array:
+    """The result of a call. `where` and `weights` broadcast to `x`."""
+    block = prepare(place, x, where, weights)
+    finished = finish(place, plan, select_in(place, plan, block), result.shape, block.masked)
+    return finished[()] if block.masked else finished
+
+
+def prepare(place: Place, x: Array, where: Array | None, weights: Array | None = None) -> Block:
+    """Take masks off, and bring `where` and `weights` to the place and shape of `x`."""
+    masked = False
+    arrays = [x, where, weights]
+    for number, array in enumerate(arrays):
+        if is_masked(array):
+            masked, arrays[number] = True, np.asarray(array.data)
+            if array.mask is not np.ma.nomask:
+                arrays[1] = ~array.mask if arrays[1] is None else arrays[1] & ~array.mask
+    x, where, weights = arrays
+    if where is not None:
+        where = place.xp.broadcast_to(place.put(where), x.shape)
+    if weights is not None:
+        weights = place.xp.broadcast_to(place.put(weights), x.shape)
+    return Block(x, where, weights, masked)
+
+
+def select_in(place: Place, plan: Plan, block: Block) -> Selected:
+    """The values that `finish` needs, from a block that holds whole lanes, or nothing."""
+    x, quantiles = block.x, plan.quantiles
+    if 0 in x.shape or not quantiles.q:
+        lanes = prod(size for axis, size in enumerate(x.shape) if axis not in plan.axes)
+        rows = len(quantiles.q) * (1 if quantiles.picks else 2)
+        values = place.xp.zeros((rows, lanes), dtype=x.dtype, device=place.device)
+        count = np.array([0 if rows and lanes else 1])  # no lane is empty if none is asked for
+        return Selected(values, place.put(count), place.put(np.array([False])))
+    return select(place, x, plan.axes, block.where, quantiles)
