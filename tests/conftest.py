@@ -3,6 +3,7 @@ import pytest
 
 import xops
 from tests.backends import BACKENDS
+from tests.cuda.devices import gpu  # noqa: F401
 
 
 @pytest.fixture(params=BACKENDS)

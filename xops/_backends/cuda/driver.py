@@ -1,0 +1,48 @@
+"""The calls that need CuPy itself. Tests with no GPU stand in for these, and for nothing else."""
+
+from functools import cache, lru_cache
+from typing import Any
+
+from xops._backends.places import Array
+
+_OPTIONS = ("--std=c++17",)
+
+
+def function(code: str, name: str, subnormals: bool) -> Any:
+    """A compiled kernel, to call as `(grid, block, arguments)` on the current device and stream."""
+    return _function(code, name, subnormals, _current_device())
+
+
+def address(array: Array) -> int:
+    """Where the first element of `array` lies on its device."""
+    return array.data.ptr
+
+
+def multiprocessors() -> int:
+    """The number of multiprocessors of the current device."""
+    return _multiprocessors(_current_device())
+
+
+def _current_device() -> int:
+    import cupy
+
+    return cupy.cuda.runtime.getDevice()
+
+
+@lru_cache(maxsize=512)
+def _function(code: str, name: str, subnormals: bool, device: int) -> Any:
+    import cupy
+
+    if not subnormals:
+        return cupy.RawKernel(code, name, options=_OPTIONS)
+    # Whatever CuPy keeps on disk it compiles with -ftz=true, which no option of ours overrides.
+    module = cupy.cuda.Module()
+    module.load(cupy.cuda.compiler.compile_using_nvrtc(code, _OPTIONS)[0])
+    return module.get_function(name)
+
+
+@cache
+def _multiprocessors(device: int) -> int:
+    import cupy
+
+    return cupy.cuda.Device(device).attributes["MultiProcessorCount"]
