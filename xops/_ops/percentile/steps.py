@@ -11,6 +11,7 @@ from xops._core.inputs import is_masked
 from xops._ops.percentile.finishing import finish, refuse_empty_lane
 from xops._ops.percentile.plan import Plan
 from xops._ops.percentile.selection import Selected, select
+from xops._ops.percentile.weights import select_by_weight
 from xops.spec import ArraySpec, DTypeError
 
 
@@ -94,4 +95,6 @@ def select_in(place: Place, plan: Plan, block: Block) -> Selected:
         values = place.xp.zeros((rows, lanes), dtype=x.dtype, device=place.device)
         count = np.array([0 if rows and lanes else 1])  # no lane is empty if none is asked for
         return Selected(values, place.put(count), place.put(np.array([False])))
+    if block.weights is not None:
+        return select_by_weight(place, plan, x, block.where, block.weights)
     return select(place, x, plan.axes, block.where, quantiles)

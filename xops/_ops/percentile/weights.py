@@ -1,0 +1,109 @@
+"""Selection by weight: the first value at which the running weight reaches `q` of the total."""
+
+from math import inf
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from xops._backends.places import Array, Place
+from xops._backends.running import when_known
+from xops._core import primitive
+from xops._ops.percentile.fixed_point import FixedPoint
+from xops._ops.percentile.plan import Plan
+from xops._ops.percentile.selection import Selected, as_lanes, screen, sortable
+from xops.spec import DomainError
+
+# A search looks at this many running sums in a step, if lanes and q leave room for more than one
+# each: fewer steps of more work suit small calls, whose time goes to calling the library.
+_PROBES = 2048
+
+
+class Survey(NamedTuple):
+    """What must be known of each whole lane before its weights can become digits."""
+
+    count: Array
+    """The values of a weight above zero, NaN aside."""
+    has_nan: Array
+    least: Array
+    """The least weight above zero, or infinity."""
+    most: Array
+
+    def join(self, place: Place, other: "Survey") -> "Survey":
+        """The survey of two stretches of the same lanes."""
+        return Survey(
+            self.count + other.count,
+            self.has_nan | other.has_nan,
+            place.xp.minimum(self.least, other.least),
+            place.xp.maximum(self.most, other.most),
+        )
+
+
+@primitive
+def select_by_weight(
+    place: Place, plan: Plan, x: Array, where: Array | None, weights: Array
+) -> Selected:
+    """`select` for a call with weights, which have the shape of `x`."""
+    lanes, weights, survey = weigh(place, plan, x, where, weights)
+    form = FixedPoint.for_lanes(place, lanes.shape[1])
+    digits = form.digits(place, weights, survey.least, survey.most)
+    targets = form.targets(place, place.xp.sum(digits, axis=2), plan.quantiles.q)
+    values = reach(place, form, lanes, digits, targets)
+    return Selected(place.xp.astype(values, x.dtype, copy=False), survey.count, survey.has_nan)
+
+
+def weigh(
+    place: Place, plan: Plan, x: Array, where: Array | None, weights: Array
+) -> tuple[Array, Array, Survey]:
+    """Values that can be sorted and checked float weights, a lane to a row, and their survey.
+
+    What is left out has weight zero.
+    """
+    xp = place.xp
+    lanes = as_lanes(place, x, plan.axes)
+    weights = xp.astype(as_lanes(place, weights, plan.axes), place.dtype("float64"), copy=False)
+    present = weights != 0
+    if where is not None:
+        present = present & as_lanes(place, where, plan.axes)
+    counts, has_nan = screen(place, lanes, present)
+    weighs = counts if plan.skip_nan else present
+    least = xp.min(xp.where(weighs, weights, inf), axis=1)
+    weights = xp.where(weighs, weights, 0.0)
+    most = xp.max(weights, axis=1)
+    when_known(_check, xp.min(least), xp.max(most))
+    survey = Survey(xp.count_nonzero(counts, axis=1), has_nan, least, most)
+    return sortable(place, lanes, counts), weights, survey
+
+
+def _check(least: Any, most: Any) -> None:
+    if not (least >= 0 and most < inf):
+        bad = most if least >= 0 else least
+        raise DomainError(f"weights holds {bad}; a weight must be finite, and 0 or more")
+
+
+@primitive
+def reach(place: Place, form: FixedPoint, lanes: Array, digits: Array, targets: Array) -> Array:
+    """For each target, the least value that with those below it weighs as much: (q, lanes).
+
+    `lanes` has a lane to a row, `digits` is (places, lanes, length), `targets` (places, q, lanes).
+    """
+    xp = place.xp
+    count, length = lanes.shape
+    order = xp.argsort(lanes, axis=1, stable=False)
+    starts = xp.arange(count, device=place.device) * length
+    order = xp.reshape(order + starts[:, None], (-1,))
+    ordered = xp.take(xp.reshape(digits, (form.places, -1)), order, axis=1)
+    sums = xp.reshape(xp.cumulative_sum(xp.reshape(ordered, digits.shape), axis=2), ordered.shape)
+
+    # Each step splits the `span` positions from `found` on, and skips the parts that fall short.
+    parts = min(max(2, _PROBES // (count * targets.shape[1])), length)
+    found, span = xp.broadcast_to(starts, targets.shape[1:]), length
+    last = (starts + (length - 1))[:, None]
+    while span > 1:
+        span = -(-span // parts)
+        ends = place.put(np.arange(span - 1, span * (parts - 1), span))
+        probes = xp.minimum(found[..., None] + ends, last)
+        there = xp.reshape(xp.take(sums, xp.reshape(probes, (-1,)), axis=1), (-1, *probes.shape))
+        found = found + span * xp.count_nonzero(~form.reached(there, targets[..., None]), axis=2)
+    found = xp.minimum(found, last[:, 0])  # an empty lane reaches nothing
+    chosen = xp.take(order, xp.reshape(found, (-1,)))
+    return xp.reshape(xp.take(xp.reshape(lanes, (-1,)), chosen), found.shape)
