@@ -1,0 +1,145 @@
+"""The CUDA selection kernels against the portable primitive."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pytest
+
+from xops._backends.places import HOST, place_of
+from xops._ops.percentile.on_cupy import brackets, radix
+from xops._ops.percentile.selection import select
+
+
+@dataclass(frozen=True)
+class Around:
+    """The ranks on either side of each fraction of a lane."""
+
+    fractions: tuple
+
+    def __call__(self, count):
+        xp = place_of(count).xp
+        at = xp.asarray(self.fractions)[:, None] * xp.maximum(count - 1, 0)
+        return xp.concatenate([xp.ceil(at), xp.floor(at)]).astype("int64")
+
+
+ONE, TWO, FIVE = Around((0.5,)), Around((1.0, 0.31)), Around((0.9, 0.0, 0.5, 0.502, 1.0))
+MANY = Around(tuple(np.linspace(0, 1, 21)))
+
+
+def awkward(rng, shape, dtype):
+    """Random bits, a third of them replaced by ties: the dtype's extremes, zeros and subnormals."""
+    dtype = np.dtype(dtype)
+    if dtype.kind == "b":
+        return rng.random(shape) < 0.5
+    values = np.frombuffer(rng.bytes(np.prod(shape) * dtype.itemsize), dtype).reshape(shape)
+    if dtype.kind == "f":
+        tiny = np.finfo(dtype).smallest_subnormal
+        ties = [np.nan, -np.nan, np.inf, -np.inf, 0.0, -0.0, tiny, -tiny, 2 * tiny]
+    else:
+        ties = [np.iinfo(dtype).min, np.iinfo(dtype).max, 0]
+    return np.where(rng.random(shape) < 0.3, rng.choice(np.array(ties, dtype), shape), values)
+
+
+def check(gpu, x, axes, ranks, where=None, view=lambda array: array):
+    def there(array):
+        return None if array is None else gpu.place.xp.broadcast_to(view(gpu.put(array)), shape)
+
+    shape = view(x).shape
+    found = select(gpu.place, there(x), axes, there(where), ranks)
+    here = None if where is None else np.broadcast_to(view(where), shape)
+    with np.errstate(invalid="ignore"):
+        expected = select.__wrapped__(HOST, view(x), axes, here, ranks)
+    values, count, has_nan = map(gpu.get, found)
+    np.testing.assert_array_equal(count, np.broadcast_to(expected.count, count.shape))
+    np.testing.assert_array_equal(has_nan, np.broadcast_to(expected.has_nan, count.shape))
+    np.testing.assert_array_equal(values[:, count > 0], expected.values[:, count > 0], strict=True)
+
+
+@pytest.mark.parametrize("dtype", ["bool", "int8", "uint16", "float16", "int32", "uint64", "f8"])
+@pytest.mark.parametrize("length", [11, 100, 4500])
+def test_every_dtype(gpu, rng, dtype, length):
+    check(gpu, awkward(rng, (3, length), dtype), (1,), TWO)
+
+
+@pytest.mark.parametrize(
+    ("shape", "axes", "ranks"),
+    [
+        ((1, 70), (0,), ONE),
+        ((30, 70), (0,), FIVE),
+        ((365, 19), (0,), TWO),
+        ((9, 365), (1,), MANY),
+        ((3, 4096), (1,), ONE),
+        ((5, 6, 7, 8), (0, 2), ONE),
+        ((4097, 11), (0,), MANY),
+        ((70, 2, 70), (0, 2), ONE),
+        ((70_000,), (0,), MANY),
+    ],
+)
+@pytest.mark.parametrize("masked", [False, True])
+def test_every_arrangement(gpu, rng, shape, axes, ranks, masked):
+    where = rng.random(shape) < np.linspace(-0.1, 1, shape[-1]) if masked else None
+    check(gpu, awkward(rng, shape, "float32"), axes, ranks, where)
+
+
+@pytest.mark.parametrize("length", [100, 4500])
+def test_views_and_broadcast_masks(gpu, rng, length):
+    x, where = awkward(rng, (2 * length, 5), "float32"), rng.random((2 * length, 1)) < 0.5
+    check(gpu, x, (1,), ONE, where, view=lambda array: array[::-2].T)
+
+
+def test_a_lane_of_greatest_keys_beside_others(gpu, rng):
+    x = rng.integers(-(2**31), 2**31, (100, 8), "int32")
+    x[30:, ::2] = 2**31 - 1
+    check(gpu, x, (0,), ONE)
+
+
+def test_lanes_in_batches(gpu, rng, monkeypatch):
+    monkeypatch.setattr(radix, "_BATCH_COUNTERS", 2 * radix._COUNTERS)
+    check(gpu, awkward(rng, (5, 4500), "int32"), (1,), TWO)
+
+
+@pytest.fixture
+def fallbacks(monkeypatch):
+    """Brackets serve small lanes. The list gets an entry whenever one is left to the radix."""
+    monkeypatch.setattr(brackets, "_LEAST_LENGTH", 0)
+    monkeypatch.setattr(brackets, "_SAMPLED", 4096)
+    calls, fallback = [], radix.select
+    monkeypatch.setattr(radix, "select", lambda *given: calls.append(given) or fallback(*given))
+    return calls
+
+
+LONG = {
+    "normal": lambda rng, n: rng.normal(size=n),
+    "sorted": lambda rng, n: np.arange(n),
+    "constant": lambda rng, n: np.ones(n),
+    "two values": lambda rng, n: np.arange(n) % 2,
+    "periodic": lambda rng, n: np.sin(np.arange(n) * (2 * np.pi * 4096 / n)),
+    "awkward": lambda rng, n: awkward(rng, n, "float32"),
+    "all NaN": lambda rng, n: np.full(n, np.nan),
+}
+
+
+@pytest.mark.parametrize("kind", LONG)
+@pytest.mark.parametrize("ranks", [ONE, FIVE])
+def test_brackets_hold_their_ranks(gpu, rng, fallbacks, kind, ranks):
+    check(gpu, LONG[kind](rng, 40_961).astype("float32"), (0,), ranks)
+    assert not fallbacks
+
+
+def test_brackets_on_masked_integers(gpu, rng, fallbacks):
+    x = awkward(rng, (200, 200), "int64")
+    check(gpu, x, (0, 1), TWO, rng.random((200, 1)) < 0.8)
+    assert not fallbacks
+
+
+def test_a_missed_bracket_is_noticed(gpu, rng, fallbacks, monkeypatch):
+    monkeypatch.setattr(brackets, "_fractions", lambda *_: np.array([0.3, 0.3]))
+    for ranks in (ONE, Around((0.1,))):
+        check(gpu, rng.normal(size=20_000).astype("float32"), (0,), ranks)
+    assert len(fallbacks) == 2
+
+
+def test_an_overfull_pool_is_noticed(gpu, rng, fallbacks, monkeypatch):
+    monkeypatch.setattr(brackets, "_width", lambda: 0.001)
+    check(gpu, rng.normal(size=20_000).astype("float32"), (0,), ONE)
+    assert fallbacks

@@ -1,0 +1,65 @@
+"""An array's lanes as the selection kernels take them. See keys.cu."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from xops._backends import cuda
+from xops._backends.places import Array, Place
+from xops.spec.dtypes import kind_of
+
+
+def kernel(file: str, name: str) -> cuda.Kernel:
+    """A kernel of this folder."""
+    return cuda.Kernel(cuda.source(__file__, "keys.cu", file), name)
+
+
+@dataclass
+class Lanes:
+    place: Place
+    x: Array
+    where: Array | None
+    kept: cuda.Layout
+    reduced: cuda.Layout
+
+    @classmethod
+    def of(cls, place: Place, x: Array, axes: tuple[int, ...], where: Array | None) -> "Lanes":
+        both = x, x if where is None else where
+        kept = cuda.Layout.of(both, (axis for axis in range(x.ndim) if axis not in axes))
+        return cls(place, x, where, kept, cuda.Layout.unordered(both, axes))
+
+    @property
+    def number(self) -> int:
+        return self.kept.size
+
+    @property
+    def length(self) -> int:
+        return self.reduced.size
+
+    @property
+    def key_dtype(self) -> str:
+        return "uint64" if self.x.itemsize == 8 else "uint32"
+
+    @property
+    def side_by_side(self) -> bool:
+        """Whether the next lane lies nearer in memory than a lane's next value."""
+        return self.number > 1 and abs(self.kept.strides[0][-1]) < abs(self.reduced.strides[0][-1])
+
+    def arguments(self, number: int | None = None) -> tuple[Any, ...]:
+        """A kernel's LANES_PARAMETERS, for all lanes or for a batch of `number`."""
+        return self.x, self.where, self.kept, self.reduced, number or self.number, self.length
+
+    def constants(self) -> dict[str, int | str]:
+        """The macros of keys.cu."""
+        dtype, kind = self.x.dtype, kind_of(self.place.dtype_name(self.x.dtype))
+        infinity = np.array(np.inf, dtype).view(f"u{dtype.itemsize}") if kind == "float" else 0
+        return {
+            "BITS": 8 * dtype.itemsize,
+            "SIGNED": kind in ("float", "signed"),
+            "INFINITY_BITS": f"{infinity}ull",
+            "MASKED": self.where is not None,
+            "KEPT": self.kept.rank,
+            "REDUCED": self.reduced.rank,
+            "ADJACENT": self.reduced.strides[0] == (1,),
+        }

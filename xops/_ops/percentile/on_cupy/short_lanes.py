@@ -1,0 +1,60 @@
+"""Selection in lanes that fit in the registers of a warp, in one read. See short_lanes.cu."""
+
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from xops._ops.percentile.on_cupy.lanes import Lanes, kernel
+from xops._ops.percentile.selection import Ranks, Selected
+
+_SELECT = kernel("short_lanes.cu", "select_short")
+
+_WARP = 32
+# Bytes of keys that a thread holds by choice, and at most. More shares the cost of a step among
+# more keys and widens a warp's reads across lanes, but leaves fewer warps to hide latency.
+_USUAL_BYTES, _MOST_BYTES = 256, 512
+# A sort costs the same for any number of ranks; a search costs more with each, and per step.
+_SORTED_UP_TO_LENGTH, _SEARCHED_UP_TO_RANKS = 64, 4
+
+
+def fit(lanes: Lanes) -> bool:
+    return lanes.length * np.dtype(lanes.key_dtype).itemsize <= _WARP * _MOST_BYTES
+
+
+def select(lanes: Lanes, ranks: Ranks) -> Selected:
+    xp, key_bytes = lanes.place.xp, np.dtype(lanes.key_dtype).itemsize
+    table = _table(ranks, lanes.length)
+    wanted = table.shape[1]
+    sorts = lanes.length <= _SORTED_UP_TO_LENGTH or wanted > _SEARCHED_UP_TO_RANKS
+    group = min(_WARP, _power_of_two(-(-lanes.length * key_bytes // _USUAL_BYTES)))
+    held = -(-lanes.length // group)
+    held = _power_of_two(max(held, 2)) if sorts else -(-held // 4) * 4
+    threads = 64
+
+    values = xp.empty((wanted, lanes.number), lanes.x.dtype)
+    count, has_nan = xp.empty(lanes.number, "int32"), xp.empty(lanes.number, "bool")
+    _SELECT(
+        -(-lanes.number * group // threads),
+        threads,
+        *lanes.arguments(),
+        *(lanes.place.put(table), wanted, values, count, has_nan),
+        **lanes.constants(),
+        GROUP=group,
+        HELD=held,
+        SORTS=sorts,
+        THREADS=threads,
+    )
+    return Selected(values, count, has_nan)
+
+
+@lru_cache(maxsize=8)
+def _table(ranks: Ranks, length: int) -> np.ndarray[Any, Any]:
+    """For every count that a lane may have, its ranks in rising order, each with its row."""
+    by_count = ranks(np.arange(length + 1)).T
+    rows = np.argsort(by_count, axis=1)
+    return np.stack([np.take_along_axis(by_count, rows, 1), rows], axis=-1).astype(np.int32)
+
+
+def _power_of_two(least: int) -> int:
+    return 1 << (least - 1).bit_length()
