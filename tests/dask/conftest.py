@@ -1,0 +1,34 @@
+import dask
+import pytest
+
+
+@pytest.fixture(scope="session")
+def cluster(tmp_path_factory):
+    """Two worker processes on loopback."""
+    from distributed import LocalCluster
+
+    with LocalCluster(
+        n_workers=2,
+        threads_per_worker=1,
+        host="127.0.0.1",
+        dashboard_address="127.0.0.1:0",
+        scheduler_kwargs={"dashboard": False},
+        local_directory=str(tmp_path_factory.mktemp("workers")),
+        silence_logs=50,
+    ) as started:
+        yield started
+
+
+@pytest.fixture
+def client(cluster):
+    """The default scheduler for the length of one test."""
+    with cluster.get_client() as connected:
+        connected.wait_for_workers(2)
+        yield connected
+
+
+@pytest.fixture
+def scratch(tmp_path):
+    """A memory limit so low that everything goes through disk, and the folder that it goes to."""
+    with dask.config.set({"xops.memory-limit": 0, "temporary-directory": str(tmp_path)}):
+        yield tmp_path

@@ -1,0 +1,90 @@
+"""The bounded rechunk, by each carrier."""
+
+from math import nan
+
+import dask
+import dask.array as da
+import numpy as np
+import pytest
+
+from tests.backends import BACKENDS
+from tests.dask.helpers import random_chunks, steps
+from xops._backends.dask.rechunk import rechunk
+from xops._backends.places import place_of, to_host
+
+
+@pytest.fixture(params=["memory", "scratch", "cluster"])
+def carrier(request):
+    if request.param != "memory":
+        request.getfixturevalue("scratch")
+    if request.param == "cluster":
+        request.getfixturevalue("client")
+
+
+def transposed(x):
+    return rechunk(x, ((x.shape[0],), (1,) * x.shape[1], *x.chunks[2:]))
+
+
+def test_any_chunks_become_any_others(carrier, rng):
+    arrays, wanted = [], []
+    for _ in range(25):
+        values = rng.random(rng.integers(0, 14, rng.integers(1, 4)))
+        chunks = random_chunks(rng, values.shape)
+        moved = rechunk(da.from_array(values, random_chunks(rng, values.shape)), chunks)
+        assert moved.chunks == chunks
+        arrays.append(list(moved.to_delayed().flat))
+        wanted.append([values[part] for part in da.core.slices_from_chunks(chunks)])
+    for found, expected in zip(dask.compute(*arrays), wanted, strict=True):
+        for block, part in zip(found, expected, strict=True):
+            np.testing.assert_array_equal(block, part, strict=True)
+
+
+@pytest.mark.parametrize("dtype", ["M8[s]", ">i4", "U3", "O", "i2,f8", "float16"])
+def test_dtypes_are_kept(carrier, dtype):
+    values = np.arange(48).reshape(8, 6).astype(dtype)
+    found = transposed(da.from_array(values, (1, 6))).compute()
+    np.testing.assert_array_equal(found, values, strict=True)
+
+
+def test_masks_that_the_meta_hides_are_kept(carrier):
+    values = np.arange(48).reshape(8, 6)
+    x = da.from_array(values, (1, 6)).map_blocks(
+        lambda block: np.ma.masked_equal(block, 20) if 20 in block else block, meta=values[:0]
+    )
+    assert transposed(x).compute().tolist() == np.ma.masked_equal(values, 20).tolist()
+
+
+def test_cupy_blocks_stay_on_the_gpu(scratch):
+    values = np.arange(48.0).reshape(8, 6)
+    on_gpu = BACKENDS["cupy"].require().put(values)
+    found = transposed(da.from_array(on_gpu, (1, 6), asarray=False)).compute()
+    assert place_of(found) is place_of(on_gpu)
+    np.testing.assert_array_equal(to_host(found), values)
+
+
+def test_unknown_sizes_are_merged_or_left(carrier):
+    values = np.arange(96).reshape(16, 6)
+    x = da.from_array(values, (2, 6))
+    x, expected = x[x[:, 0] % 5 > 1], values[values[:, 0] % 5 > 1]
+    for rows in (nan,), x.chunks[0]:
+        np.testing.assert_array_equal(rechunk(x, (rows, (2, 2, 2))).compute(), expected)
+
+
+def test_the_source_is_read_once(scratch):
+    reads = []
+    x = da.ones((8, 6), chunks=(1, 6))
+    transposed(x.map_blocks(lambda block: reads.append(1) or block, meta=x._meta)).compute()
+    assert len(reads) == 8
+
+
+def test_columns_that_fit_the_limit_need_no_barrier():
+    x = da.ones((8, 4, 100), chunks=(1, 4, 1))
+    with dask.config.set({"xops.memory-limit": x.nbytes // 20}):
+        assert steps(transposed(x)) >= {"parcel"}
+        assert "depot" not in steps(transposed(x))
+        assert "depot" in steps(transposed(x.rechunk((1, 4, 100))))
+
+
+def test_the_graph_of_a_transposition_is_linear():
+    x = da.ones((2000, 2000), chunks=(1, 2000))
+    assert len(transposed(x).dask) < 5 * 2000

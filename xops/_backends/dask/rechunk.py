@@ -1,0 +1,100 @@
+"""Rechunking in one read and in bounded memory, on any scheduler."""
+
+from collections.abc import Iterable, Iterator
+from itertools import product
+from math import isnan, prod
+from typing import Any, NamedTuple, TypeAlias
+
+import dask.array as da
+from dask.array.core import concatenate3, reshapelist
+from dask.array.rechunk import old_to_new
+
+from xops._backends.dask.carriers import Sender
+from xops._backends.dask.exchange import Exchange
+from xops._backends.dask.graph import block_of
+from xops._backends.dask.parcels import Parcels
+from xops._backends.places import Array
+from xops._backends.running import Deferred
+
+Chunks: TypeAlias = tuple[tuple[Any, ...], ...]
+
+
+class _Span(NamedTuple):
+    """Old and new blocks along one axis, which share data with no others."""
+
+    cuts: dict[int, list[tuple[int, slice]]]
+    """For each old block its slices, each with its new block's position in `pieces`."""
+    pieces: dict[int, int]
+    """For each new block, how many slices it is made of."""
+
+
+def rechunk(x: da.Array, chunks: Chunks) -> da.Array:
+    """`x` in other chunks. An axis of unknown sizes stays as it is, or becomes one block."""
+    if tuple(map(len, chunks)) == x.numblocks and all(map(_same, x.chunks, chunks)):
+        return x
+    spans = [list(_spans(old, new)) for old, new in zip(x.chunks, chunks, strict=True)]
+    graph = Exchange("rechunk", x.name, chunks, groups=prod(map(len, spans)))
+    join = Deferred(_join)
+    for group in product(*spans):
+        grid = tuple(len(span.pieces) for span in group)
+        senders = [
+            _sender(graph, x, index, group, grid) for index in product(*(s.cuts for s in group))
+        ]
+        inboxes = graph.connect(senders, prod(grid))
+        for inbox, new in zip(inboxes, product(*(s.pieces.items() for s in group)), strict=True):
+            index, pieces = zip(*new, strict=True)
+            graph.block(index, join, inbox, pieces)
+    return graph.array(chunks, x._meta, [x])
+
+
+def _same(old: tuple[Any, ...], new: tuple[Any, ...]) -> bool:
+    return isnan(sum(old)) or old == tuple(new)
+
+
+def _spans(old: tuple[Any, ...], new: tuple[Any, ...]) -> Iterator[_Span]:
+    if len(new) == 1:
+        recipes = [[(block, slice(None)) for block in range(len(old))]]
+    elif _same(old, new):
+        recipes = [[(block, slice(None))] for block in range(len(old))]
+    else:
+        (recipes,) = old_to_new((old,), (new,))
+    span = _Span({}, {})
+    for block, recipe in enumerate(recipes):
+        if span.cuts and recipe[0][0] not in span.cuts:
+            yield span
+            span = _Span({}, {})
+        for source, part in recipe:
+            span.cuts.setdefault(source, []).append((len(span.pieces), part))
+        span.pieces[block] = len(recipe)
+    yield span
+
+
+def _sender(
+    graph: Exchange,
+    x: da.Array,
+    index: tuple[int, ...],
+    group: tuple[_Span, ...],
+    grid: tuple[int, ...],
+) -> Sender:
+    cuts = [span.cuts[block] for span, block in zip(group, index, strict=True)]
+    nbytes = x.itemsize * prod(sizes[block] for sizes, block in zip(x.chunks, index, strict=True))
+    reaches_all = tuple(map(len, cuts)) == grid
+    to = range(prod(grid)) if reaches_all else list(_slices(cuts, grid))
+    return Sender(graph.add("split", _split, block_of(x, index), cuts, grid), nbytes, to)
+
+
+def _slices(cuts: list[list[tuple[int, slice]]], grid: tuple[int, ...]) -> dict[int, Any]:
+    """The part of an old block that goes to each new one, by its row-major number in `grid`."""
+    found: dict[int, Any] = {0: ()}
+    for axis, size in zip(cuts, grid, strict=True):
+        found = {n * size + at: (*key, part) for n, key in found.items() for at, part in axis}
+    return found
+
+
+def _split(block: Array, cuts: list[list[tuple[int, slice]]], grid: tuple[int, ...]) -> Parcels:
+    return {receiver: block[key] for receiver, key in _slices(cuts, grid).items()}
+
+
+def _join(parcels: Iterable[Array], pieces: tuple[int, ...]) -> Array:
+    found = list(parcels)
+    return found[0] if len(found) == 1 else concatenate3(reshapelist(pieces, found))

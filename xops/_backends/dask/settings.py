@@ -1,0 +1,33 @@
+"""What Dask's configuration says at the time of a call."""
+
+from contextlib import suppress
+
+import dask
+from dask.utils import parse_bytes
+
+from xops._backends.cpu.memory import machine_memory
+from xops.spec import DomainError
+
+
+def memory_limit() -> int:
+    """`xops.memory-limit`: the bytes that an op may hold because they must change places."""
+    given = dask.config.get("xops.memory-limit", None)
+    if given is None:
+        return machine_memory() // 4
+    with suppress(AttributeError, OverflowError, ValueError):
+        if (limit := parse_bytes(given)) >= 0:
+            return limit
+    raise DomainError(
+        f"the Dask setting xops.memory-limit is {given!r}; it must be a size such as '2 GB'"
+    )
+
+
+def temporary_directory() -> str | None:
+    """Where scratch files go; None stands for the system's choice."""
+    return dask.config.get("temporary-directory", None)
+
+
+def on_cluster() -> bool:
+    """Whether a `distributed.Client` is set to compute what is built now."""
+    scheduler = dask.config.get("scheduler", None)
+    return scheduler in ("dask.distributed", "distributed") or hasattr(scheduler, "scheduler_info")
