@@ -23,7 +23,7 @@ class Check:
     x: ArraySpec
     message: str
     nan: bool
-    """Whether NaN is bad. Like `inf`, false for a dtype that has none."""
+    """Whether NaN is bad. Like `inf`, false for an array that cannot hold one."""
     inf: bool
 
 
@@ -37,12 +37,12 @@ class Block:
 
 
 def _plan(x: ArraySpec, message: Any, allow_nan: Any, allow_inf: Any) -> Check:
-    inexact = x.dtype in FLOAT | COMPLEX
+    fallible = x.dtype in FLOAT | COMPLEX and 0 not in x.shape
     return Check(
         x,
         options.text(message),
-        nan=not options.switch("allow_nan", allow_nan) and inexact,
-        inf=not options.switch("allow_inf", allow_inf) and inexact,
+        nan=not options.switch("allow_nan", allow_nan) and fallible,
+        inf=not options.switch("allow_inf", allow_inf) and fallible,
     )
 
 

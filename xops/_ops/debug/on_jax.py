@@ -6,15 +6,16 @@ import jax
 
 from xops._backends.places import Array, Place, is_traced
 from xops._backends.running import when_known
-from xops._ops.debug.checking import Check, error, fails
+from xops._ops.debug.checking import Check, error, fails, verify
 from xops._ops.debug.scanning import Index, found, tally
 
 
 def guard(place: Place, check: Check, x: Array) -> Array:
     """The error comes from a callback, which JAX keeps even where the result is not used."""
-    if not is_traced(x) or x.size == 0:
-        return NotImplemented
-    values = jax.lax.stop_gradient(x)
+    values = jax.lax.stop_gradient(x)  # under grad alone, a plain array
+    if not is_traced(values):
+        verify(place, check, values)
+        return x
 
     def report() -> None:
         when_known(partial(_judge, check, x.shape), tally(place, values, check.nan, check.inf))

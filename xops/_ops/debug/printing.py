@@ -38,9 +38,14 @@ def _plan(x: ArraySpec, message: Any, on_device: Any) -> Print:
 @primitive
 def show(place: Place, plan: Print, result: ArraySpec, x: Array) -> Array:
     """`x`, with the print done, or arranged for when its values exist."""
-    printout = Printout(plan.header(home_of(place, x)), tuple(x.shape), dict(np.get_printoptions()))
-    emit(place, plan, printout, x)
+    display(place, plan, x)
     return x
+
+
+def display(place: Place, plan: Print, x: Array) -> None:
+    """Print the whole of an array that is not lazy."""
+    header = plan.header(home_of(place, x))
+    emit(place, plan, Printout(header, tuple(x.shape), dict(np.get_printoptions())), x)
 
 
 def home_of(place: Place, x: Array) -> str:
@@ -51,7 +56,7 @@ def home_of(place: Place, x: Array) -> str:
 
 
 def emit(place: Place, plan: Print, printout: Printout, x: Array) -> None:
-    """Print an array that is not lazy."""
+    """Print an array, or a block of one, from where the plan says."""
     printer = print_from_device if plan.on_device else _print_from_host
     printer(place, printout, printout.excerpt(place, x))
 

@@ -1,0 +1,159 @@
+import pickle
+import subprocess
+import sys
+import tracemalloc
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+import xops
+from tests.contract.test_every_op import big_endian, fortran, misaligned, reversed_in_memory
+from xops._backends.places import HOST
+from xops._ops.debug import on_numpy, scanning
+
+nan, inf = np.nan, np.inf
+CHOICES = [(True, True), (True, False), (False, True)]
+
+
+def failure(*args, **kwargs):
+    with pytest.raises(xops.NumericsError) as caught:
+        xops.check_numerics(*args, **kwargs)
+    return caught.value
+
+
+def facts(error):
+    return error.nan_count, error.posinf_count, error.neginf_count, error.index
+
+
+@pytest.fixture
+def tiny_pieces(monkeypatch):
+    """Small arrays take the kernel, and are cut up as large ones are."""
+    monkeypatch.setattr(scanning, "_HOST_TILE", 50)
+    monkeypatch.setattr(scanning, "_OTHER_TILE", 50)
+    monkeypatch.setattr(on_numpy, "_SMALLEST", 1)
+    monkeypatch.setattr(on_numpy, "_PIECE", 1024)
+    monkeypatch.setattr(on_numpy, "_COPIED_PIECE", 512)
+
+
+def test_returns_the_very_object(backend):
+    x = backend.put([1, 2], "float32")
+    assert backend.lazy or xops.check_numerics(x) is x
+
+
+@pytest.mark.parametrize("x", [[1.0, 2.0], 3.0, np.float32(1), np.ma.masked])
+def test_returns_lists_and_scalars_as_they_came(x):
+    assert xops.check_numerics(x) is x
+
+
+def test_error_text_and_attributes():
+    x = np.zeros((512, 1024), "float32")
+    x[17, 900:903], x[400, 0] = nan, -inf
+    error = failure(x, "after log")
+    assert str(error) == (
+        "check_numerics: after log: 3 NaN and 1 -inf in float32 (512, 1024); "
+        "the first is at (17, 900)"
+    )
+    assert isinstance(error, FloatingPointError)
+    assert facts(error) == facts(pickle.loads(pickle.dumps(error))) == (3, 0, 1, (17, 900))
+
+
+def test_allowed_values_are_counted_but_not_pointed_at():
+    error = failure([nan, -inf, inf], allow_nan=True)
+    assert "1 NaN (allowed), 1 +inf and 1 -inf" in str(error)
+    assert facts(error) == (1, 1, 1, (1,))
+    xops.check_numerics([nan, inf], allow_nan=True, allow_inf=True)
+
+
+def test_each_part_of_a_complex_value_counts():
+    x = np.array([1, complex(nan, nan), complex(nan, inf), complex(inf, -inf)])
+    assert facts(failure(x)) == (2, 2, 1, (1,))
+    assert failure(x, allow_nan=True).index == (2,)
+
+
+def test_counts_and_position_across_tiles(backend, tiny_pieces):
+    x = np.ones((4, 6, 20), "float32")
+    x[0, 1, 2], x[1, 2, 3], x[1, 2, 9], x[0, 2, 9] = inf, nan, nan, -inf  # all in one Dask block
+    with pytest.raises(xops.NumericsError) as caught:
+        backend.get(xops.check_numerics(backend.put(x), allow_inf=True))
+    assert facts(caught.value) == (2, 1, 1, (1, 2, 3))
+
+
+@pytest.mark.parametrize("dtype", [*"efdgFDG", ml_dtypes.bfloat16])
+def test_scan_at_the_borders_of_each_format(dtype, tiny_pieces):
+    info = ml_dtypes.finfo(dtype)
+    for value in info.max, info.min, info.smallest_subnormal, -0.0, inf, -inf, nan, -nan:
+        x = np.zeros(131, dtype)
+        (x.imag if x.dtype.kind == "c" else x)[77] = value
+        for find_nan, find_inf in CHOICES:
+            expected = (find_nan and np.isnan(value)) or (find_inf and np.isinf(value))
+            assert scanning.any_found(HOST, x, find_nan, find_inf) == expected
+
+
+@pytest.mark.parametrize("bits", [0x7F800001, 0x7FFFFFFF, 0xFF800001, 0xFFFFFFFF])
+def test_every_nan_pattern_is_a_nan(bits, tiny_pieces):
+    x = np.array([0, bits], "uint32").view("float32")
+    assert facts(failure(x)) == (1, 0, 0, (1,))
+    xops.check_numerics(x, allow_nan=True)
+
+
+@pytest.mark.parametrize(
+    "layout",
+    [
+        np.asarray,
+        big_endian,
+        fortran,
+        misaligned,
+        reversed_in_memory,
+        lambda x: x[::2, 1:, ::-3],
+        lambda x: x.transpose(1, 0, 2),
+        lambda x: np.broadcast_to(x[:, :1], (2, *x.shape)),
+    ],
+)
+@pytest.mark.parametrize("dtype", ["float32", "complex128"])
+def test_scan_and_position_in_any_layout(layout, dtype, rng, threads, tiny_pieces):
+    for _ in range(12):
+        base = np.ones(rng.integers(2, 14, 3), dtype)
+        base.flat[rng.integers(base.size, size=2)] = rng.choice([nan, inf, -inf], 2)
+        x = layout(base)
+        for choice in CHOICES:
+            portable = scanning.any_found.__wrapped__(HOST, x, *choice)
+            assert on_numpy.any_found(HOST, x, *choice) == portable
+        if len(bad := np.argwhere(~np.isfinite(x))):
+            counts = np.isnan(x).sum(), (x == inf).sum(), (x == -inf).sum()
+            assert facts(failure(x)) == (*counts, tuple(bad[0]))
+
+
+def test_masked_values_are_skipped(tiny_pieces):
+    x = np.ma.masked_invalid(np.tile([1, nan, inf], 100))
+    assert xops.check_numerics(x) is x
+    x.mask[200] = False
+    assert facts(failure(x)) == (0, 1, 0, (200,))
+    assert facts(failure(np.ma.array([1, nan]))) == (1, 0, 0, (1,))
+
+
+def test_a_clean_array_costs_no_temporary():
+    x = np.ones(2**23, "float32")
+    xops.check_numerics(x)
+    tracemalloc.start()
+    xops.check_numerics(x)
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert peak < 2**16
+
+
+def test_position_past_two_to_the_31():
+    rows = np.zeros((2**11 + 1, 1), "float32")
+    rows[-1] = nan
+    error = failure(np.broadcast_to(rows, (len(rows), 2**20)))
+    assert facts(error) == (2**20, 0, 0, (2**11, 0))
+
+
+def test_infer_checks_the_values_that_it_is_given():
+    with pytest.raises(xops.NumericsError):
+        xops.infer("check_numerics", [nan])
+
+
+def test_a_small_check_does_not_load_numba():
+    code = "import sys, xops; xops.check_numerics([1.0] * 9999); assert 'numba' not in sys.modules"
+    subprocess.run([sys.executable, "-c", code], check=True)

@@ -1,0 +1,76 @@
+"""A guard must not vanish under the transformations of JAX and PyTorch."""
+
+import pytest
+
+import xops
+from tests.backends import BACKENDS
+
+TEXT = r"check_numerics: log: 1 NaN in float32 \(2,\); the first is at \(1,\)"
+
+
+@pytest.fixture
+def jax():
+    BACKENDS["jax"].require()
+    import jax
+
+    return jax
+
+
+@pytest.fixture
+def torch():
+    BACKENDS["torch"].require()
+    import torch
+
+    return torch
+
+
+def transformed(function, names, library):
+    for name in reversed(names.split()):
+        function = getattr(library, name)(function)
+    return function
+
+
+@pytest.mark.parametrize("names", ["jit", "grad", "jit grad", "grad jit", "vmap", "jit vmap grad"])
+def test_jax(jax, names, capsys):
+    def total(x):  # the guards' results are unused, which invites the compiler to drop them
+        xops.check_numerics(jax.numpy.log(x), "log")
+        xops.print_variable(x, "x")
+        return x.sum()
+
+    function, batched = transformed(total, names, jax), "vmap" in names
+    good, bad = (jax.numpy.array([[3.0, 4], x] if batched else x) for x in ([1.0, 2], [1.0, -2]))
+    for _ in range(2):
+        jax.block_until_ready(function(good))
+        assert capsys.readouterr().out.count("x: float32 (2,), jax") == 1 + batched
+    with pytest.raises((xops.NumericsError, jax.errors.JaxRuntimeError), match=TEXT):
+        jax.block_until_ready(function(bad))
+    jax.block_until_ready(function(good))
+
+
+def test_gradients_pass_through_jax(jax):
+    def total(x):
+        return (xops.print_variable(xops.check_numerics(x)) ** 2).sum()
+
+    assert jax.jit(jax.grad(total))(jax.numpy.array([1.0, 2])).tolist() == [2, 4]
+
+
+@pytest.mark.parametrize("names", ["grad", "vmap", "vmap grad"])
+def test_torch(torch, names, capsys):
+    def total(x):
+        return xops.check_numerics(torch.log(xops.print_variable(x)), "log").sum()
+
+    function, batched = transformed(total, names, torch.func), "vmap" in names
+    good, bad = (torch.tensor([[3.0, 4], x] if batched else x) for x in ([1.0, 2], [1.0, -2]))
+    expected = transformed(lambda x: torch.log(x).sum(), names, torch.func)(good)
+    assert torch.equal(function(good), expected)
+    assert "float32 (2,), torch on cpu\n[1. 2.]\n" in capsys.readouterr().out
+    with pytest.raises(xops.NumericsError, match=TEXT):
+        function(bad)
+
+
+def test_bfloat16(jax, torch, capsys):
+    values = [1.5, float("inf")]
+    for x in torch.tensor(values, dtype=torch.bfloat16), jax.numpy.array(values, "bfloat16"):
+        with pytest.raises(xops.NumericsError, match=r"1 \+inf in bfloat16 \(2,\)"):
+            xops.check_numerics(xops.print_variable(x))
+        assert "[1.5 inf]" in capsys.readouterr().out

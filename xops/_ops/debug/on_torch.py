@@ -1,0 +1,52 @@
+"""The guards on tensors that autograd or a function transform is following."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import torch
+
+from xops._backends import views
+from xops._backends.places import HOST, Array, Place
+from xops._ops.debug import checking, printing
+from xops.spec import ArraySpec
+
+
+def guard(place: Place, check: checking.Check, x: Array) -> Array:
+    return _look_at(x, partial(_verify, place, check))
+
+
+def show(place: Place, plan: printing.Print, result: ArraySpec, x: Array) -> Array:
+    return _look_at(x, partial(printing.display, place, plan))
+
+
+def _verify(place: Place, check: checking.Check, x: Array) -> None:
+    """A check needs no gradient, so a host tensor that has one can still use NumPy's scan."""
+    try:
+        place, x = HOST, views.as_numpy(x)
+    except views.NoView:
+        x = x.resolve_conj()
+    checking.verify(place, check, x)
+
+
+def _look_at(x: Array, look: Callable[[Array], None]) -> Array:
+    _Unwrap.apply(x.detach(), look)
+    return x
+
+
+class _Unwrap(torch.autograd.Function):
+    """Under `torch.func`, tensors have no values to read except inside a Function's `forward`."""
+
+    @staticmethod
+    def forward(x: Array, look: Callable[[Array], None]) -> None:
+        look(x)
+
+    @staticmethod
+    def setup_context(context: Any, inputs: Any, output: None) -> None:
+        """There is no backward pass to prepare."""
+
+    @staticmethod
+    def vmap(info: Any, axes: Any, x: Array, look: Callable[[Array], None]) -> tuple[None, None]:
+        for example in x.unbind(axes[0]):
+            _Unwrap.apply(example, look)
+        return None, None
