@@ -4,23 +4,19 @@ Indices and ids are arrays of any integer dtype and rank, taken in row-major ord
 shape starts with theirs, and the rest is the row's. All arrays of a call are in its place.
 """
 
-import os
 from collections.abc import Sequence
-from functools import cache
 from itertools import accumulate, pairwise
 from math import prod
 
+from xops._backends.cpu.memory import machine_memory
 from xops._backends.places import Array, Place, to_host
 from xops._core import primitive
 
 
 @primitive
-@cache
 def memory(place: Place) -> int:
-    """The bytes of memory that there are in all; a tebibyte where the system does not say."""
-    if hasattr(os, "sysconf"):
-        return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    return 2**40
+    """The bytes of memory that there are in all."""
+    return machine_memory()
 
 
 @primitive

@@ -10,8 +10,8 @@ import numpy as np
 
 from xops._backends.places import HOST, Array, Place, common_place, has_values
 from xops._core import Input, Op, primitive
+from xops._core.fill import fill_array, settle_fill
 from xops._ops.routing import checks
-from xops._ops.routing.fill import fill_array, settle_fill
 from xops._ops.routing.promotion import promoted
 from xops._ops.routing.rows import memory, scatter_rows
 from xops.spec import ArraySpec, DomainError, DTypeError, ShapeError

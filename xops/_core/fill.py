@@ -1,4 +1,4 @@
-"""The value in the rows of a stitch that no index names."""
+"""The `fill_value` option: what a result holds where no value is to be had."""
 
 from contextlib import suppress
 from math import inf
