@@ -1,8 +1,9 @@
 """The primitive under every percentile: the values that stand at given ranks in each lane."""
 
 from collections.abc import Callable
+from functools import lru_cache
 from math import prod
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -32,9 +33,16 @@ class Selected(NamedTuple):
 
 def as_lanes(place: Place, x: Array, axes: tuple[int, ...]) -> Array:
     """`x` with one lane to a row."""
-    kept = tuple(axis for axis in range(x.ndim) if axis not in axes)
-    shape = prod(x.shape[axis] for axis in kept), prod(x.shape[axis] for axis in axes)
-    return place.xp.reshape(place.xp.permute_dims(x, kept + axes), shape)
+    order, shape = _lane_layout(tuple(x.shape), axes)
+    return place.xp.reshape(x if order is None else place.xp.permute_dims(x, order), shape)
+
+
+@lru_cache(maxsize=256)
+def _lane_layout(shape: tuple[int, ...], axes: tuple[int, ...]) -> tuple[Any, tuple[int, int]]:
+    """The order of axes that puts `axes` last, or None if they are; and the lanes' shape."""
+    kept = tuple(axis for axis in range(len(shape)) if axis not in axes)
+    order = None if kept == tuple(range(len(kept))) else kept + axes
+    return order, (prod(shape[axis] for axis in kept), prod(shape[axis] for axis in axes))
 
 
 @primitive
@@ -50,14 +58,17 @@ def select(
     xp = place.xp
     lanes = as_lanes(place, x, axes)
     counts, has_nan = screen(place, lanes, None if where is None else as_lanes(place, where, axes))
-    ordered = xp.sort(sortable(place, lanes, counts), axis=1, stable=False)
-    if counts is None:
-        count = np.array([lanes.shape[1]])
-        values = xp.take(ordered, place.put(ranks(count)[:, 0]), axis=1)
-    else:
-        count = xp.count_nonzero(counts, axis=1)
-        values = xp.take_along_axis(ordered, ranks(count).T, axis=1)
-    return Selected(xp.astype(values.T, x.dtype, copy=False), place.put(count), has_nan)
+    count = np.array([lanes.shape[1]]) if counts is None else xp.count_nonzero(counts, axis=1)
+    values = at_ranks(place, sortable(place, lanes, counts), place.put(ranks(count)))
+    return Selected(xp.astype(values, x.dtype, copy=False), place.put(count), has_nan)
+
+
+@primitive
+def at_ranks(place: Place, lanes: Array, ranks: Array) -> Array:
+    """What sorting each row would put at `ranks`, (k, lanes) or (k, 1), perhaps in a wider dtype."""
+    xp = place.xp
+    ranks = xp.broadcast_to(ranks, (ranks.shape[0], lanes.shape[0]))
+    return xp.take_along_axis(xp.sort(lanes, axis=1, stable=False), ranks.T, axis=1).T
 
 
 def screen(place: Place, lanes: Array, where: Array | None) -> tuple[Array | None, Array]:

@@ -1,0 +1,158 @@
+"""Percentiles that take the portable path: small arrays, weights and masks."""
+
+from functools import partial
+from typing import ClassVar
+
+import numpy as np
+
+import xops
+
+from ._race import _Race, scaled
+
+
+def _normal(shape, dtype="float64"):
+    shape = [scaled(size) for size in shape]
+    return np.random.default_rng(0).normal(128, 25, shape).astype(dtype)
+
+
+def _plain(shape, q, axis=None, dtype="float64"):
+    return lambda: (_normal(shape, dtype), q, axis)
+
+
+def _weighted(shape, q, axis=None, dtype="float64", shared=False):
+    def make():
+        x = _normal(shape, dtype)
+        return x, q, axis, np.random.default_rng(1).random(x.shape[axis] if shared else x.shape)
+
+    return make
+
+
+def _masked(shape, axis=None):
+    def make():
+        x = _normal(shape, "float32")
+        return np.ma.array(x, mask=np.random.default_rng(1).random(x.shape) < 0.1), axis
+
+    return make
+
+
+def _scipy(x, q, axis):
+    from scipy import stats
+
+    p = np.divide(q, 100)
+    if p.ndim and axis is not None:
+        raise NotImplementedError
+    return partial(stats.quantile, x, p, axis=axis)
+
+
+def _bottleneck(x, q, axis):
+    import bottleneck
+
+    if q != 50:
+        raise NotImplementedError
+    return partial(bottleneck.median, x, axis)
+
+
+def _numbagg(x, q, axis):
+    import numbagg
+
+    return partial(numbagg.nanquantile, x, np.divide(q, 100), axis=axis)
+
+
+def _fastpercentile(x, q, axis):
+    import fastpercentile
+
+    if axis is not None:
+        raise NotImplementedError
+    return partial(fastpercentile.percentile, x, q)
+
+
+def _scipy_weighted(x, q, axis, weights):
+    from scipy import stats
+
+    p = np.divide(q, 100)
+    if p.ndim and axis is not None:
+        raise NotImplementedError
+    if weights.shape != x.shape:
+        weights = np.expand_dims(weights, tuple(set(range(x.ndim)) - {axis}))
+    return partial(stats.quantile, x, p, axis=axis, weights=weights, method="inverted_cdf")
+
+
+def _by_weight(function):
+    return lambda x, q, axis, w: partial(function, x, q, axis, weights=w, method="inverted_cdf")
+
+
+def _filled_with_nan(library):
+    def prepare(x, axis):
+        nanmedian = __import__(library).nanmedian
+        return lambda: nanmedian(x.filled(np.nan), axis=axis)
+
+    return prepare
+
+
+FIVE = [5, 25, 50, 75, 95]
+
+
+class Small(_Race):
+    cases: ClassVar = {
+        "100, q = 90": _plain([100], 90),
+        "100, five q": _plain([100], FIVE),
+        "100 int64, q = 90": _plain([100], 90, dtype="int64"),
+        "(10, 10), axis 0, q = 90": _plain([10, 10], 90, 0),
+        "1e3, q = 90": _plain([1e3], 90),
+        "1e4, median": _plain([1e4], 50),
+        "1e4, five q": _plain([1e4], FIVE),
+        "1e4 float32, median": _plain([1e4], 50, dtype="float32"),
+        "1e4 uint8, median": _plain([1e4], 50, dtype="uint8"),
+        "3e4, median": _plain([3e4], 50),
+        "1e5, median": _plain([1e5], 50),
+        "(100, 100), axis 0, median": _plain([100, 100], 50, 0),
+        "(5, 2000), axis 0, median": _plain([5, 2000], 50, 0),
+        "(1000, 30), axis 1, q = 90": _plain([1000, 30], 90, 1),
+    }
+    contenders: ClassVar = {
+        "xops": lambda x, q, axis: partial(xops.percentile, x, q, axis),
+        "numpy": lambda x, q, axis: partial(np.percentile, x, q, axis),
+        "scipy": _scipy,
+        "bottleneck": _bottleneck,
+        "numbagg": _numbagg,
+        "fastpercentile": _fastpercentile,
+        "floor": lambda x, q, axis: x.max,
+    }
+
+
+class Weighted(_Race):
+    cases: ClassVar = {
+        "100": _weighted([100], 50),
+        "1e4": _weighted([1e4], 50),
+        "1e5": _weighted([1e5], 50),
+        "5e6": _weighted([5e6], 50),
+        "5e6 float32, five q": _weighted([5e6], FIVE, dtype="float32"),
+        "5e6, 101 q": _weighted([5e6], np.arange(101)),
+        "(365, 10000) float32, axis 0, shared": _weighted([365, 1e4], 90, 0, "float32", True),
+        "(100000, 30), axis 1": _weighted([1e5, 30], 50, 1),
+        "(100, 30000), axis 1": _weighted([100, 3e4], 50, 1),
+    }
+    contenders: ClassVar = {
+        "xops": _by_weight(xops.percentile),
+        "numpy": _by_weight(np.percentile),
+        "scipy": _scipy_weighted,
+        "floor": lambda x, q, axis, weights: lambda: (x.max(), weights.max()),
+    }
+
+
+class Masked(_Race):
+    """Medians of float32 with a tenth masked."""
+
+    cases: ClassVar = {
+        "100": _masked([100]),
+        "1e4": _masked([1e4]),
+        "5e6": _masked([5e6]),
+        "(30, 100000), axis 0": _masked([30, 1e5], 0),
+    }
+    contenders: ClassVar = {
+        "xops": lambda x, axis: partial(xops.median, x, axis),
+        "numpy.ma": lambda x, axis: partial(np.ma.median, x, axis),
+        "numpy": _filled_with_nan("numpy"),
+        "bottleneck": _filled_with_nan("bottleneck"),
+        "floor": lambda x, axis: x.data.max,
+    }

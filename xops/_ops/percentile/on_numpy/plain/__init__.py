@@ -1,0 +1,1 @@
+"""Tuned primitives made of NumPy's own functions, which need no Numba."""
