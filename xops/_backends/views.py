@@ -24,7 +24,7 @@ def as_numpy(array: Array) -> np.ndarray[Any, Any]:
             raise NoView
         return np.asarray(array)
     torch = sys.modules["torch"]
-    if torch.compiler.is_compiling() or torch.jit.is_tracing():
+    if torch.jit.is_tracing():
         raise NoView
     if torch.autograd.forward_ad.unpack_dual(array).tangent is not None:
         raise NoView

@@ -1,5 +1,6 @@
 """The declaration of an op, and the way from a call to its result."""
 
+import sys
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Generic, Literal, TypeVar
@@ -44,6 +45,8 @@ class Op(Generic[Plan]):
     read: Callable[..., Any] | None = None
     """For `infer`, `read(plan, result, **arrays)` checks the values that are at hand, and returns
     `result` with the sizes that they decide."""
+    coordinate: str | None = None
+    """For a reduction with a `q`: the name of the xarray coordinate that it becomes."""
     through_numpy: bool = True
     """Whether host arrays of PyTorch and JAX may reach `run` as NumPy views."""
     function: Callable[..., Any] = field(init=False)
@@ -66,6 +69,9 @@ class Op(Generic[Plan]):
         return self.describe(function)
 
     def __call__(self, /, **arguments: Any) -> Any:
+        torch = sys.modules.get("torch")
+        if torch is not None and torch.compiler.is_compiling():  # it cannot follow plans or kernels
+            return torch.compiler.disable(run_as)(self.name, self._call, arguments)
         return run_as(self.name, self._call, arguments)
 
     def infer(self, /, **arguments: Any) -> Any:
