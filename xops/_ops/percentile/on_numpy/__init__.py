@@ -1,6 +1,65 @@
-"""The percentile primitives that are tuned for NumPy arrays."""
+"""Selection on the host: which algorithm suits the lanes, and the way to it and back."""
 
-from xops._ops.percentile.on_numpy.plain.ordering import at_ranks
-from xops._ops.percentile.on_numpy.plain.weighted import select_by_weight
+from typing import Any
 
-__all__ = ["at_ranks", "select_by_weight"]
+import numpy as np
+
+from xops._backends.cpu import has_numba
+from xops._backends.places import Place
+from xops._ops.percentile.on_numpy.layout import Array, Lanes, memory_order
+from xops._ops.percentile.on_numpy.partition import select_by_partition
+from xops._ops.percentile.on_numpy.small import at_ranks
+from xops._ops.percentile.on_numpy.weighted.passes import reach, scale, survey_lanes
+from xops._ops.percentile.on_numpy.weighted.tiles import select_by_weight
+from xops._ops.percentile.selection import Ranks, Selected
+
+__all__ = [
+    "at_ranks",
+    "count_digits",
+    "reach",
+    "scale",
+    "select",
+    "select_by_weight",
+    "survey_lanes",
+]
+
+# Fewer elements are sorted in less time than it takes to lay out a call for the kernels.
+_SMALL = 10_000
+# Loading Numba takes as long as NumPy does to count some thousands of such blocks.
+_FEW_WORDS = 2**16
+
+
+def select(place: Place, x: Array, axes: tuple[int, ...], where: Array | None, ranks: Ranks) -> Any:
+    if x.size < _SMALL:
+        return NotImplemented
+    kept, reduced = memory_order(x.shape, x.strides, axes)
+    order = kept + reduced
+    mask = None if where is None else where.transpose(order)
+    found = _select(Lanes(np.asarray(x).transpose(order), mask, len(kept)), ranks)
+    if list(kept) == sorted(kept):
+        return found
+    return Selected(*(_row_major(array, x.shape, kept) for array in found))
+
+
+def count_digits(place: Place, words: Array, leading: Array | None) -> Any:
+    if words.size < _FEW_WORDS or not has_numba():
+        return NotImplemented
+    from xops._ops.percentile.on_numpy import digits
+
+    return digits.count_digits(words, leading)
+
+
+def _select(lanes: Lanes, ranks: Ranks) -> Selected:
+    if lanes.x.itemsize > 8 or not has_numba():
+        return select_by_partition(lanes, ranks)
+    from xops._ops.percentile.on_numpy.routes import select_by_keys
+
+    return select_by_keys(lanes, ranks)
+
+
+def _row_major(array: Array, shape: tuple[int, ...], kept: tuple[int, ...]) -> Array:
+    """Renumber lanes, the last axis of `array`, from the order of `kept` to that of the axes."""
+    if array.shape[-1] == 1:
+        return array
+    boxed = array.reshape(-1, *(shape[axis] for axis in kept))
+    return boxed.transpose(0, *np.argsort(kept) + 1).reshape(array.shape)

@@ -1,0 +1,37 @@
+"""Lanes in groups, one to a thread at a time, and the groups' findings put together."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from xops._backends.cpu import threads
+from xops._ops.percentile.on_numpy.layout import Array, Index, Lanes
+from xops._ops.percentile.selection import Ranks, Selected
+
+Work = Callable[[Lanes, Array], tuple[Array, Array]]
+"""Writes a group's values into the array given; returns `count` and `has_nan` as in `Selected`."""
+
+
+def in_groups(lanes: Lanes, ranks: Ranks, size: int, work: Work) -> Selected:
+    """Do `work` on groups of at most `size` lanes."""
+    wanted = len(ranks(np.array([lanes.length])))
+    values = np.empty((wanted, lanes.number), lanes.x.dtype.newbyteorder("="))
+    if lanes.number <= size:
+        return Selected(values, *work(lanes, values))
+
+    def run(group: tuple[Index, slice]) -> tuple[Array, Array]:
+        return work(lanes.part(group[0]), values[:, group[1]])
+
+    groups = lanes.groups(size)
+    counts, nans = zip(*threads.spread(run, groups), strict=True)
+    spans = [span for _, span in groups]
+    return Selected(values, _join(counts, spans, np.int64), _join(nans, spans, np.bool_))
+
+
+def _join(parts: tuple[Array, ...], spans: list[slice], dtype: type) -> Array:
+    if all(len(part) == 1 and part[0] == parts[0][0] for part in parts):
+        return parts[0]
+    whole: Array = np.empty(spans[-1].stop, dtype)
+    for part, span in zip(parts, spans, strict=True):
+        whole[span] = part
+    return whole

@@ -1,0 +1,95 @@
+"""Keys: signed integers that sort as the values do, so that kernels know widths, not dtypes.
+
+A value that is left out gets the largest key of all, which no rank reaches.
+"""
+
+from functools import cache
+from math import prod
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from xops._backends.cpu.jit import helper
+from xops._ops.percentile.on_numpy import simd
+from xops._ops.percentile.on_numpy.layout import Array
+from xops.spec import dtypes
+
+
+class Coding(NamedTuple):
+    """How the bits of a dtype, read as a signed integer, become keys and back."""
+
+    flip_negative: int
+    flip_other: int
+    least: int
+    greatest: int
+    """NaN and NaT have the keys outside `least` and `greatest`."""
+    left_out: int
+
+
+@cache
+def coding_of(dtype: np.dtype[Any]) -> Coding:
+    """The coding of any dtype that is one, two, four or eight bytes wide."""
+    integers = np.iinfo(key_type(dtype))
+    low, high = int(integers.min), int(integers.max)
+    kind = dtypes.kind_of(dtypes.name_of(dtype))
+    if kind == "float":
+        infinity = int(np.array(np.inf, dtype.newbyteorder("=")).view(integers.dtype))
+        return Coding(high, 0, ~infinity, infinity, high)
+    flip = low if kind == "unsigned" else 0
+    return Coding(flip, flip, low + (kind == "time"), high, high)
+
+
+@cache
+def key_type(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    """The signed integers as wide as `dtype`."""
+    return np.dtype(f"i{dtype.itemsize}")
+
+
+@helper
+def recode(bits: int, coding: Coding) -> int:
+    """The key of a value's bits, or the bits of a key's value."""
+    return bits ^ (coding.flip_negative if bits < 0 else coding.flip_other)
+
+
+@helper
+def recode_vector(bits: Any, coding: Coding) -> Any:
+    """`recode` of each element."""
+    negative = simd.xor(bits, coding.flip_negative)
+    return simd.blend(bits < 0, negative, simd.xor(bits, coding.flip_other))
+
+
+@helper
+def load_keys(bits: Array, where: Array, at: int, coding: Coding) -> tuple[Any, int, int]:
+    """A vector of keys from `bits[at]` on, the mask of those that count, and that of the NaNs.
+
+    An empty `where` leaves nothing out.
+    """
+    n = min(len(bits) - at, simd.width(bits))
+    keys = recode_vector(simd.load(bits, at, n), coding)
+    wanted = simd.load_mask(where, at, n, keys) if len(where) else simd.first(n)
+    nan = ((keys < coding.least) | (keys > coding.greatest)) & wanted
+    return simd.blend(wanted ^ nan, keys, coding.left_out), wanted ^ nan, nan
+
+
+@helper
+def encode(bits: Array, where: Array, coding: Coding, keys: Array) -> tuple[int, bool]:
+    """Fill `keys`, up to a whole vector; return how many count, and whether one was NaN."""
+    count = nans = 0
+    for at in range(0, len(bits), simd.width(bits)):
+        vector, counted, nan = load_keys(bits, where, at, coding)
+        simd.store(keys, at, vector)
+        count += simd.count(counted)
+        nans |= nan
+    return count, nans != 0
+
+
+def scratch(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
+    """An empty array that starts on a cache line; a vector across two takes twice as long."""
+    size = prod(shape) * dtype.itemsize
+    room = np.empty(size + simd.VECTOR_BYTES, np.uint8)
+    return np.ndarray(shape, dtype, room, _to_next_line(room))
+
+
+@simd.vector_kernel
+def _to_next_line(room: Array) -> int:
+    return -np.int64(room.ctypes.data) % simd.VECTOR_BYTES

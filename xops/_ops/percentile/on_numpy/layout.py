@@ -1,0 +1,87 @@
+"""An array seen as lanes, in the order that it lies in memory, and cut into pieces."""
+
+from collections.abc import Iterator
+from functools import lru_cache
+from itertools import product
+from math import prod
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+Array: TypeAlias = np.ndarray[Any, Any]
+Index: TypeAlias = tuple[slice, ...]
+
+
+class Lanes(NamedTuple):
+    """`x` and `where` with the kept axes first, then the reduced; in each the widest step first."""
+
+    x: Array
+    where: Array | None
+    kept: int
+
+    @property
+    def number(self) -> int:
+        return prod(self.x.shape[: self.kept])
+
+    @property
+    def length(self) -> int:
+        return prod(self.x.shape[self.kept :])
+
+    @property
+    def interleaved(self) -> bool:
+        """Whether neighbours in memory belong to different lanes."""
+        return _interleaved(self.x, self.kept)
+
+    def part(self, index: Index) -> "Lanes":
+        """What lies at `index`, as a view."""
+        return Lanes(self.x[index], None if self.where is None else self.where[index], self.kept)
+
+    def groups(self, size: int) -> list[tuple[Index, slice]]:
+        """Cut into groups of at most `size` lanes: the index of each, and its lanes' numbers."""
+        return list(_boxes(self.x.shape[: self.kept], max(size, 1)))
+
+    def runs(self, size: int) -> list[Index]:
+        """Cut a single lane into runs of at most `size` values."""
+        return [index for index, _ in _boxes(self.x.shape, size)]
+
+    def matrix(self, array: Array) -> Array:
+        """`x` or `where` with a lane to a row. It is copied, in its own order, if it must be."""
+        if array.ndim == 2 and self.kept == 1:
+            return array
+        if not _interleaved(array, self.kept):
+            return array.reshape(self.number, -1)
+        rolled = array.transpose(*range(self.kept, array.ndim), *range(self.kept))
+        return rolled.reshape(-1, self.number).T
+
+
+@lru_cache(maxsize=256)
+def memory_order(
+    shape: tuple[int, ...], strides: tuple[int, ...], axes: tuple[int, ...]
+) -> tuple[tuple[int, ...], tuple[int, ...]]:
+    """The kept axes and the reduced ones, each by falling step, after those that do not move."""
+
+    def step(axis: int) -> float:
+        return -abs(strides[axis]) if shape[axis] > 1 and strides[axis] else -np.inf
+
+    kept = (axis for axis in range(len(shape)) if axis not in axes)
+    return tuple(sorted(kept, key=step)), tuple(sorted(axes, key=step))
+
+
+def _interleaved(array: Array, kept: int) -> bool:
+    if not 0 < kept < array.ndim or array.shape[kept - 1] == 1:
+        return False
+    return 0 < abs(array.strides[kept - 1]) < abs(array.strides[-1])
+
+
+def _boxes(shape: tuple[int, ...], size: int) -> Iterator[tuple[Index, slice]]:
+    """Boxes of at most `size` cells that follow each other in row-major order, and their spans."""
+    if prod(shape) <= size:
+        yield (), slice(0, prod(shape))
+        return
+    axis = next(axis for axis in range(len(shape)) if prod(shape[axis + 1 :]) <= size)
+    inner, start = prod(shape[axis + 1 :]), 0
+    step = size // inner
+    for *outer, at in product(*map(range, shape[:axis]), range(0, shape[axis], step)):
+        stop = start + min(step, shape[axis] - at) * inner
+        yield (*(slice(i, i + 1) for i in outer), slice(at, at + step)), slice(start, stop)
+        start = stop

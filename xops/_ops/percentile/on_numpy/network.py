@@ -1,0 +1,78 @@
+"""Short lanes: a sorting network orders a vector's worth of them at once, with no branch.
+
+The network is Batcher's odd-even merge sort (Knuth, TAOCP 5.3.4), over blocks of rows rather than
+rows: each comparator merges two sorted blocks in registers, which saves most loads and stores.
+"""
+
+from collections.abc import Iterator
+from functools import lru_cache
+
+import numpy as np
+
+from xops._ops.percentile.on_numpy import simd
+from xops._ops.percentile.on_numpy.keys import Coding, load_keys, scratch
+from xops._ops.percentile.on_numpy.layout import Array
+
+# Two blocks fill half of the 32 vector registers that AVX-512 has.
+BLOCK = 8
+
+
+def _merging(places: range) -> Iterator[tuple[int, int]]:
+    """The comparators that merge the sorted halves of `places`, a power of two in number."""
+    if len(places) == 2:
+        yield places[0], places[1]
+    else:
+        yield from _merging(places[::2])
+        yield from _merging(places[1::2])
+        yield from zip(places[1:-1:2], places[2::2], strict=True)
+
+
+def _sorting(places: range) -> Iterator[tuple[int, int]]:
+    if half := len(places) // 2:
+        yield from _sorting(places[:half])
+        yield from _sorting(places[half:])
+        yield from _merging(places)
+
+
+_sort_block = simd.network(*_sorting(range(BLOCK)), block=BLOCK)
+_merge_blocks = simd.network(*_merging(range(2 * BLOCK)), block=BLOCK)
+
+
+@lru_cache(maxsize=32)
+def _merges(blocks: int) -> Array:
+    """The first rows of the blocks to merge. Blocks past the end would hold the largest keys."""
+    pairs = _sorting(range(1 << (blocks - 1).bit_length()))
+    return BLOCK * np.array([pair for pair in pairs if pair[1] < blocks], np.int64).reshape(-1, 2)
+
+
+def sort_columns(bits: Array, where: Array, coding: Coding) -> tuple[Array, Array, Array]:
+    """Sorted keys of shape (vectors, ranks, lanes in a vector); each lane's count, and its NaNs."""
+    (length, lanes), width = bits.shape, simd.VECTOR_BYTES // bits.itemsize
+    vectors, blocks = -(-lanes // width), -(-length // BLOCK)
+    keys = scratch((vectors, blocks * BLOCK, width), bits.dtype)
+    tallies = np.zeros((2, vectors * width), np.int16)
+    _sort_columns(bits, where, coding, _merges(blocks), keys, tallies)
+    return keys, tallies[0, :lanes], tallies[1, :lanes]
+
+
+@simd.vector_kernel
+def _sort_columns(
+    bits: Array, where: Array, coding: Coding, merges: Array, keys: Array, tallies: Array
+) -> None:
+    vectors, height, _ = keys.shape
+    for row in range(len(bits)):
+        wanted = where[row if where.size else 0]
+        for vector in range(vectors):
+            at = vector * simd.width(bits)
+            loaded, counted, nan = load_keys(bits[row], wanted, at, coding)
+            simd.store(keys, (vector, row, 0), loaded)
+            simd.add_mask(tallies, (0, at), counted, loaded)
+            simd.add_mask(tallies, (1, at), nan, loaded)
+    for vector in range(vectors):
+        rows = keys[vector]
+        for row in range(len(bits), height):
+            simd.store(rows, (row, 0), coding.left_out)
+        for row in range(0, height, BLOCK):
+            _sort_block(rows, (row,))
+        for merge in range(len(merges)):
+            _merge_blocks(rows, (merges[merge, 0], merges[merge, 1]))

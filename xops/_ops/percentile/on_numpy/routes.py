@@ -1,0 +1,109 @@
+"""Choosing among the kernels by the lanes' length, number and layout."""
+
+from functools import cache
+
+import numpy as np
+
+from xops._ops.percentile.on_numpy import brackets, network, quickselect, simd
+from xops._ops.percentile.on_numpy.groups import in_groups
+from xops._ops.percentile.on_numpy.keys import Coding, coding_of, key_type, recode, recode_vector
+from xops._ops.percentile.on_numpy.layout import Array, Lanes
+from xops._ops.percentile.on_numpy.packing import packed_lanes
+from xops._ops.percentile.selection import Ranks, Selected
+
+# The network's cost per value grows as the square of log(length), and quickselect's not at all.
+# Lanes that lie interleaved, as the network wants them, or that want many ranks, repay it longer.
+_SHORT = 512
+_SHORT_IF_SUITED = 2048
+# A longer lane is not copied: sampling it takes less time, let alone memory.
+_LONG_BYTES = 2**21
+# Groups of this size stay in the cache, and are worth a turn with Python's lock.
+_GROUP_BYTES = 2**20
+# Threads share out whole lanes up to this length, and then each lane, so that Ctrl-C is prompt.
+_ONE_THREADS_LANE = 2**24
+
+_NO_NAN = np.zeros(1, bool)
+_NO_COLUMNS = np.zeros(0, np.int16)
+
+
+def select_by_keys(lanes: Lanes, ranks: Ranks) -> Selected:
+    length, number, itemsize = lanes.length, lanes.number, lanes.x.itemsize
+    wanted = len(ranks(np.array([length])))
+    width = simd.VECTOR_BYTES // itemsize
+    many = wanted * quickselect.KEYS_PER_RANK > length
+    short = _SHORT_IF_SUITED if many or lanes.interleaved else _SHORT
+    if length <= short and number >= width:
+        return _select_short(lanes, ranks)
+    if length * itemsize <= _LONG_BYTES or many:
+        return _select_cached(lanes, ranks)
+    return _select_long(lanes, ranks)
+
+
+def _select_short(lanes: Lanes, ranks: Ranks) -> Selected:
+    coding, length = coding_of(lanes.x.dtype), lanes.length
+    for_each_count = cache(lambda: ranks(np.arange(length + 1)))
+
+    def work(group: Lanes, values: Array) -> tuple[Array, Array]:
+        keys, count, nans = network.sort_columns(*packed_lanes(group, across=True), coding)
+        bits = values.view(keys.dtype)
+        if count.min() == length:
+            whole = np.array([length])
+            _take(keys, ranks(whole), _NO_COLUMNS, coding, bits)
+            return whole, _NO_NAN
+        if lanes.number > length:
+            _take(keys, for_each_count(), count, coding, bits)
+        else:
+            _take(keys, ranks(count.astype(int)), _NO_COLUMNS, coding, bits)
+        return count.astype(int), nans != 0
+
+    vectors = _GROUP_BYTES // (max(length, network.BLOCK) * simd.VECTOR_BYTES)
+    return in_groups(lanes, ranks, vectors * simd.VECTOR_BYTES // lanes.x.itemsize, work)
+
+
+def _select_cached(lanes: Lanes, ranks: Ranks) -> Selected:
+    coding, length = coding_of(lanes.x.dtype), lanes.length
+
+    def work(group: Lanes, values: Array) -> tuple[Array, Array]:
+        keys, count, nans = quickselect.encode_rows(*packed_lanes(group, across=False), coding)
+        if count.min() == length:
+            count = count[:1]
+        wanted = ranks(count)
+        quickselect.settle(keys, length, wanted)
+        _take(keys[..., None], wanted, _NO_COLUMNS, coding, values.view(keys.dtype))
+        return count, nans != 0
+
+    size = _GROUP_BYTES // (length * lanes.x.itemsize)
+    if lanes.interleaved:  # a square's worth share their cache lines, and transpose as vectors
+        size = max(size, min(simd.SQUARE, 8 * _GROUP_BYTES // (length * lanes.x.itemsize)))
+    return in_groups(lanes, ranks, size, work)
+
+
+def _select_long(lanes: Lanes, ranks: Ranks) -> Selected:
+    coding = coding_of(lanes.x.dtype)
+
+    def work(lane: Lanes, values: Array) -> tuple[Array, Array]:
+        keys, count, has_nan = brackets.find_keys(lane, ranks)
+        values.view(key_type(values.dtype))[:, 0] = [
+            recode.py_func(k, coding) for k in keys.tolist()
+        ]
+        return np.array([count]), np.array([has_nan])
+
+    return in_groups(lanes, ranks, 1, work)
+
+
+@simd.vector_kernel
+def _take(keys: Array, ranks: Array, columns: Array, coding: Coding, bits: Array) -> None:
+    """Decode the keys at `ranks`, which has one column, one for each lane, or those `columns`."""
+    vectors, _, width = keys.shape
+    lanes = bits.shape[1]
+    for vector in range(vectors):
+        start = vector * width
+        n = min(width, lanes - start)
+        for row in range(len(ranks)):
+            if ranks.shape[1] == 1 and n == simd.width(keys):
+                found = simd.load(keys, (vector, ranks[row, 0], 0), n)
+                simd.store(bits, (row, start), recode_vector(found, coding))
+                continue
+            for lane in range(start, start + n):
+                column = columns[lane] if len(columns) else min(lane, ranks.shape[1] - 1)
+                bits[row, lane] = recode(keys[vector, ranks[row, column], lane - start], coding)
