@@ -1,0 +1,1 @@
+"""Patterns for cutting work up with Dask. Importing one of these modules loads Dask."""

@@ -1,0 +1,34 @@
+"""Percentiles of Dask arrays. The plan follows from shape and chunks; docs/dask.md draws each."""
+
+from math import isnan
+
+from xops._backends.places import Array, Place
+from xops._ops.percentile.on_dask import passes, tails, whole_lanes
+from xops._ops.percentile.on_dask.blocks import Call
+from xops._ops.percentile.plan import Plan
+from xops.spec import ArraySpec
+
+# Blocks that share lanes are simply joined if they come to no more than this many bytes.
+JOINED_BYTES = 32 * 2**20
+# Up to this many lanes to a block are searched one by one, where they lie. More are cheaper to
+# move, unless one alone has more bytes than a task should hold.
+FEW_LANES = 32
+LONGEST_LANE_BYTES = 128 * 2**20
+
+
+def run(
+    place: Place,
+    plan: Plan,
+    result: ArraySpec,
+    x: Array,
+    where: Array | None,
+    weights: Array | None,
+) -> Array:
+    call = Call.aligned(plan, x, where, weights)
+    lanes, column = call.lanes_per_block, call.column_bytes
+    if not call.crosses_blocks or not plan.quantiles.q or isnan(lanes) or column <= JOINED_BYTES:
+        return whole_lanes.joined(call)
+    if lanes <= FEW_LANES or column / lanes > LONGEST_LANE_BYTES:
+        return passes.searched(call)
+    ends = tails.ends_to_keep(call)
+    return whole_lanes.transposed(call) if ends is None else tails.folded(call, ends)

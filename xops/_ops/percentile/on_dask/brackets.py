@@ -1,0 +1,175 @@
+"""Finding ranks in two passes, for any dtype, weights and number of `q`.
+
+The first pass sketches the lane, with a known bound on the error, which gives two values that are
+sure to surround each rank. The second keeps what lies between those, and only adds up the rest.
+"""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from xops._backends.places import Array, Place, to_host
+from xops._ops.percentile.fixed_point import FixedPoint
+from xops._ops.percentile.on_dask.lane import Census, Stretch, as_keys, from_keys
+from xops._ops.percentile.quantiles import Quantiles
+from xops._ops.percentile.weights import reach
+
+# More than the share of the total by which each weight can put a float sum off the exact one.
+_ROUNDING = 2.0**-50
+
+
+class _Sketch(NamedTuple):
+    """Some of the keys, ascending from the least to the greatest of all.
+
+    Each has the mass of those that were dropped just below it, as well as its own. So the mass
+    up to any value is never too large, and falls short by `slack` at most.
+    """
+
+    keys: Array
+    mass: Array
+    slack: float
+    unit: float
+    """The weight that a mass of 1 stands for. Being the greatest, it keeps sums finite."""
+
+
+class _Brackets(NamedTuple):
+    """Ranges of keys, ends included, that hold every rank; and the census that they rest on."""
+
+    low: Array
+    high: Array
+    greatest: Array
+    census: Census
+
+
+class _Tally(NamedTuple):
+    """Ascending keys, each with the exact mass of all since the one before: (places, keys)."""
+
+    keys: Array
+    digits: Array
+
+
+@dataclass(frozen=True)
+class ByBrackets:
+    """The `Search` whose sketches hold about `size` keys."""
+
+    quantiles: Quantiles
+    dtype: np.dtype[Any]
+    weighted: bool
+    size: int
+
+    @property
+    def steps(self) -> tuple[str, ...]:
+        return "sketch", "keep"
+
+    def look(self, place: Place, stretch: Stretch, clue: _Brackets | None) -> Any:
+        keys, weights = as_keys(stretch.values), stretch.weights
+        if clue is None:
+            return self._sketch(place, keys, weights, stretch.census.most_weight)
+        return _keep(place, keys, None if weights is None else _digits(place, weights, clue), clue)
+
+    def merge(self, place: Place, parts: list[Any]) -> Any:
+        xp = place.xp
+        keys = xp.concat([part.keys for part in parts])
+        order = xp.argsort(keys, stable=True)
+        if isinstance(parts[0], _Tally):
+            digits = xp.concat([part.digits for part in parts], axis=1)
+            keys, upto = keys[order], xp.cumsum(digits[:, order], axis=1)
+            last = xp.flatnonzero(xp.concat([keys[1:] != keys[:-1], xp.ones(1, dtype=bool)]))
+            return _Tally(keys[last], _steps(upto[:, last]))
+        unit = max(part.unit for part in parts)
+        mass = xp.concat([part.mass * (part.unit / unit) for part in parts])
+        slack = sum(part.slack * (part.unit / unit) for part in parts)
+        return self._thinned(place, _Sketch(keys[order], mass[order], slack, unit))
+
+    def conclude(self, place: Place, whole: Any, census: Census, clue: _Brackets | None) -> Any:
+        if clue is None:
+            return self._brackets(place, whole, census)
+        xp = place.xp
+        if self.weighted:
+            form, digits = FixedPoint.for_lanes(place, census.length), whole.digits[:, None, :]
+            targets = form.targets(place, xp.sum(digits, axis=2), self.quantiles.q)
+            keys = reach(place, form, whole.keys[None], digits, targets)[:, 0]
+        else:
+            ranks = place.put(self._ranks(census))
+            keys = whole.keys[xp.searchsorted(xp.cumsum(whole.digits[0]), ranks, side="right")]
+        return from_keys(xp.ascontiguousarray(keys), self.dtype)
+
+    def _ranks(self, census: Census) -> Array:
+        return self.quantiles(np.array([census.count]))[:, 0]
+
+    def _sketch(self, place: Place, keys: Array, weights: Array | None, unit: float) -> _Sketch:
+        xp = place.xp
+        if weights is not None:
+            order = xp.argsort(keys, stable=False)
+            return self._thinned(place, _Sketch(keys[order], weights[order] / unit, 0.0, unit))
+        step = -(-keys.size // self.size)
+        upto = xp.minimum(xp.arange(1, keys.size + step, step), keys.size)
+        kept = xp.sort(keys, stable=False)[upto - 1]
+        return _Sketch(kept, xp.astype(_steps(upto), xp.float64), step - 1.0, unit)
+
+    def _thinned(self, place: Place, sketch: _Sketch) -> _Sketch:
+        """Keep the keys at which the mass so far passes a multiple of a step, and both ends."""
+        xp = place.xp
+        if sketch.keys.size <= self.size:
+            return sketch
+        upto = xp.cumsum(sketch.mass)
+        step = float(upto[-1]) / self.size
+        passes = _steps(xp.floor(upto / step)) > 0
+        passes[0] = passes[-1] = True
+        kept = xp.flatnonzero(passes)
+        return _Sketch(sketch.keys[kept], _steps(upto[kept]), sketch.slack + step, sketch.unit)
+
+    def _brackets(self, place: Place, sketch: _Sketch, census: Census) -> _Brackets:
+        upto = np.cumsum(to_host(sketch.mass))
+        q, margin = np.array(self.quantiles.q), upto[-1] * census.length * _ROUNDING
+        needed = q * upto[-1] if self.weighted else self._ranks(census) + 1
+        low = np.searchsorted(upto, needed - margin - sketch.slack)
+        high = np.minimum(np.searchsorted(upto, needed + margin), upto.size - 1)
+        if self.weighted:  # the ends are known, and may be far from any weight worth the name
+            high[q == 0] = 0
+            low[q == 1] = high[q == 1] = upto.size - 1
+        low, high = (sketch.keys[place.put(np.sort(ends))] for ends in (low, high))
+        return _Brackets(low, high, sketch.keys[-1:].copy(), census)
+
+
+def _digits(place: Place, weights: Array, brackets: _Brackets) -> Array:
+    census = brackets.census
+    least, most = (place.put(np.array([one])) for one in (census.least_weight, census.most_weight))
+    return FixedPoint.for_lanes(place, census.length).digits(place, weights[None], least, most)[
+        :, 0
+    ]
+
+
+def _keep(place: Place, keys: Array, digits: Array | None, brackets: _Brackets) -> _Tally:
+    """Tally the keys inside the brackets one by one, and all others on the next bracket's end."""
+    xp = place.xp
+    below = keys < brackets.low[0]
+    near = xp.flatnonzero(~below & (keys <= brackets.high[-1]))
+    if digits is None:
+        before, total = xp.count_nonzero(below), xp.full((1, 1), keys.size)
+        keys = xp.sort(keys[near], stable=False)
+    else:
+        before = xp.sum(digits * below, axis=1, keepdims=True)
+        total = xp.sum(digits, axis=1, keepdims=True)
+        near = near[xp.argsort(keys[near], stable=False)]
+        keys, digits = keys[near], digits[:, near]
+    starts = to_host(xp.searchsorted(keys, brackets.low, side="right"))
+    stops = to_host(xp.searchsorted(keys, brackets.high))
+    starts[1:] = np.maximum(starts[1:], stops[:-1])  # brackets may overlap
+    inside = [keys[start:stop] for start, stop in zip(starts, stops, strict=True) if start < stop]
+    kept = xp.unique(xp.concat([brackets.low, brackets.high, *inside]))
+    upto = xp.searchsorted(keys, kept, side="right")
+    if digits is None:
+        upto = upto[None]
+    else:
+        upto = xp.cumulative_sum(digits, axis=1, include_initial=True)[:, upto]
+    mass = _steps(xp.concat([before + upto, total], axis=1))
+    return _Tally(xp.concat([kept, brackets.greatest]), mass)
+
+
+def _steps(upto: Array) -> Array:
+    """The inverse of a cumulative sum along the last axis."""
+    steps = upto.copy()
+    steps[..., 1:] -= upto[..., :-1]
+    return steps

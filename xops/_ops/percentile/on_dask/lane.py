@@ -1,0 +1,102 @@
+"""What a pass needs to know of a stretch of one lane: the values that count, and their census."""
+
+from dataclasses import replace
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from xops._backends.dask.checksum import checksum
+from xops._backends.places import Array, Place
+from xops._ops.percentile.plan import Plan
+from xops._ops.percentile.selection import screen
+from xops._ops.percentile.weights import weigh
+from xops.spec.dtypes import FLOAT, name_of
+
+
+class Census(NamedTuple):
+    """What every pass finds alike, unless the data changed."""
+
+    length: int = 0
+    count: int = 0
+    has_nan: bool = False
+    least_weight: float = np.inf
+    most_weight: float = 0.0
+    checksum: int = 0
+
+    def join(self, later: "Census") -> "Census":
+        return Census(
+            self.length + later.length,
+            self.count + later.count,
+            self.has_nan or later.has_nan,
+            min(self.least_weight, later.least_weight),
+            max(self.most_weight, later.most_weight),
+            hash((self.checksum, later.checksum)),
+        )
+
+
+class Stretch(NamedTuple):
+    """Contiguous vectors of values that count, and of their weights."""
+
+    values: Array
+    weights: Array | None
+    census: Census
+
+
+class Search(Protocol):
+    """A way to find a lane's ranks in a fixed number of passes, each of which narrows them down.
+
+    A *clue* is what the pass before concluded, and None at first.
+    """
+
+    @property
+    def steps(self) -> tuple[str, ...]:
+        """A name for each pass."""
+
+    def look(self, place: Place, stretch: Stretch, clue: Any) -> Any:
+        """What a stretch that is not empty has to tell."""
+
+    def merge(self, place: Place, parts: list[Any]) -> Any:
+        """What several have to tell together."""
+
+    def conclude(self, place: Place, whole: Any, census: Census, clue: Any) -> Any:
+        """The next clue; or after the last pass, the values at the ranks."""
+
+
+def counted(place: Place, plan: Plan, x: Array, where: Array, weights: Array) -> Stretch:
+    """What counts of a vector `x` that is not empty. `where` and `weights` may be None."""
+    xp, length = place.xp, x.shape[0]
+    if weights is None:
+        counts, has_nan = screen(place, x[None], None if where is None else where[None])
+        values = xp.ascontiguousarray(x if counts is None else xp.compress(counts[0], x))
+        census = Census(length, values.size, bool(has_nan[0]), 1.0, 1.0, checksum(values))
+        return Stretch(values, None, census)
+    lanes, weights, survey = weigh(place, replace(plan, axes=(0,)), x, where, weights)
+    values, weights = (xp.compress(weights[0] > 0, one[0]) for one in (lanes, weights))
+    found = (one.item() for one in survey)
+    return Stretch(values, weights, Census(length, *found, checksum(weights, checksum(values))))
+
+
+def as_keys(values: Array) -> Array:
+    """Values other than NaN as numbers of the same order, which every device sorts fast and right.
+
+    Narrow floats become integers, since CuPy compares their subnormals as zero.
+    """
+    if values.dtype.kind in "bmM":
+        return values.view(f"i{values.itemsize}")
+    return _mirrored(values.view(f"i{values.itemsize}")) if _is_narrow(values.dtype) else values
+
+
+def from_keys(keys: Array, dtype: np.dtype[Any]) -> Array:
+    return (_mirrored(keys) if _is_narrow(dtype) else keys).view(dtype)
+
+
+def _is_narrow(dtype: np.dtype[Any]) -> bool:
+    return dtype.itemsize <= 4 and name_of(dtype) in FLOAT
+
+
+def _mirrored(bits: Array) -> Array:
+    """Turn sign and magnitude into two's complement, or back."""
+    flip = bits >> (8 * bits.itemsize - 1)
+    flip &= np.iinfo(bits.dtype).max
+    flip ^= bits
+    return flip

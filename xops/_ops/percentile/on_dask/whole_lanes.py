@@ -1,0 +1,75 @@
+"""The plans in which each task has whole lanes, and so does just what an eager call does."""
+
+from math import isnan
+
+import dask.array as da
+
+from xops._backends.dask.reread import reread
+from xops._backends.places import Array
+from xops._backends.running import Deferred
+from xops._ops.percentile import steps
+from xops._ops.percentile.on_dask.blocks import Call, Sizes, located, result_shape
+from xops._ops.percentile.plan import Plan
+from xops.spec import ArraySpec
+
+# The size of the blocks that a transposition makes, unless those of x are larger. Smaller ones
+# need less memory, but every old block sends a piece to every new one.
+TRANSPOSED_BYTES = 32 * 2**20
+
+
+def joined(call: Call) -> Array:
+    """Make one block of each column, if it is not one already."""
+    return _blockwise(call.rechunked(dict.fromkeys(call.plan.axes)))
+
+
+def transposed(call: Call) -> Array:
+    """Cut each column the other way, into blocks of fewer lanes that are whole."""
+    column = call.column_bytes
+    block = column * len(list(call.columns())) / call.x.npartitions
+    lanes = call.lanes_per_block
+    room = max(1, int(lanes * min(1, max(TRANSPOSED_BYTES, block) / column)))
+    chunks: dict[int, Sizes | None] = dict.fromkeys(call.plan.axes)
+    for axis in call.kept:  # outer axes first, which leaves the pieces contiguous
+        if lanes > room and not any(isnan(one.shape[axis]) for one in call.arrays):
+            inner = lanes // max(call.x.chunks[axis])
+            step = max(1, room // inner)
+            chunks[axis], lanes = cut_up(call.x.chunks[axis], step), inner * step
+    apart = (None if one is None else reread(one, call.arrays) for one in call.arguments)
+    return _blockwise(Call(call.plan, *apart).rechunked(chunks))
+
+
+def cut_up(sizes: Sizes, most: int) -> Sizes:
+    """Each of `sizes` in about equal parts of at most `most`."""
+    counts = [-(-size // most) for size in sizes]
+    pairs = zip(sizes, counts, strict=True)
+    return tuple((size + part) // count for size, count in pairs for part in range(count))
+
+
+def _blockwise(call: Call) -> Array:
+    plan, rank = call.plan, call.x.ndim
+    axes = tuple(range(rank))
+    q_axes = range(rank, rank + len(plan.q_shape))
+    out = [*q_axes, *(axes if plan.keepdims else call.kept)]
+    return da.blockwise(
+        Deferred(_reduce, plan),
+        out,
+        *(item for one in call.arguments for item in (one, None if one is None else axes)),
+        new_axes=dict(zip(q_axes, plan.q_shape, strict=True)),
+        adjust_chunks=dict.fromkeys(plan.axes, 1),
+        align_arrays=False,
+        meta=call.meta,
+    )
+
+
+def _reduce(plan: Plan, *blocks: Array) -> Array:
+    place, (x, where, weights) = located(*map(_unwrapped, blocks))
+    with place.current():
+        spec = ArraySpec(result_shape(plan, x.shape), plan.dtype)
+        return steps.run(place, plan, spec, x, where, weights)[()]
+
+
+def _unwrapped(block: Array) -> Array:
+    """Dask puts a list around the block for each axis that the result lacks."""
+    while isinstance(block, list):
+        (block,) = block
+    return block
