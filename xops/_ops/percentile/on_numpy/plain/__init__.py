@@ -1,1 +1,0 @@
-"""Tuned primitives made of NumPy's own functions, which need no Numba."""
