@@ -8,6 +8,7 @@ import numpy as np
 from xops._backends.cpu import threads
 from xops._backends.places import HOST, Array, Place
 from xops._backends.running import when_known
+from xops._core.fill import fill_array
 from xops._ops.percentile.interpolation import between_numbers, between_times
 from xops._ops.percentile.plan import Plan
 from xops._ops.percentile.selection import Selected
@@ -31,7 +32,7 @@ def finish(
 
     poisoned = not plan.skip_nan and plan.nan is not None and _may_hold(place, found.has_nan)
     if poisoned:
-        result = xp.where(found.has_nan, _scalar(place, plan.nan, result), result)
+        result = xp.where(found.has_nan, fill_array(place, plan.nan, result.dtype), result)
     if whole:
         return xp.reshape(result, shape)
 
@@ -39,7 +40,7 @@ def finish(
     if plan.fill_value is None and not masked:
         when_known(partial(refuse_empty_lane, plan), xp.any(empty))
     elif _may_hold(place, empty):
-        result = xp.where(empty, _scalar(place, plan.fill_value, result), result)
+        result = xp.where(empty, fill_array(place, plan.fill_value, result.dtype), result)
     if masked:
         mask = np.broadcast_to(empty, result.shape).reshape(shape)
         return np.ma.MaskedArray(result.reshape(shape), mask.copy())
@@ -57,12 +58,6 @@ def refuse_empty_lane(plan: Plan, found_one: Any) -> None:
 def _may_hold(place: Place, flags: Array) -> bool:
     """False if no flag is set. Looking saves the host a pass, but would make a device wait."""
     return place is not HOST or bool(np.count_nonzero(flags))
-
-
-def _scalar(place: Place, value: Any, like: Array) -> Array:
-    if value is None:  # what lies under a mask
-        value = 0
-    return place.xp.full((), value, dtype=like.dtype, device=place.device)
 
 
 def _combine(place: Place, plan: Plan, values: Array, count: Array) -> Array:

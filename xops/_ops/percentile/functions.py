@@ -20,6 +20,7 @@ def _declare(name: str, inputs: dict[str, Input], **settled: Any) -> Op[Plan]:
     return Op(
         name=name,
         form="reduction",
+        coordinate=None if "q" in settled else name.removeprefix("nan"),
         inputs=inputs,
         plan=partial(make_plan, **settled),
         dtype_rule=attrgetter("dtype"),
@@ -49,30 +50,24 @@ def percentile(
     where: Array | None = None,
     fill_value: Any = None,
 ) -> Array:
-    """The exact `q`-th percentiles of `x`, in an array of shape `q.shape` + the kept axes.
+    """The exact `q`-th percentiles of `x`.
 
     The values that one result reduces are its *lane*. One NaN in a lane makes its result NaN.
 
-    Parameters
-    ----------
-    x
-        Real numbers, bools, dates or durations. Masked values are left out.
-    q
-        A number, list or eager array, in [0, 100].
-    axis
-        The axis or axes to reduce; None for all.
-    method
-        One of NumPy's thirteen, or "nearest_lower": the nearest rank, ties to the lower one.
-        Those that pick a value keep `x`'s dtype; the others give float64 for integers and bool.
-    keepdims
-        Keep the reduced axes, with size 1.
-    weights
-        For "inverted_cdf" only. Shaped like the reduced axes, or of `x`'s rank and broadcast to
-        it. A value of weight zero is left out.
-    where
-        Bools that broadcast to `x`. Values are left out where it is false.
-    fill_value
-        The result for a lane with nothing left; by default NaN.
+    Args:
+        x: Real numbers, bools, dates or durations. Masked values are left out.
+        q: A number, list or eager array, in [0, 100].
+        axis: The axis or axes to reduce; None for all.
+        method: One of NumPy's thirteen, or "nearest_lower": the nearest rank, ties to the lower.
+        keepdims: Keep the reduced axes, with size 1.
+        weights: For "inverted_cdf" only. Shaped like the reduced axes, or of `x`'s rank and
+            broadcast to it. A value of weight zero is left out.
+        where: Bools that broadcast to `x`. Values are left out where it is false.
+        fill_value: The result for a lane with nothing left; by default NaN.
+
+    Returns:
+        An array of shape `q.shape` + the kept axes, in `x`'s dtype; but integers and bool give
+        float64 under the methods that interpolate.
     """
     return PERCENTILE(**locals())
 

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from xops._backends.places import has_values, library_of, to_host
+from xops._core.fill import settle_fill
 from xops._core.inputs import refuse_masked, sort_of
 from xops._ops.percentile.methods import METHODS
 from xops._ops.percentile.quantiles import Quantiles
@@ -67,7 +68,7 @@ def make_plan(
     q_shape, fractions = _read_q(q, top)
     quantiles = Quantiles(fractions, method, prod(sizes) if len(sizes) == len(axes) else None)
     dtype = x.dtype if quantiles.picks or x.dtype in TIME else dtypes.floating(x.dtype)
-    nan = np.array("NaT", dtype) if dtype in TIME else np.nan if dtype in FLOAT else None
+    nan = "NaT" if dtype in TIME else np.nan if dtype in FLOAT else None
     return Plan(
         quantiles=quantiles,
         q_shape=q_shape,
@@ -77,26 +78,10 @@ def make_plan(
         shape=q_shape + shapes.reduce(x.shape, axes, bool(keepdims)),
         dtype=dtype,
         nan=nan,
-        fill_value=nan if fill_value is None else _read_fill_value(fill_value, dtype),
+        fill_value=nan if fill_value is None else settle_fill(fill_value, dtype),
         all_count=where is None and weights is None and not (skip_nan and x.dtype in HOLDS_NAN),
         weight_axes=None if weights is None else _weight_axes(weights.shape, x.shape, axes),
     )
-
-
-def _read(name: str, value: Any) -> np.ndarray[Any, Any]:
-    """An option that may be a number, a list, or an eager array of any library."""
-    refuse_masked(name, value)
-    if isinstance(value, ArraySpec) or sort_of(type(value)) == "array":
-        if not has_values(value):
-            raise DTypeError(
-                f"{name} is a {library_of(type(value))} array with no values yet; it must be "
-                "known at the call (computed on Dask, static under jax.jit)"
-            )
-        return to_host(value)
-    try:
-        return np.asarray(value)
-    except ValueError as error:
-        raise ShapeError(f"{name} does not form an array: {error}") from None
 
 
 def _read_q(given: Any, top: int) -> tuple[Shape, tuple[float, ...]]:
@@ -104,29 +89,24 @@ def _read_q(given: Any, top: int) -> tuple[Shape, tuple[float, ...]]:
     if isinstance(given, ArraySpec):
         REAL.require("q", given.dtype)
         return given.shape, ()
-    q = _read("q", given)
+    refuse_masked("q", given)
+    if sort_of(type(given)) == "array":
+        if not has_values(given):
+            raise DTypeError(
+                f"q is a {library_of(type(given))} array with no values yet; it must be known at "
+                "the call (computed on Dask, static under jax.jit)"
+            )
+        given = to_host(given)
+    try:
+        q = np.asarray(given)
+    except ValueError as error:
+        raise ShapeError(f"q does not form an array: {error}") from None
     REAL.require("q", dtypes.name_of(q.dtype))
     flat = q.astype(np.float64).ravel()
     outside = flat[~((flat >= 0) & (flat <= top))]
     if outside.size:
         raise DomainError(f"q {'holds' if q.ndim else 'is'} {outside[0]}; it must be in [0, {top}]")
     return q.shape, tuple((flat / top).tolist())
-
-
-def _read_fill_value(given: Any, dtype: str) -> Any:
-    value = _read("fill_value", given)
-    kinds = "UOmMiu" if dtype in TIME else "biuf"
-    if value.ndim == 0 and value.dtype.kind in kinds:
-        try:
-            held = value.astype("float32" if dtype == "bfloat16" else dtype)
-        except (TypeError, ValueError):
-            pass
-        else:
-            if dtype in TIME:
-                return held
-            if np.isinf(held) == np.isinf(value) if dtype in FLOAT else held == value:
-                return held.item()
-    raise DomainError(f"fill_value is {given!r}; it must be one value that {dtype} can hold")
 
 
 def _weight_axes(weights: Shape, x: Shape, axes: tuple[int, ...]) -> tuple[int, ...]:

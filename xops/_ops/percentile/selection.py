@@ -65,7 +65,7 @@ def select(
 
 @primitive
 def at_ranks(place: Place, lanes: Array, ranks: Array) -> Array:
-    """What sorting each row would put at `ranks`, (k, lanes) or (k, 1), perhaps in a wider dtype."""
+    """What sorting each row would put at `ranks`, (k, lanes) or (k, 1), in any fit dtype."""
     xp = place.xp
     ranks = xp.broadcast_to(ranks, (ranks.shape[0], lanes.shape[0]))
     return xp.take_along_axis(xp.sort(lanes, axis=1, stable=False), ranks.T, axis=1).T

@@ -58,6 +58,17 @@ def weigh(
 
     What is left out has weight zero.
     """
+    lanes, weights, survey = survey_lanes(place, plan, x, where, weights)
+    bounds = place.xp.concat([survey.least, survey.most])
+    when_known(_check, place.xp.min(bounds), place.xp.max(survey.most))
+    return lanes, weights, survey
+
+
+@primitive
+def survey_lanes(
+    place: Place, plan: Plan, x: Array, where: Array | None, weights: Array
+) -> tuple[Array, Array, Survey]:
+    """`weigh` without the check. A bad weight shows as its lane's `least` or `most`."""
     xp = place.xp
     lanes = as_lanes(place, x, plan.axes)
     weights = xp.astype(as_lanes(place, weights, plan.axes), place.dtype("float64"), copy=False)
@@ -69,7 +80,6 @@ def weigh(
     least = xp.min(xp.where(weighs, weights, inf), axis=1)
     weights = xp.where(weighs, weights, 0.0)
     most = xp.max(weights, axis=1)
-    when_known(_check, xp.min(least), xp.max(most))
     survey = Survey(xp.count_nonzero(counts, axis=1), has_nan, least, most)
     return sortable(place, lanes, counts), weights, survey
 

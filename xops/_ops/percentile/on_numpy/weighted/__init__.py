@@ -1,0 +1,1 @@
+"""Selection by weight on the host."""
