@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from xops._backends.places import HOST, Array, Place, is_traced, place_of
+from xops._backends.places import Array, Place, is_traced, place_of
 from xops._backends.running import when_known
 from xops._ops.routing.rows import as_keys, index_bounds
 from xops.spec import ArraySpec, DomainError, ShapeError
@@ -51,16 +51,8 @@ def is_staged(place: Place, indices: Sequence[Array]) -> bool:
     return place.library == "jax" and any(map(is_traced, [*indices, place.xp.arange(1)]))
 
 
-def check_all(place: Place, indices: Sequence[Array], limit: Limit) -> int:
-    """Check the arrays of a list, each in `place` or on the host; give the greatest index + 1."""
-    if place is HOST:
-        least, greatest = index_bounds(HOST, indices)
-    else:
-        groups: dict[Place, list[Array]] = {}
-        for part in indices:
-            groups.setdefault(place_of(part), []).append(part)
-        lows, highs = zip(*(index_bounds(*group) for group in groups.items()), strict=True)
-        least, greatest = min(lows), max(highs)
+def check_all(indices: Sequence[Array], limit: Limit, least: int, greatest: int) -> int:
+    """Check a list of arrays whose bounds are known; give the greatest index + 1."""
     if least < 0 or greatest >= limit.stop:
         search_all(indices, limit)
     return greatest + 1

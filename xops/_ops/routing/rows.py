@@ -4,19 +4,39 @@ Indices and ids are arrays of any integer dtype and rank, taken in row-major ord
 shape starts with theirs, and the rest is the row's. All arrays of a call are in its place.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import accumulate, pairwise
 from math import prod
+from typing import Any
 
 from xops._backends.cpu.memory import machine_memory
-from xops._backends.places import Array, Place, to_host
+from xops._backends.places import Array, Place, place_of, to_host
 from xops._core import primitive
+
+LengthFor = Callable[[int, int], int]
+"""From what `index_bounds` gives to a length that holds every index. It raises if there is none."""
 
 
 @primitive
 def memory(place: Place) -> int:
     """The bytes of memory that there are in all."""
     return machine_memory()
+
+
+@primitive
+def stitch_rows(
+    place: Place,
+    indices: Sequence[Array],
+    data: Sequence[Array],
+    fill: Array,
+    length_for: LengthFor,
+) -> Array:
+    """`index_bounds`, then `scatter_rows`; as one primitive, they can share a look at the indices.
+
+    Here alone, indices may also be on the host.
+    """
+    length = length_for(*bounds_in_any_place(indices))
+    return scatter_rows(place, [place.put(index) for index in indices], data, length, fill)
 
 
 @primitive
@@ -87,6 +107,15 @@ def cut(place: Place, rows: Array, sizes: Sequence[int]) -> list[Array]:
     return [rows[start:stop, ...] if start < stop else rows[:0, ...] for start, stop in spans]
 
 
+def bounds_in_any_place(indices: Sequence[Array]) -> tuple[int, int]:
+    """`index_bounds` of arrays that are read where they are, since a move may narrow them."""
+    groups: dict[Place, list[Array]] = {}
+    for index in indices:
+        groups.setdefault(place_of(index), []).append(index)
+    lows, highs = zip(*(index_bounds(*group) for group in groups.items()), strict=True)
+    return min(lows), max(highs)
+
+
 def as_keys(place: Place, indices: Sequence[Array]) -> Array:
     """All of `indices` in a line, in the widest signed dtype."""
     xp, widest = place.xp, place.dtype("int64")
@@ -97,3 +126,8 @@ def as_keys(place: Place, indices: Sequence[Array]) -> Array:
 def as_rows(place: Place, data: Array, index: Array) -> Array:
     """`data` with the axes that it shares with `index` as one."""
     return place.xp.reshape(data, (prod(index.shape), *data.shape[index.ndim :]))
+
+
+def native(dtype: Any) -> Any:
+    """A dtype of any library, in the machine's byte order."""
+    return dtype if getattr(dtype, "isnative", True) else dtype.newbyteorder("=")

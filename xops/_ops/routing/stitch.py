@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from xops._backends.places import HOST, Array, Place, common_place, has_values
+from xops._backends.places import Array, Place, common_place, has_values
 from xops._core import Input, Op, primitive
 from xops._core.fill import fill_array, settle_fill
 from xops._ops.routing import checks
 from xops._ops.routing.promotion import promoted
-from xops._ops.routing.rows import memory, scatter_rows
+from xops._ops.routing.rows import bounds_in_any_place, memory, native, scatter_rows, stitch_rows
 from xops.spec import ArraySpec, DomainError, DTypeError, ShapeError
 from xops.spec.dtypes import ANY, INTEGER
 from xops.spec.shapes import Shape, agree
@@ -62,25 +62,24 @@ def stitch(
     """Check the indices, then move the rows."""
     fill = fill_array(place, plan.fill, result_dtype(place, plan, result, data))
     limit = index_limit(place, plan.size, row_bytes(plan.row, fill.dtype))
-    length = plan.size
+
+    def length_for(least: int, greatest: int) -> int:
+        named = checks.check_all(indices, limit, least, greatest)
+        return named if plan.size is None else plan.size
+
     if not checks.is_staged(place, indices):
-        named = checks.check_all(place, indices, limit)
-        length = named if length is None else length
-    elif length is None:
+        return stitch_rows(place, indices, data, fill, length_for)
+    if plan.size is None:
         raise DomainError("size is None; under jax.jit and jax.vmap it must be given, as an int")
-    else:
-        checks.search_all(indices, limit)
-    if place is not HOST:
-        indices = [place.put(index) for index in indices]
-    return scatter_rows(place, indices, data, length, fill)
+    checks.search_all(indices, limit)
+    return scatter_rows(place, [place.put(index) for index in indices], data, plan.size, fill)
 
 
 def result_dtype(place: Place, plan: StitchPlan, result: ArraySpec, data: list[Array]) -> Any:
     """The library's own object for the result's dtype, which a name cannot give for all."""
     if result.dtype != plan.dtype:
         raise DTypeError(f"data promote to {plan.dtype}, which their device lacks; convert them")
-    dtype = place.dtype(plan.dtype) if plan.promotes else data[0].dtype
-    return dtype.newbyteorder("=") if isinstance(dtype, np.dtype) and not dtype.isnative else dtype
+    return place.dtype(plan.dtype) if plan.promotes else native(data[0].dtype)
 
 
 def row_bytes(row: Shape, dtype: Any) -> int:
@@ -111,7 +110,7 @@ def read_stitch(
     else:
         width = row_bytes(plan.row, data[0].dtype) if has_values(data[0]) else 0
         limit = index_limit(place, plan.size, width)
-    named = checks.check_all(place, known, limit)
+    named = checks.check_all(known, limit, *bounds_in_any_place(known))
     if plan.size is None and all(map(has_values, indices)):
         return ArraySpec((named, *plan.row), result.dtype)
     return result

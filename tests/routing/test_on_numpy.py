@@ -1,0 +1,208 @@
+"""The tuned primitives, on data large enough for kernels and threads."""
+
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+import xops
+from tests.contract.test_every_op import (
+    big_endian,
+    fortran,
+    misaligned,
+    reversed_in_memory,
+    strided,
+)
+from tests.routing.truth import assert_same_bits, noise, partitioned, stitched
+from xops._backends.places import HOST
+from xops._ops.routing import on_numpy, rows
+from xops._ops.routing.on_numpy import stitching
+
+LARGE = 700_001
+"""So many rows of four bytes make more than one block or piece, and some are prefetched."""
+
+ROWS = [
+    ("uint8", ()),
+    ("float32", ()),
+    ("float16", (3,)),
+    ("complex128", (2,)),
+    ("S11", (3,)),
+    ("datetime64[s]", (2, 9)),
+    ([("a", "i1"), ("b", "<f8")], (50,)),
+]
+
+ORDERS = {
+    "shuffled": lambda rng, n: rng.permutation(n),
+    "ascending": lambda rng, n: np.arange(n),
+    "descending": lambda rng, n: np.arange(n)[::-1],
+    "repeats and gaps": lambda rng, n: rng.integers(2 * n, size=n),
+    "sorted repeats": lambda rng, n: np.sort(rng.integers(n, size=n)),
+    "periodic": lambda rng, n: np.arange(n) % 4099 * (n // 4099),
+    "constant": lambda rng, n: np.full(n, n),
+}
+
+
+def every_other_row(array):
+    return np.repeat(array, 2, axis=0)[::2]
+
+
+def rows_reversed(array):
+    return array[::-1].copy()[::-1]
+
+
+def broadcast(array):
+    return np.broadcast_to(array[:1], array.shape)
+
+
+LAYOUTS = [
+    big_endian,
+    fortran,
+    misaligned,
+    reversed_in_memory,
+    strided,
+    every_other_row,
+    rows_reversed,
+    broadcast,
+]
+
+
+def portable_stitch(indices, data, length, fill):
+    return rows.scatter_rows.__wrapped__(HOST, indices, data, length, fill)
+
+
+@pytest.fixture(params=["plain", "compiled"])
+def path(request, monkeypatch):
+    """Each way of the tuned primitives, whatever the size, with many blocks and no joining."""
+    monkeypatch.setattr(on_numpy, "_COMPILED_BYTES", 1 if request.param == "compiled" else np.inf)
+    monkeypatch.setattr(on_numpy, "_JOINED_BYTES", 0)
+    monkeypatch.setattr(stitching, "_BLOCK_BYTES", 64)
+
+
+@pytest.mark.parametrize("order", ORDERS)
+@pytest.mark.parametrize(("count", "row"), [(LARGE, ()), (40_001, (33,))])
+def test_the_last_write_wins_on_any_number_of_threads(threads, rng, order, count, row):
+    cuts = [0, count // 7, count // 2]
+    indices = np.split(ORDERS[order](rng, count), cuts)
+    data = np.split(noise(rng, (count, *row), "float32"), cuts)
+    found = xops.dynamic_stitch(indices, data, fill_value=-1)
+    length = max(index.max(initial=0) for index in indices) + 1
+    assert_same_bits(found, portable_stitch(indices, data, length, np.array(-1, "float32")))
+
+
+@pytest.mark.parametrize(
+    ("count", "ordered"), [(1, 0), (2, 0), (8, 0), (8, 1), (9, 0), (10_000, 0)]
+)
+def test_partition_is_stable_on_any_number_of_threads(threads, rng, count, ordered):
+    data, ids = noise(rng, LARGE, "float32"), rng.integers(count, size=LARGE)
+    ids = np.sort(ids) if ordered else ids
+    found = xops.dynamic_partition(data, ids, count)
+    assert_same_bits(found, rows.split_rows.__wrapped__(HOST, data, ids, count))
+
+
+@pytest.mark.parametrize(("dtype", "row"), ROWS, ids=str)
+def test_rows_of_any_width(path, rng, dtype, row):
+    index, data = rng.integers(11, 500, size=600), noise(rng, (600, *row), dtype)
+    blank = np.zeros((), dtype)
+    assert_same_bits(
+        rows.scatter_rows(HOST, [index], [data], 505, blank), stitched([index], [data], 505, blank)
+    )
+    for count in (3, 11):
+        found = xops.dynamic_partition(data, index % count, count)
+        assert_same_bits(found, partitioned(data, index % count, count))
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("row", [(), (3, 4)])
+def test_any_layout(path, rng, layout, row):
+    index = layout(rng.integers(5, size=5000) * rng.integers(900, size=5000))
+    data = layout(rng.random((5000, *row), "float32"))
+    assert_same_bits(xops.dynamic_stitch([index], [data]), stitched([index], [data]))
+    ids = layout(index % 7)
+    assert_same_bits(xops.dynamic_partition(data, ids, 7), partitioned(data, ids, 7))
+
+
+@pytest.mark.parametrize("dtype", ["int8", "uint8", "int32", "uint64"])
+def test_any_index_dtype_up_to_its_ends(path, rng, dtype):
+    top = min(np.iinfo(dtype).max, 300)
+    index, data = np.arange(top, -1, -1).astype(dtype), rng.random(top + 1, "float32")
+    assert_same_bits(xops.dynamic_stitch([index], [data]), data[::-1])
+    assert_same_bits(xops.dynamic_partition(data, index, 400), partitioned(data, index, 400))
+    index[70] = bad = np.iinfo(dtype).min or np.iinfo(dtype).max
+    index[:70] = 0
+    with pytest.raises(xops.DomainError, match=rf"indices\[0\]\[70\] is {bad};"):
+        xops.dynamic_stitch([index], [data], size=top)
+    with pytest.raises(xops.DomainError, match=rf"partitions\[70\] is {bad};"):
+        xops.dynamic_partition(data, index, top)
+
+
+def test_random_calls(path, threads, rng):
+    for _ in range(60):
+        row = [(), (10,), (0,)][rng.integers(3)]
+        shapes = [tuple(rng.integers(6, size=rng.integers(4))) for _ in range(rng.integers(1, 5))]
+        indices = [
+            np.asarray(rng.integers(40, size=shape), rng.choice(["int32", "uint64"]))
+            for shape in shapes
+        ]
+        data = [noise(rng, shape + row, "int32") for shape in shapes]
+        size = [None, 40][rng.integers(2)]
+        found = xops.dynamic_stitch(indices, data, size=size, fill_value=7)
+        assert_same_bits(found, stitched(indices, data, size, 7))
+        found = xops.dynamic_partition(data[0], indices[0], 40)
+        assert_same_bits(found, partitioned(data[0], indices[0], 40))
+
+
+def test_thousands_of_small_parts(rng):
+    index, data = rng.integers(50_000, size=60_000), rng.random(60_000, "float32")
+    found = xops.dynamic_stitch(np.split(index, 3000), np.split(data, 3000))
+    assert_same_bits(found, stitched([index], [data]))
+
+
+def test_promotion_in_kernels(path):
+    found = xops.dynamic_stitch([[2], [0]], [np.int16([-3]), np.uint16([60_000])])
+    assert_same_bits(found, np.int32([60_000, 0, -3]))
+
+
+@pytest.mark.parametrize("bad", [-1, 2**40])
+def test_a_bad_value_in_a_late_piece(threads, bad):
+    index, data = np.zeros(LARGE, "int64"), np.zeros(LARGE, "float32")
+    index[-2:] = bad
+    with pytest.raises(xops.DomainError, match=rf"indices\[1\]\[{LARGE - 2}\] is {bad};"):
+        xops.dynamic_stitch([index[:9], index], [data[:9], data], size=5)
+    with pytest.raises(xops.DomainError, match=rf"partitions\[{LARGE - 2}\] is {bad};"):
+        xops.dynamic_partition(data, index, 4)
+
+
+def test_references_are_not_moved_as_bytes(path):
+    item = object()
+    data = np.full(10, item)
+    before = sys.getrefcount(item)
+    kept = xops.dynamic_stitch([np.arange(10)], [data]), xops.dynamic_partition(data, [0] * 10, 1)
+    assert sys.getrefcount(item) == before + 20
+    assert kept[0][9] is item
+
+
+def test_counts_and_bounds_match_the_portable_ones(rng):
+    ids = rng.integers(-3, 9, size=(20, 5)).astype("int8")
+    for count in (4, 300):
+        assert rows.count_ids(HOST, ids, count) == rows.count_ids.__wrapped__(HOST, ids, count)
+    for indices in ([ids], [ids[:0]], [ids[:0], np.uint16([5, 7])], [np.array(-4)]):
+        assert rows.index_bounds(HOST, indices) == rows.index_bounds.__wrapped__(HOST, indices)
+
+
+def test_without_numba(monkeypatch, rng):
+    monkeypatch.setattr(on_numpy, "has_numba", lambda: False)
+    monkeypatch.delattr(stitching, "stitch_rows")
+    index, data = rng.permutation(100_000), rng.random(100_000)
+    assert_same_bits(xops.dynamic_stitch([index], [data])[index], data)
+
+
+def test_small_calls_do_not_load_numba():
+    script = """if True:
+        import sys, numpy as np, xops
+        line = np.arange(10_000)
+        xops.dynamic_stitch([line], [line])
+        xops.dynamic_partition(line, line % 4, 4)
+        sys.exit("numba" in sys.modules)
+    """
+    subprocess.run([sys.executable, "-c", script], check=True)

@@ -1,0 +1,186 @@
+"""The rules for dtypes, fills, sizes and mixed arguments."""
+
+import datetime
+
+import numpy as np
+import pytest
+
+import xops
+from tests.routing.truth import partitioned, stitched
+from xops import ArraySpec, DomainError, DTypeError
+
+RECORD = np.dtype([("a", "i4"), ("b", "U2")])
+
+
+def gap(dtype, **options):
+    return xops.dynamic_stitch([[]], [np.empty(0, dtype)], size=1, **options)
+
+
+def test_random_calls_follow_the_definitions(backend, rng):
+    indices = [rng.integers(30, size=shape).astype("int32") for shape in [(4, 5), (), (0,), (13,)]]
+    data = [rng.random((*index.shape, 2), "float32") for index in indices]
+    found = xops.dynamic_stitch([*map(backend.put, indices)], [*map(backend.put, data)])
+    np.testing.assert_array_equal(backend.get(found), stitched(indices, data), strict=True)
+    ids = indices[0] % 9
+    parts = xops.dynamic_partition(backend.put(data[0]), backend.put(ids), 10)
+    for part, expected in zip(backend.get(parts), partitioned(data[0], ids, 10), strict=True):
+        np.testing.assert_array_equal(part, expected, strict=True)
+
+
+def test_host_indices_join_the_data(backend):
+    data = backend.put([1, 2, 3], "float32")
+    found = xops.dynamic_stitch([np.uint64([2, 0, 1]), backend.put(3, "int32")], [data, data[0]])
+    assert backend.get(found).tolist() == [2, 3, 1, 1]
+    parts = backend.get(xops.dynamic_partition(data, [1, 0, 1], 2))
+    assert [part.tolist() for part in parts] == [[2], [1, 3]]
+
+
+def test_host_indices_are_checked_before_they_are_narrowed(backend):
+    data, index = backend.put([1, 2], "float32"), np.int64([0, 2**32 + 1])
+    with pytest.raises(DomainError, match=f"is {2**32 + 1};"):
+        backend.get(xops.dynamic_stitch([index], [data], size=2))
+    with pytest.raises(DomainError, match=f"is {2**32 + 1};"):
+        backend.get(xops.dynamic_partition(data, index, 2))
+
+
+@pytest.mark.parametrize(
+    ("dtype", "blank"),
+    [
+        ("bool", False),
+        ("longdouble", 0),
+        ("complex64", 0),
+        ("U3", ""),
+        ("S3", b""),
+        ("T", ""),
+        ("datetime64[D]", "NaT"),
+        ("timedelta64[s]", 0),
+        (RECORD, (0, "")),
+        (object, 0),
+    ],
+    ids=str,
+)
+def test_default_fill(dtype, blank):
+    np.testing.assert_array_equal(gap(dtype), np.array([blank], dtype), strict=True)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "fill"),
+    [
+        ("bool", 1),
+        ("uint8", 255.0),
+        ("uint64", 2**64 - 1),
+        ("int64", np.array(-(2**63))),
+        ("float16", 0.1),
+        ("float32", -np.inf),
+        ("complex64", 1 + 2j),
+        ("U3", "abc"),
+        ("T", "of any length at all, even a long one"),
+        ("datetime64[s]", datetime.date(2020, 2, 29)),
+        ("timedelta64[s]", np.timedelta64(2, "m")),
+        (RECORD, (1, "ab")),
+        (object, {"a": 1}),
+    ],
+    ids=str,
+)
+def test_fills_that_fit(dtype, fill):
+    expected = np.array([fill], dtype)
+    np.testing.assert_array_equal(gap(dtype, fill_value=fill), expected, strict=True)
+
+
+def test_a_negative_zero_fill_keeps_its_sign():
+    assert np.signbit(gap("float32", fill_value=-0.0)[0])
+
+
+@pytest.mark.parametrize(
+    ("dtype", "fill"),
+    [
+        ("bool", 2),
+        ("uint8", -1),
+        ("uint8", np.int64(256)),
+        ("int32", 1.5),
+        ("int64", np.inf),
+        ("float16", 1e6),
+        ("float32", 1j),
+        ("float32", "1"),
+        ("float32", [1, 2]),
+        ("U3", "abcd"),
+        ("U3", 1),
+        ("datetime64[D]", "2020-01-01T12"),
+        ("datetime64[ns]", "3000-01-01"),
+        (RECORD, (1, 2, 3)),
+    ],
+    ids=str,
+)
+def test_fills_that_do_not(dtype, fill):
+    with pytest.raises(DomainError, match="fill_value"):
+        gap(dtype, fill_value=fill)
+
+
+def test_promotion_is_that_of_the_standard():
+    strict = pytest.importorskip("array_api_strict")
+    dtypes = strict.__array_namespace_info__().dtypes()
+    for a in dtypes:
+        for b in dtypes:
+            data = [np.ones((), a), np.ones((), b)]
+            try:
+                expected = strict.result_type(dtypes[a], dtypes[b])
+            except TypeError:
+                with pytest.raises(DTypeError, match=f"{a} and .* {b},"):
+                    xops.dynamic_stitch([0, 1], data)
+            else:
+                assert dtypes[xops.dynamic_stitch([0, 1], data).dtype.name] == expected
+
+
+@pytest.mark.parametrize("dtype", ["U40", "T", object])
+def test_text_there_and_back(dtype):
+    words = np.array(["a", "", "long enough to live outside the array", "b"], dtype)
+    ids = [1, 0, 1, 0]
+    positions, parts = (xops.dynamic_partition(x, ids, 2) for x in (np.arange(4), words))
+    np.testing.assert_array_equal(xops.dynamic_stitch(positions, parts), words, strict=True)
+
+
+def test_results_share_no_memory_with_the_data():
+    data = np.arange(3)
+    assert not np.shares_memory(xops.dynamic_stitch([data], [data]), data)
+    assert not np.shares_memory(xops.dynamic_partition(data, [0, 0, 0], 1)[0], data)
+
+
+def test_absurd_lengths():
+    with pytest.raises(DomainError, match=f"size is {2**50}; .* memory"):
+        xops.dynamic_stitch([[0]], [[1.0]], size=2**50)
+    with pytest.raises(DomainError, match=rf"indices\[0\] is {2**30}; .* memory"):
+        xops.dynamic_stitch([2**30], [np.zeros(2**20, "uint8")])
+    with pytest.raises(DomainError, match=rf"is {2**64 - 1}; .* memory"):
+        xops.dynamic_stitch([np.uint64([2**64 - 1])], [[1.0]])
+
+
+@pytest.mark.parametrize("count", [2.0, True, "2", -1])
+def test_counts_are_ints(count):
+    with pytest.raises(DomainError, match="must be an int"):
+        xops.dynamic_stitch([[0]], [[1]], size=count)
+    with pytest.raises(DomainError, match="must be an int"):
+        xops.dynamic_partition([1], [0], count)
+
+
+def test_masks_are_refused():
+    masked = np.ma.masked_array([1, 0], [True, False])
+    with pytest.raises(DTypeError, match=r"\.filled\(\)"):
+        xops.dynamic_stitch([[0, 1]], [masked])
+    with pytest.raises(DTypeError, match=r"\.filled\(\)"):
+        xops.dynamic_partition([1, 2], masked, 2)
+
+
+def test_infer_reads_the_indices_that_it_is_given():
+    data, unread = ArraySpec((2, None), "float32"), ArraySpec((None,), "int64")
+    assert xops.infer("dynamic_stitch", [[4, 1]], [data]).shape == (5, None)
+    known = ArraySpec((None, 3), "float32")
+    assert xops.infer("ParallelDynamicStitch", [[4, 1], unread], [data, known]).shape == (None, 3)
+    assert xops.infer("dynamic_stitch", [unread], [known], size=2**50).shape == (2**50, 3)
+    assert [one.shape for one in xops.infer("dynamic_partition", data, [1, 1], 2)] == [
+        (0, None),
+        (2, None),
+    ]
+    with pytest.raises(DomainError, match=r"indices\[1\]\[0\] is -1"):
+        xops.infer("dynamic_stitch", [unread, [-1, 0]], [data, data])
+    with pytest.raises(DomainError, match=r"partitions\[1\] is 2"):
+        xops.infer("dynamic_partition", data, [1, 2], 2)

@@ -1,0 +1,123 @@
+"""Gradients, `jax.jit`, bfloat16, and the primitives of those two libraries."""
+
+from functools import partial
+
+import numpy as np
+import pytest
+
+import xops
+from tests.backends import BACKENDS
+from xops._backends.places import place_of
+from xops._ops.routing import rows
+
+INDICES = [np.int32([0, 3, 0]), np.int32([3, 1])]
+WEIGHTS = np.float32([1, 2, 3, 4])
+STITCH_GRADIENTS = [[0, 0, 1], [4, 2]]
+
+
+@pytest.fixture
+def torch():
+    BACKENDS["torch"].require()
+    import torch
+
+    return torch
+
+
+@pytest.fixture
+def jax():
+    BACKENDS["jax"].require()
+    import jax
+
+    return jax
+
+
+def test_torch_gives_overwritten_rows_no_gradient(torch):
+    data = [torch.ones(3, requires_grad=True), torch.ones(2, requires_grad=True)]
+    (xops.dynamic_stitch(INDICES, data) * torch.from_numpy(WEIGHTS)).sum().backward()
+    assert [part.grad.tolist() for part in data] == STITCH_GRADIENTS
+
+
+def test_torch_gradients_match_finite_differences(torch, rng):
+    data = torch.from_numpy(rng.random((2, 3, 2))).requires_grad_()
+    ids = torch.tensor([[2, 0, 2], [2, 0, 3]])
+    check = partial(torch.autograd.gradcheck, inputs=data)
+    assert check(lambda x: xops.dynamic_stitch([ids], [x], size=5, fill_value=1))
+    assert check(lambda x: tuple(xops.dynamic_partition(x, ids, 4)))
+
+
+def test_torch_outputs_may_change_in_place(torch):
+    data = torch.ones(3, requires_grad=True)
+    first, second = xops.dynamic_partition(data, [1, 0, 1], 2)
+    (first.mul_(2).sum() + second.mul_(3).sum()).backward()
+    assert data.grad.tolist() == [3, 2, 3]
+
+
+@pytest.mark.parametrize("jit", [False, True])
+def test_jax_gives_overwritten_rows_no_gradient(jax, jit):
+    def loss(data, indices):
+        return xops.dynamic_stitch(indices, data, size=4 if jit else None) @ WEIGHTS
+
+    gradient = jax.jit(jax.grad(loss)) if jit else jax.grad(loss)
+    found = gradient([jax.numpy.ones(3), jax.numpy.ones(2)], jax.device_put(INDICES))
+    assert [part.tolist() for part in found] == STITCH_GRADIENTS
+
+
+def test_jax_gradient_of_a_partition(jax):
+    def loss(x):
+        return sum(k * part.sum() for k, part in enumerate(xops.dynamic_partition(x, [2, 0, 1], 4)))
+
+    assert jax.grad(loss)(jax.numpy.ones(3)).tolist() == [2, 0, 1]
+
+
+def test_jit_checks_indices_when_it_runs(jax):
+    stitch = jax.jit(lambda index, x: xops.dynamic_stitch([index], [x], size=3, fill_value=-1))
+    assert stitch(np.int32([2, 0]), WEIGHTS[:2]).tolist() == [2, -1, 1]
+    stitch = jax.jit(lambda index, x: xops.dynamic_stitch([index], [x], size=3))
+    with pytest.raises(Exception, match=r"dynamic_stitch: indices\[0\]\[1\] is 3; "):
+        stitch(np.int32([2, 3]), WEIGHTS[:2]).block_until_ready()
+
+
+def test_vmap_over_indices(jax):
+    stitch = jax.vmap(lambda index, x: xops.dynamic_stitch([index], [x], size=3))
+    found = stitch(*jax.device_put((np.int32([[2, 0], [1, 1]]), WEIGHTS.reshape(2, 2))))
+    assert found.tolist() == [[2, 0, 1], [0, 4, 0]]
+
+
+@pytest.mark.parametrize("constant", [False, True])
+def test_jit_refuses_shapes_that_depend_on_values(jax, constant):
+    def run(work):
+        jax.jit(lambda ids, x: work(INDICES[0] if constant else ids, x))(INDICES[0], WEIGHTS[:3])
+
+    with pytest.raises(xops.DomainError, match=r"size .*jax\.jit"):
+        run(lambda ids, x: xops.dynamic_stitch([ids], [x]))
+    with pytest.raises(xops.DomainError, match=r"jax\.jit"):
+        run(lambda ids, x: xops.dynamic_partition(x, ids, 4))
+
+
+def test_promotion_to_a_dtype_that_jax_lacks(jax):
+    data = jax.device_put([np.int32([-1]), np.uint32([2**31])])
+    with pytest.raises(xops.DTypeError, match="int64"):
+        xops.dynamic_stitch([[0], [1]], data)
+
+
+@pytest.mark.parametrize("library", ["torch", "jax"])
+def test_bfloat16(library):
+    place = place_of(BACKENDS[library].require().put(WEIGHTS))
+    data = place.xp.astype(place.put(WEIGHTS), place.xp.bfloat16)
+    out = xops.dynamic_stitch([[4, 0, 1, 2]], [data], fill_value=0.5)
+    part = xops.dynamic_partition(data, [0, 1, 1, 0], 2)[1]
+    assert (out.tolist(), part.tolist()) == ([2, 3, 4, 0.5, 1], [2, 3])
+    assert out.dtype == part.dtype == data.dtype
+
+
+@pytest.mark.parametrize("library", ["torch", "jax"])
+def test_primitives_match_the_portable_ones(library, rng):
+    keys = rng.integers(40, size=50)
+    place = place_of(BACKENDS[library].require().put(WEIGHTS))
+    keys, sizes = place.put(keys), [0, 20, 0, 30, 0]
+    portable = rows.last_writers.__wrapped__(place, keys, 45)
+    assert rows.last_writers(place, keys, 45).tolist() == portable.tolist()
+    pieces = zip(
+        rows.cut(place, keys, sizes), rows.cut.__wrapped__(place, keys, sizes), strict=True
+    )
+    assert all(tuned.tolist() == expected.tolist() for tuned, expected in pieces)
