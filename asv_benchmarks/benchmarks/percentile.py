@@ -88,7 +88,8 @@ def with_scipy(call):
 
     need(not isinstance(call.axis, tuple) and call.x.dtype.kind in "iuf")
     p = np.divide(call.q, 100)
-    if call.x.dtype == np.float32:  # or SciPy would widen the data
+    # A float64 `p` widens the data. With a float32 one, the last of 2**24 ranks is out of bounds.
+    if call.x.dtype == np.float32 and (call.x.size < 2**24 or p.max() < 1):
         p = p.astype(np.float32)
     axis = call.axis or 0
     if p.ndim and call.axis is not None:

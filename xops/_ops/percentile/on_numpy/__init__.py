@@ -6,8 +6,8 @@ import numpy as np
 
 from xops._backends.cpu import has_numba
 from xops._backends.places import Place
+from xops._ops.percentile.on_numpy.groups import select_portably
 from xops._ops.percentile.on_numpy.layout import Array, Lanes, memory_order
-from xops._ops.percentile.on_numpy.partition import select_by_partition
 from xops._ops.percentile.on_numpy.small import at_ranks
 from xops._ops.percentile.on_numpy.weighted.passes import reach, scale, survey_lanes
 from xops._ops.percentile.on_numpy.weighted.tiles import select_by_weight
@@ -51,7 +51,7 @@ def count_digits(place: Place, words: Array, leading: Array | None) -> Any:
 
 def _select(lanes: Lanes, ranks: Ranks) -> Selected:
     if lanes.x.itemsize > 8 or not has_numba():
-        return select_by_partition(lanes, ranks)
+        return select_portably(lanes, ranks)
     from xops._ops.percentile.on_numpy.routes import select_by_keys
 
     return select_by_keys(lanes, ranks)

@@ -8,9 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from xops._backends.cpu import threads
 from xops._ops.percentile.on_numpy import histograms, passes, simd
-from xops._ops.percentile.on_numpy.keys import Coding, coding_of, encode, key_type, scratch
+from xops._ops.percentile.on_numpy.keys import Coding, coding_of, encode, scratch
 from xops._ops.percentile.on_numpy.layout import Array, Lanes
 from xops._ops.percentile.on_numpy.quickselect import settle
 from xops._ops.percentile.selection import Ranks
@@ -22,12 +21,8 @@ _MOST_BRACKETS = 16
 # The share of a lane that may be kept, and that may be sampled.
 _MOST_KEPT = 0.07
 _MOST_SAMPLED = 1 / 64
-# Keys are made and sifted in tiles that leave most of the first-level cache to what is kept.
-_TILE_BYTES = 2**12
-# What a thread keeps for a bracket before it hands that to Python.
-_KEPT_BYTES = 2**17
-# A run that is read in place takes no memory, and is long so that Python's part is small.
-_RUN_BYTES = 2**22
+# What a thread keeps before it hands that to Python. No lane is held to less.
+_ROOM_BYTES = 2**18
 
 
 class _Sieve(NamedTuple):
@@ -35,8 +30,6 @@ class _Sieve(NamedTuple):
 
     counts: Array
     """For each bracket, the keys below its low bound, up to that, and up to its high bound."""
-    totals: Array
-    """The keys that count, and the runs with a NaN."""
     kept: list[list[Array]]
     room: Array
     tile: Array
@@ -48,10 +41,10 @@ def find_keys(lane: Lanes, ranks: Ranks) -> tuple[Array, int, bool]:
     if spots > _MOST_BRACKETS:
         return histograms.find_keys(lane, ranks)
     # The time to sample grows with its size, and the time to keep falls with the root of that.
-    size = min(0.4 * (spots * lane.length) ** (2 / 3), _MOST_SAMPLED * lane.length)
+    size = min(0.6 * (spots * lane.length) ** (2 / 3), _MOST_SAMPLED * lane.length)
     bounds, share = _enclose(passes.sample(lane, int(size)), ranks)
     found = None
-    if share * lane.length <= max(_MOST_KEPT * lane.length, _RUN_BYTES / lane.x.itemsize):
+    if share <= max(_MOST_KEPT, _ROOM_BYTES / lane.x.nbytes):
         found = _look_between(lane, bounds, ranks)
     return found or histograms.find_keys(lane, ranks)
 
@@ -72,9 +65,8 @@ def _enclose(sample: Array, ranks: Ranks) -> tuple[Array, float]:
 
 def _look_between(lane: Lanes, bounds: Array, ranks: Ranks) -> tuple[Array, int, bool] | None:
     """As `find_keys`, or None if a rank lies outside all brackets."""
-    sieves = _sift_lane(lane, bounds)
-    count, nans = sum(sieve.totals for sieve in sieves).tolist()
-    counts = sum(sieve.counts for sieve in sieves).tolist()
+    sieves, count, has_nan = _sift_lane(lane, bounds)
+    counts = np.sum([sieve.counts for sieve in sieves], axis=0).tolist()
     wanted = ranks(np.array([count]))[:, 0]
     keys, found = np.empty(len(wanted), bounds.dtype), np.zeros(len(wanted), bool)
     for number, (below, to_low, to_high) in enumerate(counts):
@@ -89,35 +81,32 @@ def _look_between(lane: Lanes, bounds: Array, ranks: Ranks) -> tuple[Array, int,
         if len(at):
             settle(kept[None], length, at[:, None])
             keys[inside] = kept[at]
-    return (keys, count, nans > 0) if found.all() else None
+    return (keys, count, has_nan) if found.all() else None
 
 
-def _sift_lane(lane: Lanes, bounds: Array) -> list[_Sieve]:
-    coding, dtype = coding_of(lane.x.dtype), key_type(lane.x.dtype)
+def _sift_lane(lane: Lanes, bounds: Array) -> tuple[list[_Sieve], int, bool]:
+    coding, dtype = coding_of(lane.x.dtype), bounds.dtype
 
     def start() -> _Sieve:
         return _Sieve(
             np.zeros((len(bounds), 3), np.int64),
-            np.zeros(2, np.int64),
             [[] for _ in bounds],
-            np.empty((len(bounds), _KEPT_BYTES // dtype.itemsize), dtype),
-            scratch((_TILE_BYTES // dtype.itemsize,), dtype),
+            np.empty((len(bounds), _ROOM_BYTES // len(bounds) // dtype.itemsize), dtype),
+            scratch((passes.TILE_BYTES // dtype.itemsize,), dtype),
         )
 
-    def visit(sieve: _Sieve, bits: Array, where: Array) -> None:
-        counts, totals, kept, room, tile = sieve
-        while bits.size:
+    def visit(sieve: _Sieve, bits: Array, where: Array) -> tuple[int, bool]:
+        counts, kept, room, tile = sieve
+        count, has_nan = 0, False
+        while len(bits):
             filled = np.zeros(len(bounds), np.int64)
-            done = _sift(bits[0], where[0], coding, bounds, counts, totals, room, filled, tile)
-            for parts, row, size in zip(kept, room, filled, strict=True):
+            done, counted, nan = _sift(bits, where, coding, bounds, counts, room, filled, tile)
+            for parts, row, size in zip(kept, room, filled.tolist(), strict=True):
                 parts.append(row[:size].copy())
-            bits, where = bits[:, done:], where[:, done:]
+            bits, where, count, has_nan = bits[done:], where[done:], count + counted, has_nan | nan
+        return count, has_nan
 
-    in_place = lane.x.dtype.isnative and all(
-        array is None or array.flags.c_contiguous for array in (lane.x, lane.where)
-    )
-    run = min(_RUN_BYTES, lane.x.nbytes // (2 * threads.available()) + simd.VECTOR_BYTES)
-    return passes.fold(lane, max(run * in_place, passes.RUN_BYTES), start, visit)
+    return passes.fold(lane, start, visit)
 
 
 @simd.vector_kernel
@@ -127,25 +116,24 @@ def _sift(
     coding: Coding,
     bounds: Array,
     counts: Array,
-    totals: Array,
     room: Array,
     filled: Array,
     tile: Array,
-) -> int:
-    """Count and keep, until the run ends or a row of `room` may overflow. Return how far that is.
+) -> tuple[int, int, bool]:
+    """Count and keep, until a row of `room` may overflow. Return how far it got, and the totals.
 
     Ties with a bound are only counted, so that no distribution can fill the memory.
     """
-    width, done, fullest = simd.width(bits), 0, 0
+    width, done, fullest, count, has_nan = simd.width(bits), 0, 0, 0, False
     while done < len(bits) and fullest + len(tile) + width <= room.shape[1]:
         stop = min(done + len(tile), len(bits))
-        count, has_nan = encode(bits[done:stop], where[done:stop], coding, tile)
-        totals[0] += count
-        totals[1] += has_nan
+        counted, nan = encode(bits[done:stop], where[done:stop], coding, tile)
+        count, has_nan = count + counted, has_nan | nan
         for bracket in range(len(bounds)):
             low, high, kept = bounds[bracket, 0], bounds[bracket, 1], filled[bracket]
             below = to_low = to_high = 0
             for at in range(0, stop - done, width):
+                simd.prefetch(bits, stop + at)
                 keys = simd.load(tile, at, width)
                 low_or_less = keys <= low
                 between = (keys < high) & ~low_or_less
@@ -159,4 +147,4 @@ def _sift(
             counts[bracket, 2] += to_high
             filled[bracket], fullest = kept, max(fullest, kept)
         done = stop
-    return done
+    return done, count, has_nan

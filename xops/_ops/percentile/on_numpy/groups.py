@@ -1,12 +1,17 @@
 """Lanes in groups, one to a thread at a time, and the groups' findings put together."""
 
+import inspect
 from collections.abc import Callable
 
 import numpy as np
 
 from xops._backends.cpu import threads
+from xops._backends.places import HOST
 from xops._ops.percentile.on_numpy.layout import Array, Index, Lanes
-from xops._ops.percentile.selection import Ranks, Selected
+from xops._ops.percentile.selection import Ranks, Selected, select
+
+GROUP_BYTES = 2**20
+"""A group of this size stays in the cache, and is worth its turns with Python's lock."""
 
 Work = Callable[[Lanes, Array], tuple[Array, Array]]
 """Writes a group's values into the array given; returns `count` and `has_nan` as in `Selected`."""
@@ -26,6 +31,17 @@ def in_groups(lanes: Lanes, ranks: Ranks, size: int, work: Work) -> Selected:
     counts, nans = zip(*threads.spread(run, groups), strict=True)
     spans = [span for _, span in groups]
     return Selected(values, _join(counts, spans, np.int64), _join(nans, spans, np.bool_))
+
+
+def select_portably(lanes: Lanes, ranks: Ranks) -> Selected:
+    """The portable version on each group, for when no kernel can read the data."""
+    portable, axes = inspect.unwrap(select), tuple(range(lanes.kept, lanes.x.ndim))
+
+    def work(group: Lanes, values: Array) -> tuple[Array, Array]:
+        values[...], count, has_nan = portable(HOST, group.x, axes, group.where, ranks)
+        return count, has_nan
+
+    return in_groups(lanes, ranks, GROUP_BYTES // (lanes.length * lanes.x.itemsize), work)
 
 
 def _join(parts: tuple[Array, ...], spans: list[slice], dtype: type) -> Array:

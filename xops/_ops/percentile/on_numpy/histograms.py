@@ -9,163 +9,204 @@ from typing import NamedTuple
 
 import numpy as np
 
+from xops._backends.cpu import threads
 from xops._backends.cpu.jit import helper
 from xops._ops.percentile.on_numpy import digits, passes, simd
-from xops._ops.percentile.on_numpy.keys import coding_of, key_type
+from xops._ops.percentile.on_numpy.keys import Coding, coding_of, encode, scratch
 from xops._ops.percentile.on_numpy.layout import Array, Lanes
-from xops._ops.percentile.on_numpy.quickselect import encode_rows
 from xops._ops.percentile.selection import Ranks
 
-# More cells save passes, but leave the second-level cache.
-_CELLS = 2**15
+# More cells save passes, but leave the second-level cache. Each thread has its own, so that
+# many threads on a small lane get fewer.
+_MOST_CELLS = 2**15
+_LEAST_CELLS = 2**12
+_BYTES_PER_CELL = 2**9
 # Each pass narrows a cell by at least this, which bounds the passes for any data.
 _LEAST_DIVISION = 16
 # The share of a lane that the last pass may keep. It is held twice for a moment.
 _MOST_KEPT = 0.04
-# Enough to see where most keys lie; the outermost cells take the rest.
-_SAMPLE = 2**10
+# Enough to see where most keys lie.
+_SAMPLE = 2**11
+
+_NO_CELLS = np.zeros((0, 3), np.int64)
 
 
-class _Level(NamedTuple):
-    """Ranges of keys, each divided into the same number of cells."""
+class _Root(NamedTuple):
+    """The first pass's cells: they span the sample, but for its widest gap, which is one cell.
 
-    lows: Array
-    shifts: Array
+    Among floats of both signs, that is the nine tenths of all keys that stand for next to zero.
+    """
+
+    low: int
+    gap_low: int
+    gap_high: int
+    high: int
+    shift: int
     """A cell's width is two to this power."""
-    division: int
-    children: Array
-    """For each cell, the range that it is in the next level, or -1."""
+
+
+class _Tree(NamedTuple):
+    """Cells of cells. Each pass adds a level, whose cells are numbered after all others."""
+
+    root: _Root
+    divided: Array
+    """For each cell that has been divided: its least key, its shift and its first cell."""
+    rows: Array
+    """For each cell above the last level, its row in `divided`, or -1 if it holds no rank."""
+    depth: int
 
 
 def find_keys(lane: Lanes, ranks: Ranks) -> tuple[Array, int, bool]:
     """The keys at the ranks of one lane, how many count, and whether one was NaN."""
     if lane.x.itemsize <= 2:
-        return _count_each_key(lane, ranks)
-    sample = passes.sample(lane, min(_SAMPLE, lane.length)).astype(np.int64)
-    ends = sample[[0, -1]] if len(sample) else np.zeros(2, np.int64)
-    levels = [_divide(ends[:1], ends[1:])]
-    (sizes, least, greatest), count, has_nan = _tally(lane, levels)
+        return digits.find_keys(lane, ranks)
+    budget = lane.x.nbytes // (_BYTES_PER_CELL * threads.available())
+    budget = size = min(max(budget, _LEAST_CELLS), _MOST_CELLS)
+    root = _root(passes.sample(lane, min(_SAMPLE, lane.length)), size)
+    tree = _Tree(root, _NO_CELLS, np.zeros(0, np.int32), 0)
+    (counts, least, greatest), count, has_nan = _tally(lane, tree, size)
     at = ranks(np.array([count]))[:, 0]
-    keys, open_ = np.empty(len(at), np.int64), np.arange(len(at))
+    keys, sought = np.empty(len(at), np.int64), np.arange(len(at))
     while True:
-        # `at` ranks each open key among those that the last pass tallied.
-        stops = np.cumsum(sizes)
+        # `at` is the rank of each key still sought, among those that the last pass tallied.
+        stops = np.cumsum(counts)
         cell = stops.searchsorted(at, "right")
-        keys[open_] = least[cell]
+        keys[sought] = least[cell]
         mixed = least[cell] < greatest[cell]
-        open_, at, cell = open_[mixed], at[mixed], cell[mixed]
-        if not len(open_):
+        if not mixed.any():
             return keys, count, has_nan
-        cells, child = np.unique(cell, return_inverse=True)
-        levels[-1].children[cells] = np.arange(len(cells))
-        at = at - stops[cell] + np.cumsum(sizes[cells])[child]
-        if sizes[cells].sum() <= _MOST_KEPT * lane.length:
-            keys[open_] = _keep(lane, levels)[at]
+        sought, cell = sought[mixed], cell[mixed]
+        cells, number = np.unique(cell, return_inverse=True)
+        at = at[mixed] - stops[cell] + np.cumsum(counts[cells])[number]
+        division = max(budget // len(cells), _LEAST_DIVISION)
+        tree = _grow(tree, len(counts), cells, least[cells], greatest[cells], division)
+        if counts[cells].sum() <= _MOST_KEPT * lane.length:
+            keys[sought] = _keep(lane, tree)[at]
             return keys, count, has_nan
-        levels.append(_divide(least[cells], greatest[cells]))
-        (sizes, least, greatest), _, _ = _tally(lane, levels)
+        (counts, least, greatest), _, _ = _tally(lane, tree, division * len(cells))
 
 
-def _divide(lows: Array, highs: Array) -> _Level:
-    division = max(_CELLS // len(lows), _LEAST_DIVISION)
-    widths = (highs - lows).view(np.uint64) // division
-    shifts = np.array([width.bit_length() for width in widths.tolist()], np.uint64)
-    return _Level(lows, shifts, division, np.full(len(lows) * division, -1, np.int32))
+def _root(sample: Array, size: int) -> _Root:
+    keys = np.pad(sample.astype(np.int64), 1, "edge" if len(sample) else "constant")
+    widest = np.diff(keys).view(np.uint64).argmax()
+    low, gap_low, gap_high, high = keys[[0, widest, widest + 1, -1]].tolist()
+    span = (gap_low - low) + (high - gap_high)
+    return _Root(low, gap_low, gap_high, high, (span // (size - 4)).bit_length())
 
 
-def _survivors(lane: Lanes, levels: list[_Level], bits: Array, where: Array) -> tuple[Array, ...]:
-    """A run's keys that pass through all `levels`, the range that each reaches, and its totals."""
-    rows, count, nans = encode_rows(bits, where, coding_of(lane.x.dtype))
-    keys, ranges = rows[0, : bits.size], np.empty(bits.size, np.int32)
-    for depth, level in enumerate(levels):
-        keys = keys[: _descend(keys, ranges, depth == 0, *level)]
-    return keys, ranges, np.array([count[0], nans[0]])
+def _grow(tree: _Tree, size: int, cells: Array, low: Array, high: Array, division: int) -> _Tree:
+    """Divide `cells`, among the `size` of the last level, given their least and greatest keys."""
+    rows = np.full(size, -1, np.int32)
+    rows[cells] = len(tree.divided) + np.arange(len(cells))
+    shifts = [(span // division).bit_length() for span in (high - low).view(np.uint64).tolist()]
+    firsts = len(tree.rows) + size + division * np.arange(len(cells))
+    divided = np.concatenate([tree.divided, np.stack([low, shifts, firsts], axis=1)])
+    return _Tree(tree.root, divided, np.concatenate([tree.rows, rows]), tree.depth + 1)
 
 
-def _tally(lane: Lanes, levels: list[_Level]) -> tuple[tuple[Array, Array, Array], int, bool]:
-    """The count, least and greatest key of each cell of the last level, and the lane's totals."""
-    *above, last = levels
+def _tally(lane: Lanes, tree: _Tree, size: int) -> tuple[Array, int, bool]:
+    """The last level's counts, least keys and greatest keys, and the lane's totals."""
+    coding, limits = coding_of(lane.x.dtype), np.iinfo(np.int64)
 
-    def start() -> tuple[Array, Array]:
-        limits = np.iinfo(np.int64)
-        return np.tile([0, limits.max, limits.min], (len(last.children), 1)), np.zeros(2, np.int64)
+    def start() -> Array:
+        return np.tile([0, limits.max, limits.min], (size, 1))
 
-    def visit(state: tuple[Array, Array], bits: Array, where: Array) -> None:
-        keys, ranges, totals = _survivors(lane, above, bits, where)
-        _add_to_cells(keys, ranges, not above, last.lows, last.shifts, last.division, state[0])
-        state[1][:] += totals
+    def visit(cells: Array, bits: Array, where: Array) -> tuple[int, bool]:
+        return _descend(bits, where, coding, *tree, cells, _tiles(bits), bits[:0])[:2]
 
-    (cells, totals), *others = passes.fold(lane, passes.RUN_BYTES, start, visit)
-    sizes, least, greatest = cells.T
-    for more, more_totals in others:
-        sizes += more[:, 0]
-        np.minimum(least, more[:, 1], out=least)
-        np.maximum(greatest, more[:, 2], out=greatest)
-        totals += more_totals
-    return (sizes, least, greatest), int(totals[0]), bool(totals[1])
+    (cells, *others), count, has_nan = passes.fold(lane, start, visit)
+    for other in others:
+        for column, merge in enumerate((np.add, np.minimum, np.maximum)):
+            merge(cells[:, column], other[:, column], out=cells[:, column])
+    return cells.T, count, has_nan
 
 
-def _keep(lane: Lanes, levels: list[_Level]) -> Array:
-    def visit(parts: list[Array], bits: Array, where: Array) -> None:
-        parts.append(_survivors(lane, levels, bits, where)[0].copy())
+def _keep(lane: Lanes, tree: _Tree) -> Array:
+    """The keys that reach the last level, sorted."""
+    coding = coding_of(lane.x.dtype)
 
-    found = passes.fold(lane, passes.RUN_BYTES, list, visit)
+    def visit(parts: list[Array], bits: Array, where: Array) -> tuple[int, bool]:
+        room = np.empty(len(bits), bits.dtype)
+        count, has_nan, kept = _descend(bits, where, coding, *tree, _NO_CELLS, _tiles(bits), room)
+        parts.append(room[:kept].copy())
+        return count, has_nan
+
+    found, _, _ = passes.fold(lane, list, visit, takes_room=True)
     kept = np.concatenate([part for parts in found for part in parts])
     kept.sort()
     return kept
 
 
-def _count_each_key(lane: Lanes, ranks: Ranks) -> tuple[Array, int, bool]:
-    """Keys of 8 or 16 bits are few enough to have a cell each."""
-    half = -int(np.iinfo(key_type(lane.x.dtype)).min)
-
-    def start() -> tuple[Array, Array]:
-        return np.zeros(2 * half, np.int64), np.zeros(2, np.int64)
-
-    def visit(state: tuple[Array, Array], bits: Array, where: Array) -> None:
-        keys, _, totals = _survivors(lane, [], bits, where)
-        digits.add_first_digits(keys.view(f"u{keys.itemsize}"), state[0])
-        state[1][:] += totals
-
-    sizes, totals = map(sum, zip(*passes.fold(lane, passes.RUN_BYTES, start, visit), strict=True))
-    stops = np.cumsum(np.roll(sizes, half))
-    return stops.searchsorted(ranks(totals[:1])[:, 0], "right") - half, totals[0], totals[1] > 0
+def _tiles(bits: Array) -> Array:
+    return scratch((2, passes.TILE_BYTES // bits.itemsize), bits.dtype)
 
 
 @helper
-def _cell(key: int, number: int, lows: Array, shifts: Array, division: int) -> np.uint64:
-    low = lows[np.uint32(number)]
-    step = np.uint64(max(key, low) - low) >> shifts[np.uint32(number)]
-    return np.uint64(number * division) + min(step, np.uint64(division - 1))
+def _root_cell(key: int, root: _Root) -> np.uint64:
+    inside = min(max(key, root.low), root.high)
+    below = np.uint64(min(inside, root.gap_low) - root.low)
+    above = np.uint64(max(inside, root.gap_high) - root.gap_high)
+    # What lies outside the sample or in its gap has cells to itself, and spoils no tie.
+    apart = (key >= root.low) + (key > root.gap_low) + (key >= root.gap_high) + (key > root.high)
+    return ((below + above) >> np.uint64(root.shift)) + np.uint64(apart)
+
+
+@helper
+def _drop_negative(keys: Array, rows: Array, n: int) -> int:
+    """Close up the first `n` of both, without those whose row is negative; return what is left."""
+    width, left = simd.width(keys), 0
+    for at in range(0, n, width):
+        vector = simd.load(rows, at, width)
+        wanted = (vector > -1) & simd.first(n - at)
+        simd.store(rows, left, simd.compress(wanted, vector))
+        simd.store(keys, left, simd.compress(wanted, simd.load(keys, at, width)))
+        left += simd.count(wanted)
+    return left
 
 
 @simd.vector_kernel
 def _descend(
-    keys: Array,
-    ranges: Array,
-    root: bool,
-    lows: Array,
-    shifts: Array,
-    division: int,
-    children: Array,
-) -> int:
-    """Move to the front the keys whose cells have children, note those, and return how many."""
-    left = np.uint64(0)
-    for i in range(len(keys)):
-        key = keys[i]
-        child = children[_cell(key, 0 if root else ranges[i], lows, shifts, division)]
-        keys[left], ranges[left] = key, child
-        left += np.uint64(child >= 0)
-    return int(left)
+    bits: Array,
+    where: Array,
+    coding: Coding,
+    root: _Root,
+    divided: Array,
+    rows: Array,
+    depth: int,
+    cells: Array,
+    tiles: Array,
+    room: Array,
+) -> tuple[int, bool, int]:
+    """Take a run's keys to the last level; tally them in `cells`, or if none, put them in `room`.
 
-
-@simd.vector_kernel
-def _add_to_cells(
-    keys: Array, ranges: Array, root: bool, lows: Array, shifts: Array, division: int, cells: Array
-) -> None:
-    for i in range(len(keys)):
-        key = keys[i]
-        cell = _cell(key, 0 if root else ranges[i], lows, shifts, division)
-        cells[cell, 0] += 1
-        cells[cell, 1] = min(cells[cell, 1], key)
-        cells[cell, 2] = max(cells[cell, 2], key)
+    Return the run's totals, and how many were put.
+    """
+    keys, places = tiles[0], tiles[1]
+    count, has_nan, kept = 0, False, 0
+    for start in range(0, len(bits), len(keys)):
+        n = min(len(keys), len(bits) - start)
+        counted, nan = encode(bits[start : start + n], where[start : start + n], coding, keys)
+        count, has_nan = count + counted, has_nan | nan
+        for at in range(start + n, start + 2 * n, simd.width(bits)):
+            simd.prefetch(bits, at)
+        for i in range(n):
+            places[i] = _root_cell(keys[i], root)
+        for _ in range(depth):
+            for i in range(n):
+                places[i] = rows[np.uint64(places[i])]
+            n = _drop_negative(keys, places, n)
+            for i in range(n):
+                row = np.uint64(places[i])
+                step = np.uint64(keys[i] - divided[row, 0]) >> np.uint64(divided[row, 1])
+                places[i] = divided[row, 2] + np.int64(step)
+        if len(cells):
+            for i in range(n):
+                key, cell = keys[i], np.uint64(places[i] - len(rows))
+                cells[cell, 0] += 1
+                cells[cell, 1] = min(cells[cell, 1], key)
+                cells[cell, 2] = max(cells[cell, 2], key)
+        else:
+            for i in range(n):
+                room[kept + i] = keys[i]
+            kept += n
+    return count, has_nan, kept

@@ -92,4 +92,4 @@ def scratch(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
 
 @simd.vector_kernel
 def _to_next_line(room: Array) -> int:
-    return -np.int64(room.ctypes.data) % simd.VECTOR_BYTES
+    return -int(room.ctypes.data) % simd.VECTOR_BYTES

@@ -15,6 +15,8 @@ from xops._ops.percentile.on_numpy.layout import Array
 
 # Two blocks fill half of the 32 vector registers that AVX-512 has.
 BLOCK = 8
+# The processor foresees no jump to the next row, so this many cache lines are asked for early.
+_LINES_AHEAD = 64
 
 
 def _merging(places: range) -> Iterator[tuple[int, int]]:
@@ -60,10 +62,12 @@ def _sort_columns(
     bits: Array, where: Array, coding: Coding, merges: Array, keys: Array, tallies: Array
 ) -> None:
     vectors, height, _ = keys.shape
+    ahead = _LINES_AHEAD // vectors + 1
     for row in range(len(bits)):
         wanted = where[row if where.size else 0]
         for vector in range(vectors):
             at = vector * simd.width(bits)
+            simd.prefetch(bits, (row + ahead, at))
             loaded, counted, nan = load_keys(bits[row], wanted, at, coding)
             simd.store(keys, (vector, row, 0), loaded)
             simd.add_mask(tallies, (0, at), counted, loaded)

@@ -49,6 +49,8 @@ def _transpose(source: Array, target: Array) -> None:
     else:
         for row in range(0, rows, simd.SQUARE):
             for column in range(0, columns, simd.SQUARE):
+                for ahead in range(row + simd.SQUARE, row + 2 * simd.SQUARE):
+                    simd.prefetch(source, (ahead, column))
                 # The last squares overlap their neighbours.
                 at = min(row, rows - simd.SQUARE), min(column, columns - simd.SQUARE)
                 simd.transpose_square(source, target, at[0], at[1])

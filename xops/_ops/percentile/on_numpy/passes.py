@@ -14,8 +14,12 @@ from xops._ops.percentile.on_numpy.quickselect import encode_rows
 
 State = TypeVar("State")
 
-RUN_BYTES = 2**19
-"""A run that is copied stays in the cache."""
+TILE_BYTES = 2**12
+"""Kernels make and use keys in tiles that leave most of the first-level cache free."""
+# A run that is copied stays in the cache. One that is read in place takes no memory, and is as
+# long as makes Python's part small.
+_COPIED_RUN_BYTES = 2**19
+_RUN_BYTES = 2**22
 
 
 def sample(lane: Lanes, size: int) -> Array:
@@ -39,17 +43,27 @@ def sample(lane: Lanes, size: int) -> Array:
 
 def fold(
     lane: Lanes,
-    run_bytes: int,
     start: Callable[[], State],
-    visit: Callable[[State, Array, Array], None],
-) -> list[State]:
-    """Call `visit(state, bits, where)` on each run, a matrix of one row, with its thread's state."""
+    visit: Callable[[State, Array, Array], tuple[int, bool]],
+    takes_room: bool = False,
+) -> tuple[list[State], int, bool]:
+    """Call `visit(state, bits, where)` on each run, with the state of its thread.
+
+    It returns how many values count and whether one was NaN; this returns the states, and the
+    same two for the lane. `takes_room` says that it needs as much memory as the run.
+    """
     states: dict[int, State] = {}
 
-    def read(run: Index) -> None:
+    def read(run: Index) -> tuple[int, bool]:
         if get_ident() not in states:
             states[get_ident()] = start()
-        visit(states[get_ident()], *packed_lanes(lane.part(run), across=False))
+        bits, where = packed_lanes(lane.part(run), across=False)
+        return visit(states[get_ident()], bits[0], where[0])
 
-    threads.spread(read, lane.runs(run_bytes // lane.x.itemsize))
-    return list(states.values())
+    size = _COPIED_RUN_BYTES
+    in_place = lane.x.flags.c_contiguous and (lane.where is None or lane.where.flags.c_contiguous)
+    if in_place and lane.x.dtype.isnative and not takes_room:
+        size = min(max(size, lane.x.nbytes // (2 * threads.available())), _RUN_BYTES)
+    runs = lane.runs(size // lane.x.itemsize + 1)
+    counts, nans = zip(*threads.spread(read, runs), strict=True)
+    return list(states.values()), sum(counts), any(nans)

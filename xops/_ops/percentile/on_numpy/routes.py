@@ -5,7 +5,7 @@ from functools import cache
 import numpy as np
 
 from xops._ops.percentile.on_numpy import brackets, network, quickselect, simd
-from xops._ops.percentile.on_numpy.groups import in_groups
+from xops._ops.percentile.on_numpy.groups import GROUP_BYTES, in_groups
 from xops._ops.percentile.on_numpy.keys import Coding, coding_of, key_type, recode, recode_vector
 from xops._ops.percentile.on_numpy.layout import Array, Lanes
 from xops._ops.percentile.on_numpy.packing import packed_lanes
@@ -17,10 +17,6 @@ _SHORT = 512
 _SHORT_IF_SUITED = 2048
 # A longer lane is not copied: sampling it takes less time, let alone memory.
 _LONG_BYTES = 2**21
-# Groups of this size stay in the cache, and are worth a turn with Python's lock.
-_GROUP_BYTES = 2**20
-# Threads share out whole lanes up to this length, and then each lane, so that Ctrl-C is prompt.
-_ONE_THREADS_LANE = 2**24
 
 _NO_NAN = np.zeros(1, bool)
 _NO_COLUMNS = np.zeros(0, np.int16)
@@ -56,7 +52,7 @@ def _select_short(lanes: Lanes, ranks: Ranks) -> Selected:
             _take(keys, ranks(count.astype(int)), _NO_COLUMNS, coding, bits)
         return count.astype(int), nans != 0
 
-    vectors = _GROUP_BYTES // (max(length, network.BLOCK) * simd.VECTOR_BYTES)
+    vectors = GROUP_BYTES // (max(length, network.BLOCK) * simd.VECTOR_BYTES)
     return in_groups(lanes, ranks, vectors * simd.VECTOR_BYTES // lanes.x.itemsize, work)
 
 
@@ -72,9 +68,9 @@ def _select_cached(lanes: Lanes, ranks: Ranks) -> Selected:
         _take(keys[..., None], wanted, _NO_COLUMNS, coding, values.view(keys.dtype))
         return count, nans != 0
 
-    size = _GROUP_BYTES // (length * lanes.x.itemsize)
+    size = GROUP_BYTES // (length * lanes.x.itemsize)
     if lanes.interleaved:  # a square's worth share their cache lines, and transpose as vectors
-        size = max(size, min(simd.SQUARE, 8 * _GROUP_BYTES // (length * lanes.x.itemsize)))
+        size = max(size, min(simd.SQUARE, 8 * GROUP_BYTES // (length * lanes.x.itemsize)))
     return in_groups(lanes, ranks, size, work)
 
 

@@ -192,6 +192,21 @@ def store(typing: Any, array: Any, at: Any, value: Any) -> Any:
 
 
 @intrinsic
+def prefetch(typing: Any, array: Any, at: Any) -> Any:
+    """Ask for the cache line of `array[at]`, which is harmless past the array's end."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        view = context.make_array(array)(context, builder, args[0])
+        index = cgutils.unpack_tuple(builder, args[1]) if array.ndim > 1 else [args[1]]
+        pointer = cgutils.get_item_pointer(context, builder, array, view, index)
+        pointer = builder.bitcast(pointer, cgutils.voidptr_t)
+        for_reading, second_level, data = _I32(0), _I32(2), _I32(1)
+        _call(builder, "llvm.prefetch.p0", ir.VoidType(), pointer, for_reading, second_level, data)
+
+    return types.none(array, _index(array)), build
+
+
+@intrinsic
 def add_mask(typing: Any, array: Any, at: Any, mask: Any, like: Any) -> Any:
     """Add each bit of a mask over `like` to its own counter, from `array[at]` on."""
 
