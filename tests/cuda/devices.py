@@ -32,7 +32,7 @@ def gpu(request, monkeypatch):
     if not (shutil.which("g++") and importlib.util.find_spec("cuda")):
         named = "shim" in os.environ.get("XOPS_TEST_BACKENDS", "").split(",")
         (pytest.fail if named else pytest.skip)("the CUDA shim needs g++ and cuda-bindings")
-    for name in ("function", "address", "multiprocessors"):
+    for name in ("function", "address", "multiprocessors", "memory", "wait"):
         monkeypatch.setattr(driver, name, getattr(shim, name))
     gather = op.gather
     monkeypatch.setattr(op, "gather", lambda *given: (shim.PLACE, gather(*given)[1]))

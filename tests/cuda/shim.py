@@ -77,3 +77,11 @@ def address(array):
 
 def multiprocessors():
     return 1
+
+
+def memory():
+    return 2**33
+
+
+def wait():
+    """Launches have finished when they return."""

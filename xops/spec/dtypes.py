@@ -32,7 +32,7 @@ def name_of(dtype: Any) -> str:
     if isinstance(dtype, str) and (dtype == "bfloat16" or dtype.endswith((")", ")]", "}"))):
         return dtype
     try:
-        found = np.dtype(dtype)
+        found = np.dtype("None" if dtype is None else dtype)  # NumPy reads None as float64
     except (TypeError, ValueError):
         raise DTypeError(f"{dtype!r} is not a dtype; give a name such as 'float32'") from None
     return str(found if found.isnative else found.newbyteorder("="))

@@ -20,7 +20,19 @@ def address(array: Array) -> int:
 
 def multiprocessors() -> int:
     """The number of multiprocessors of the current device."""
-    return _multiprocessors(_current_device())
+    return _properties(_current_device())["multiProcessorCount"]
+
+
+def memory() -> int:
+    """The bytes of memory that the current device has."""
+    return _properties(_current_device())["totalGlobalMem"]
+
+
+def wait() -> None:
+    """Wait for the work on the current stream."""
+    import cupy
+
+    cupy.cuda.get_current_stream().synchronize()
 
 
 def _current_device() -> int:
@@ -42,7 +54,7 @@ def _function(code: str, name: str, subnormals: bool, device: int) -> Any:
 
 
 @cache
-def _multiprocessors(device: int) -> int:
+def _properties(device: int) -> dict[str, Any]:
     import cupy
 
-    return cupy.cuda.Device(device).attributes["MultiProcessorCount"]
+    return cupy.cuda.runtime.getDeviceProperties(device)

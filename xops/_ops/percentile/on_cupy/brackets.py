@@ -77,7 +77,7 @@ def _fractions(ranks: Ranks, length: int) -> np.ndarray[Any, Any]:
 
 
 def _places(ranks: Ints, under: Ints, through: Ints) -> Ints | None:
-    """Where each rank's key stands in the sorted pool, given the keys under and through each edge."""
+    """Each rank's place in the sorted pool, given the keys under and through each edge."""
     edge = np.searchsorted(through, ranks, side="right")  # the first that is not below the key
     if edge.max() == len(through):
         return None

@@ -30,11 +30,19 @@ struct Group {
     // Bisect until exactly `rank` keys lie below `low`, or one key is left. On entry the answer
     // is in [low, high], and `below` keys are under `low`.
     INLINE Key search(int rank, Key low, Key high, int below) const {
-        while (__any_sync(WHOLE_WARP, below != rank && low < high)) {
+        int through = 0, idle = 0;
+        for (bool open; __any_sync(WHOLE_WARP, open = below != rank && low < high);) {
+            // Steps that rule out no key are a sign of ties: jump to the keys that are left.
+            if (__any_sync(WHOLE_WARP, open && idle == 3)) {
+                low = least_from(low), high = greatest_below(high + 1), idle = 0;
+                continue;
+            }
             Key middle = high - (high - low) / 2;
             int found = count_below(middle);
+            idle = found == below || found == through ? idle + 1 : 0;
+            if (!open) continue;
             if (found <= rank) low = middle, below = found;
-            else high = middle - 1;
+            else high = middle - 1, through = found;
         }
         return least_from(low);
     }

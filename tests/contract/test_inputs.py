@@ -1,0 +1,110 @@
+"""What counts as an array, and which arrays may meet."""
+
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+import xops
+from tests.backends import BACKENDS
+from xops._backends.places import place_of
+
+VALUES = np.array([3, 1, 2], "float32")
+
+
+def test_lists_join_the_library_of_the_other_arguments(backend):
+    result = xops.dynamic_stitch([backend.put([1, 0], "int32"), []], [[True, False], []])
+    assert place_of(result) is place_of(backend.put(VALUES))
+    np.testing.assert_array_equal(backend.get(result), [False, True], strict=True)
+
+
+def test_numpy_masks_move_to_the_data(backend):
+    result = xops.median(backend.put(VALUES), where=np.array([False, True, True]))
+    assert place_of(result) is place_of(backend.put(VALUES))
+    assert backend.get(result) == 1.5
+
+
+@pytest.mark.parametrize(
+    ("data", "mask", "words"),
+    [
+        ("numpy", "strict", "array_api_strict.* numpy"),
+        ("strict", "dask", "array_api_strict.* dask"),
+        ("strict", "strict-device", "CPU_DEVICE.*device1"),
+        ("torch", "jax", "torch.* jax"),
+    ],
+)
+def test_other_mixes_are_refused_by_name(data, mask, words):
+    x, where = BACKENDS[data].require().put(VALUES), BACKENDS[mask].require().put(VALUES > 1)
+    with pytest.raises(xops.DTypeError, match=words):
+        xops.median(x, where=where)
+
+
+def test_numpy_data_joins_dask():
+    dask = BACKENDS["dask"].require()
+    assert dask.get(xops.median(VALUES, where=dask.put(VALUES > 1))) == 2.5
+
+
+def test_pandas_converts_as_in_numpy():
+    import pandas as pd
+
+    frame = pd.DataFrame({"a": [1, 2, 6], "b": [0.5, 4.0, 1.5]})
+    np.testing.assert_array_equal(xops.median(frame, 0), np.array([2, 1.5]), strict=True)
+
+
+def test_stored_arrays_are_not_loaded(tmp_path):
+    import h5py
+    import zarr
+
+    with h5py.File(tmp_path / "x.h5", "w") as file:
+        for stored in file.create_dataset("x", data=VALUES), zarr.array(VALUES):
+            with pytest.raises(TypeError, match=r"dask\.array\.from_array"):
+                xops.median(stored)
+
+
+def test_a_memory_map_gives_a_plain_result(tmp_path):
+    np.save(tmp_path / "x.npy", np.arange(6.0).reshape(2, 3))
+    result = xops.median(np.load(tmp_path / "x.npy", mmap_mode="r"), axis=1)
+    assert type(result) is np.ndarray
+    assert result.tolist() == [1, 4]
+
+
+def test_a_list_of_arrays_loses_nothing_silently():
+    dask = BACKENDS["dask"].require()
+    for item in np.ma.array([1.0, 9.0], mask=[0, 1]), np.ma.masked, dask.put(VALUES):
+        with dask.computing_nothing(), pytest.raises(xops.DTypeError, match="stack its items"):
+            xops.median([[item, item]])
+
+
+@pytest.mark.parametrize("thing", [None, {1: 2}, (n for n in range(3)), "text", object()])
+def test_what_is_no_array_is_refused(thing):
+    with pytest.raises(xops.DTypeError, match=r"^median: x (is of type|has dtype)"):
+        xops.median(thing)
+
+
+def test_a_ragged_list_is_refused():
+    with pytest.raises(xops.ShapeError, match="x does not form an array"):
+        xops.median([[1, 2], [3]])
+
+
+def test_a_cached_plan_serves_only_the_same_options():
+    x = np.ones((2, 2))
+    assert xops.median(x, axis=1).shape == xops.median(x, axis=(1,)).shape == (2,)
+    for equal_but_wrong in True, 1.0, (1.0,):
+        with pytest.raises(xops.ShapeError):
+            xops.median(x, axis=equal_but_wrong)
+    gaps = [xops.dynamic_stitch([[1]], [[1.0]], fill_value=zero)[0] for zero in (0.0, -0.0)]
+    assert np.signbit(gaps).tolist() == [False, True]
+
+
+def test_import_and_small_calls_load_no_heavy_library():
+    script = """
+import sys, xops
+xops.percentile(range(100), 30)
+xops.dynamic_partition(xops.dynamic_stitch([[1, 0]], [[1.0, 2.0]]), [0, 1], 2)
+xops.check_numerics([1.0])
+print(*sys.modules)
+"""
+    loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
+    assert "xops" in loaded
+    assert not {"numba", "dask", "cupy", "scipy", "xarray", "torch", "jax"} & set(loaded)

@@ -1,0 +1,69 @@
+"""The CUDA routing kernels against the portable primitives."""
+
+import numpy as np
+import pytest
+
+import xops
+from xops._backends.places import HOST
+from xops._ops.routing.rows import index_bounds, scatter_rows, split_rows
+
+ROWS = [((), "float32"), ((3,), "uint8"), ((2, 4), "float16"), ((5,), "complex128"), ((0,), "f4")]
+
+
+def numbered(shape, dtype, start=0):
+    return (start + np.arange(np.prod(shape, dtype=int)) % 2000).reshape(shape).astype(dtype)
+
+
+@pytest.mark.parametrize(("row", "dtype"), ROWS)
+@pytest.mark.parametrize("shapes", [[(3000,)], [(0,), (40, 30), (), (0,), (900,), (0,)], [(0,)]])
+def test_scatter_with_repeats_and_gaps(gpu, rng, row, dtype, shapes):
+    indices = [rng.integers(0, 1500, shape) for shape in shapes]
+    data = [numbered((*shape, *row), dtype, 7 * m) for m, shape in enumerate(shapes)]
+    fill = np.array(9, dtype)
+    moved = [*map(gpu.put, indices)], [*map(gpu.put, data)], 1600, gpu.put(fill)
+    expected = scatter_rows.__wrapped__(HOST, indices, data, 1600, fill)
+    np.testing.assert_array_equal(gpu.get(scatter_rows(gpu.place, *moved)), expected, strict=True)
+
+
+def test_stitch_of_views_and_mixed_dtypes(gpu, rng):
+    def stitched(put):
+        indices = [put(np.arange(200, dtype="uint8"))[::-2], put(np.arange(50, dtype="int16"))]
+        flat = put(numbered((201,), "float64"))
+        data = [put(numbered((4, 100), "float32")).T, flat[1:].reshape(50, 4)]
+        return xops.dynamic_stitch(indices, data, fill_value=-1)
+
+    expected = np.full((200, 4), -1, "float64")
+    expected[::-2] = numbered((4, 100), "float32").T
+    expected[:50] = np.arange(1, 201).reshape(50, 4)
+    np.testing.assert_array_equal(gpu.get(stitched(gpu.put)), expected, strict=True)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "planted", "expected"),
+    [
+        ("int8", -128, (-128, 5)),
+        ("uint32", 2**32 - 1, (0, 2**32 - 1)),
+        ("uint64", 2**63, (-(2**63), 5)),
+    ],
+)
+def test_bounds(gpu, dtype, planted, expected):
+    indices = [np.full(size, 5, dtype) for size in (2500, 0, 1100)]
+    indices[2][-1] = planted
+    assert index_bounds(gpu.place, [*map(gpu.put, indices)]) == expected
+
+
+@pytest.mark.parametrize(("row", "dtype"), ROWS)
+@pytest.mark.parametrize(("shape", "count"), [((70, 71), 3), ((333,), 200)])
+def test_split_is_stable(gpu, rng, row, dtype, shape, count):
+    ids, data = rng.integers(1, count, shape, "int32"), numbered((*shape, *row), dtype)
+    found = split_rows(gpu.place, gpu.put(data), gpu.put(ids), count)
+    for k, part in zip(range(count), found, strict=True):
+        np.testing.assert_array_equal(gpu.get(part), data[ids == k], strict=True)
+
+
+@pytest.mark.parametrize("bad", [-1, 3, 2**32])
+def test_partition_names_a_bad_id(gpu, bad):
+    ids = np.arange(1000) % 3
+    ids[777] = bad
+    with pytest.raises(xops.DomainError, match=rf"partitions\[777\] is {bad};"):
+        xops.dynamic_partition(gpu.put(numbered((1000,), "float32")), gpu.put(ids), 3)

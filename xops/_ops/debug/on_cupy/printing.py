@@ -1,0 +1,50 @@
+"""Printing by a kernel. See print.cu."""
+
+import sys
+from typing import Any
+
+import numpy as np
+
+from xops._backends import cuda
+from xops._backends.cpu.threads import spans
+from xops._backends.cuda import driver
+from xops._backends.places import Array, Place
+from xops._ops.debug.printout import Printout
+from xops.spec.dtypes import kind_of
+
+_PRINT = cuda.Kernel(cuda.source(__file__, "print.cu"), "print_values", subnormals=True)
+
+# A kernel prints into a ring buffer that is emptied when the host waits, and overwrites itself
+# when full. So a launch prints this many values at most, and a longer header goes by the host.
+_PER_LAUNCH = 1024
+_LONGEST_HEADER = 16384
+
+
+def print_from_device(place: Place, printout: Printout, excerpt: Array) -> Any:
+    if "\0" in printout.header or len(printout.header) > _LONGEST_HEADER:  # printf stops at NUL
+        return NotImplemented
+    texts = [f"{text}\0".encode(errors="replace") for text in printout.texts_around(excerpt)]
+    joined = place.put(np.frombuffer(b"".join(texts), np.uint8))
+    starts = place.put(np.cumsum([0, *map(len, texts)], dtype=np.int64))
+    dtype, constants = _format(place.dtype_name(excerpt.dtype), printout.options["precision"])
+    values = place.xp.ascontiguousarray(excerpt, dtype)
+    sys.stdout.flush()
+    for span in spans(len(texts), _PER_LAUNCH):
+        _PRINT(1, 1, joined, starts, values, excerpt.size, span.start, span.stop, **constants)
+        driver.wait()
+    return None
+
+
+def _format(dtype: str, precision: int | None) -> tuple[str, dict[str, Any]]:
+    """The dtype in which the kernel reads values, and its macros for them."""
+    real = "double" if dtype in ("float64", "complex128") else "float"
+    digits = f".{17 if precision is None else int(precision)}g"
+    read_as, part, arguments = {
+        "bool": ("bool", "bool", '"%s", *parts ? "True" : "False"'),
+        "signed": ("int64", "i64", '"%lld", *parts'),
+        "unsigned": ("uint64", "u64", '"%llu", *parts'),
+        "float": ("float64" if real == "double" else "float32", real, f'"%{digits}", *parts'),
+        "complex": (dtype, real, f'"%{digits}%+{digits}j", parts[0], parts[1]'),
+    }[kind_of(dtype)]
+    parts = 2 if kind_of(dtype) == "complex" else 1
+    return read_as, {"Part": part, "PARTS": parts, "PRINT": f"printf({arguments})"}

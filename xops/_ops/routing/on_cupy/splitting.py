@@ -1,0 +1,45 @@
+"""The primitive under a partition. See partition.cu."""
+
+from typing import Any
+
+import numpy as np
+
+from xops._backends import cuda
+from xops._backends.places import Array, Place, to_host
+from xops._ops.routing.on_cupy.words import index_type, unsigned, word_size
+from xops._ops.routing.rows import cut
+
+_SOURCE = cuda.source(__file__, "partition.cu")
+_COUNT = cuda.Kernel(_SOURCE, "count_runs")
+_MOVE = cuda.Kernel(_SOURCE, "move_runs")
+
+_THREADS = 128
+# Cursors that a warp keeps in shared memory. The fewer, the more warps run at once; for more ids
+# than the most, the portable sort serves.
+_FEW_SLOTS, _MOST_SLOTS = 128, 1024
+
+
+def split_rows(place: Place, data: Array, ids: Array, count: int) -> Any:
+    xp, rows = place.xp, ids.size
+    # A warp moves 32 rows at a time, so a few very wide rows would leave the device idle.
+    if count > _MOST_SLOTS or not 0 < data.size <= rows**2:
+        return NotImplemented
+    out = xp.empty((rows, *data.shape[ids.ndim :]), data.dtype)
+    data, ids = xp.ascontiguousarray(data), xp.ascontiguousarray(ids)
+    word = word_size(data.nbytes // rows, [data])
+    blocks = cuda.blocks_for(rows, _THREADS, _THREADS)
+    run = -(-rows // (blocks * _THREADS)) * 32
+    constants: dict[str, Any] = {
+        "Index": index_type(ids),
+        "Word": unsigned(word),
+        "THREADS": _THREADS,
+        "SLOTS": _FEW_SLOTS if count <= _FEW_SLOTS else _MOST_SLOTS,
+    }
+
+    counts = xp.empty((count, blocks * _THREADS // 32), "int64")
+    _COUNT(blocks, _THREADS, ids, rows, run, count, counts, **constants)
+    ends = xp.cumsum(counts).reshape(counts.shape)
+    words = data.nbytes // rows // word
+    _MOVE(blocks, _THREADS, ids, rows, run, count, ends, data, words, out, **constants)
+    sizes = np.diff(to_host(ends[:, -1]), prepend=0)
+    return cut(place, out, sizes.tolist()) if sizes.sum() == rows else None
