@@ -129,20 +129,16 @@ def check_numerics(
     On Dask the result is a lazy array equal to `x`, and only those of its blocks that get
     computed are checked, so go on with the result and not with `x`.
 
-    Parameters
-    ----------
-    x
-        The array to check. Complex values are checked in both parts, masked values are
-        skipped, and integers and bool always pass.
-    message
-        Text for the error, used as typed.
-    allow_nan, allow_inf
-        Let NaN, or both infinities, pass.
+    Args:
+        x: The array to check. Complex values are checked in both parts, masked values are
+            skipped, and integers and bool always pass.
+        message: Text for the error, used as typed.
+        allow_nan: Let NaN pass.
+        allow_inf: Let both infinities pass.
 
-    Raises
-    ------
-    NumericsError
-        With `nan_count`, `posinf_count`, `neginf_count`, and `index`, the position of the
-        first bad value in row-major order. On Dask the counts are those of one block.
+    Raises:
+        NumericsError: It has `nan_count`, `posinf_count`, `neginf_count`, and `index`, the
+            position of the first bad value in row-major order. On Dask the counts are those of
+            one block.
     """
     return CHECK_NUMERICS(**locals())

@@ -1,10 +1,5 @@
-"""The scan on the host: one read, on all threads, of the values' bits.
+"""The scan on the host: one read, on all threads, of the values' bits."""
 
-Without its sign, a float's bits are those of infinity if it is infinite, and above them if it is
-NaN. So each choice of what is bad is one range of unsigned integers, whatever the float format.
-"""
-
-from functools import cache
 from typing import Any
 
 import numpy as np
@@ -12,7 +7,7 @@ import numpy as np
 from xops._backends.cpu import has_numba, threads
 from xops._backends.places import Array, Place
 from xops._core.inputs import is_masked
-from xops._ops.debug.scanning import tiles
+from xops._ops.debug.scanning import bad_bits, tiles
 
 # Below this many elements the kernel saves microseconds, which do not repay loading Numba.
 _SMALLEST = 2**16
@@ -30,7 +25,7 @@ def any_found(place: Place, x: Array, nan: bool, inf: bool) -> Any:
 
     x = _in_memory_order(x)
     native = x.dtype.newbyteorder("=") if not x.dtype.isnative else x.dtype
-    magnitude, low, width = _bad_bits(native, nan, inf)
+    magnitude, low, width = bad_bits(native, nan, inf)
 
     def scan(key: tuple[Any, ...]) -> bool:
         piece = x[key] if direct else np.array(x[key], native, order="C")
@@ -48,13 +43,3 @@ def _in_memory_order(x: Array) -> Array:
         return x
     x = x[tuple(slice(None, None, np.sign(step)) if step else slice(1) for step in x.strides)]
     return x.transpose(np.argsort(x.strides)[::-1])
-
-
-@cache
-def _bad_bits(dtype: np.dtype[Any], nan: bool, inf: bool) -> tuple[Any, Any, int]:
-    """The mask that drops the sign, the lowest bad pattern, and how far above it the highest is."""
-    infinite = np.array(np.inf, dtype).real
-    word = np.dtype(f"u{infinite.itemsize}")
-    magnitude, infinity = np.iinfo(word).max >> 1, int(infinite.view(word))
-    low, high = infinity if inf else infinity + 1, magnitude if nan else infinity
-    return word.type(magnitude), word.type(low), high - low

@@ -99,14 +99,10 @@ def print_variable(x: X, message: str = "", *, on_device: bool = False) -> X:
     On Dask the result is a lazy array equal to `x`; it prints once, on the client, when any of
     its blocks is computed.
 
-    Parameters
-    ----------
-    x
-        The array to print.
-    message
-        Text for the first line, used as typed.
-    on_device
-        Print from where the values live: by a kernel on CuPy, and block by block on the workers
-        on Dask (as always when chunk sizes are unknown).
+    Args:
+        x: The array to print.
+        message: Text for the first line, used as typed.
+        on_device: Print from where the values live: by a kernel on CuPy, and block by block on
+            the workers on Dask (as always when chunk sizes are unknown).
     """
     return PRINT_VARIABLE(**locals())

@@ -1,6 +1,7 @@
 """Finding NaN and infinity. A complex value counts for what either part is; a masked one never."""
 
 from collections.abc import Callable, Iterator
+from functools import cache
 from itertools import product
 from math import prod
 from typing import Any
@@ -42,6 +43,20 @@ def tally(place: Place, x: Array, nan: bool, inf: bool) -> Array:
     counts = [xp.count_nonzero(_marks(place, x, test)) for test in tests]
     first = xp.argmax(xp.astype(found(place, x, nan, inf), xp.uint8))
     return xp.stack([*counts, first])
+
+
+@cache
+def bad_bits(dtype: np.dtype[Any], nan: bool, inf: bool) -> tuple[Any, Any, int]:
+    """The mask that drops the sign, the lowest bad pattern, and how far above it the highest is.
+
+    Without its sign, a float's bits are those of infinity if it is infinite, and above them if it
+    is NaN. So each choice of what is bad is one range of unsigned integers, in any IEEE format.
+    """
+    infinite = np.array(np.inf, dtype).real
+    word = np.dtype(f"u{infinite.itemsize}")
+    magnitude, infinity = np.iinfo(word).max >> 1, int(infinite.view(word))
+    low, high = infinity if inf else infinity + 1, magnitude if nan else infinity
+    return word.type(magnitude), word.type(low), high - low
 
 
 def walk(place: Place, x: Array) -> Iterator[tuple[int, Array]]:
