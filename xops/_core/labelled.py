@@ -1,0 +1,244 @@
+"""xarray's labels: taken off an op's arguments, and put on its result.
+
+The op runs once for each variable, on plain arrays whose axes are in one order. Its `form` says
+the rest: a reduction has `x`, `axis`, `keepdims` and perhaps `q`; an identity `x` and `message`.
+"""
+
+from collections.abc import Hashable, Iterable
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+import xarray as xr
+
+from xops._backends.places import Array, has_values, to_host
+from xops._core.inputs import sort_of
+from xops.spec import ArraySpec, DTypeError, ShapeError, XopsError
+from xops.spec.shapes import reduced_axes, whole_number
+
+if TYPE_CHECKING:
+    from xops._core.op import Op
+
+Dims = tuple[Hashable, ...]
+Labelled = dict[str, Any]
+"""xarray objects, by the name of their argument."""
+
+
+def call(op: "Op[Any]", arguments: dict[str, Any]) -> Any:
+    """The op's result, as the kind of xarray object that came in."""
+    form = _FORMS[op.form](op, arguments, inferring=False)
+    return form.assembled(form.results())
+
+
+def infer(op: "Op[Any]", arguments: dict[str, Any]) -> Any:
+    """The spec of the result's data; for a Dataset, a dict of them by variable."""
+    form = _FORMS[op.form](op, arguments, inferring=True)
+    specs = {key: ArraySpec(one.data.shape, one.data.dtype) for key, one in form.results().items()}
+    return specs if form.datasets else specs[None]
+
+
+class _Result(NamedTuple):
+    """One variable of a result, in the form that xarray's constructors take."""
+
+    dims: Dims
+    data: Array
+    attrs: dict[Any, Any]
+
+
+class _Elementwise:
+    """The arguments meet as in xarray's arithmetic. The other forms say how they differ."""
+
+    def __init__(self, op: "Op[Any]", arguments: dict[str, Any], inferring: bool) -> None:
+        self.op, self.arguments, self.inferring = op, arguments, inferring
+        given = {name: arguments[name] for name in op.inputs}
+        labelled = {name: one for name, one in given.items() if sort_of(type(one)) == "labelled"}
+        try:
+            self.labelled = self.aligned({n: _container(n, one) for n, one in labelled.items()})
+        except xr.AlignmentError as error:
+            raise ShapeError(f"{' and '.join(labelled)} do not align: {error}") from None
+        self.datasets = [one for one in self.sources if isinstance(one, xr.Dataset)]
+
+    @property
+    def sources(self) -> list[Any]:
+        """The arguments that the result takes its labels from."""
+        return list(self.labelled.values())
+
+    def aligned(self, labelled: Labelled) -> Labelled:
+        join = xr.get_options()["arithmetic_join"]
+        return dict(zip(labelled, xr.align(*labelled.values(), join=join, copy=False), strict=True))
+
+    def results(self) -> dict[Hashable, _Result]:
+        """The result's variables, by their names in a Dataset; a lone array's is None."""
+        if not self.datasets:
+            return {None: self.result({n: one.variable for n, one in self.labelled.items()}, None)}
+        results = {}
+        for key in dict.fromkeys(key for dataset in self.datasets for key in dataset):
+            try:
+                variables = {n: _variable(n, one, key) for n, one in self.labelled.items()}
+                results[key] = self.result(variables, key)
+            except XopsError as error:
+                error.args = (f"variable {key!r}: {error.args[0]}",)
+                raise
+        return results
+
+    def result(self, variables: Labelled, key: Hashable) -> _Result:
+        sizes = {dim: size for one in variables.values() for dim, size in one.sizes.items()}
+        data = self.run(variables, tuple(sizes))
+        if (shape := tuple(data.shape)) != tuple(sizes.values()):
+            raise ShapeError(
+                f"the arguments broadcast to {shape}, but their labels cover only {sizes}; "
+                "give every array its dimension names"
+            )
+        return _Result(tuple(sizes), data, _common_attrs(variables.values()))
+
+    def run(self, variables: Labelled, dims: Dims, **options: Any) -> Any:
+        """Call the op with each variable's axes in the order of `dims`."""
+        arrays = {name: self.laid_out(name, one, dims) for name, one in variables.items()}
+        return (self.op.infer if self.inferring else self.op)(**self.arguments | arrays | options)
+
+    def laid_out(self, name: str, variable: Any, dims: Dims) -> Array:
+        if not set(variable.dims) <= set(dims):
+            raise ShapeError(f"{name} has dimensions {variable.dims}; they must be among {dims}")
+        if self.inferring and not variable._in_memory:  # `.data` would load it from its file
+            return ArraySpec([variable.sizes.get(dim, 1) for dim in dims], variable.dtype)
+        if variable.dims == dims:
+            return variable.data
+        ordered = variable.transpose(*dims, missing_dims="ignore").data
+        return ordered[tuple(slice(None) if dim in variable.dims else None for dim in dims)]
+
+    def unchanged(self, variable: Any) -> _Result:
+        return _Result(variable.dims, self.laid_out("x", variable, variable.dims), variable.attrs)
+
+    def coords(self) -> Any:
+        frames = [source.coords.to_dataset() for source in self.sources]
+        return xr.merge(frames, compat="minimal", join="exact").coords
+
+    def assembled(self, results: dict[Hashable, _Result]) -> Any:
+        if self.datasets:
+            return xr.Dataset(results, self.coords(), _common_attrs(self.datasets))
+        variable = xr.Variable(*results[None])
+        if all(isinstance(self.arguments[name], xr.Variable) for name in self.labelled):
+            return variable
+        name, *others = {source.name for source in self.sources}
+        return xr.DataArray(variable, self.coords(), name=None if others else name)
+
+
+class _Identity(_Elementwise):
+    """`x` comes back whole. In a Dataset, variables that the op has no use for pass by."""
+
+    def result(self, variables: Labelled, key: Hashable) -> _Result:
+        x, message = variables["x"], self.arguments["message"]
+        if self.datasets and ArraySpec((), x.dtype).dtype not in self.op.inputs["x"].dtypes:
+            return self.unchanged(x)
+        if self.datasets and isinstance(message, str):
+            message = f"{message} [{key}]".lstrip()
+        return _Result(x.dims, self.run(variables, x.dims, message=message), x.attrs)
+
+    def assembled(self, results: dict[Hashable, _Result]) -> Any:
+        x, data = self.arguments["x"], {key: one.data for key, one in results.items()}
+        if all(map(has_values, data.values())):  # only lazy arrays come back as other objects
+            return x
+        return x.copy(deep=False, data=data if self.datasets else data[None])
+
+
+class _Reduction(_Elementwise):
+    """The labels are those of `x`, which masks and weights follow, and those of `q`."""
+
+    def __init__(self, op: "Op[Any]", arguments: dict[str, Any], inferring: bool) -> None:
+        super().__init__(op, arguments, inferring)
+        self.reduced = _named_axes(arguments["axis"], self.labelled["x"])
+        self.q = arguments.get("q")
+
+    @property
+    def sources(self) -> list[Any]:
+        return [self.labelled["x"]]
+
+    def aligned(self, labelled: Labelled) -> Labelled:
+        if "x" not in labelled:
+            name = next(iter(labelled))
+            raise DTypeError(f"{name} has labels but x has none; label x, or pass {name}.data")
+        x = labelled["x"]
+        return {
+            name: x if name == "x" else _following(x, name, labelled[name]) for name in labelled
+        }
+
+    def result(self, variables: Labelled, key: Hashable) -> _Result:
+        x = variables["x"]
+        axes = tuple(x.dims.index(dim) for dim in self.reduced if dim in x.dims)
+        if self.datasets and not axes:
+            return self.unchanged(x)
+        data = self.run(variables, x.dims, axis=axes)
+        kept = tuple(dim for dim in x.dims if self.arguments["keepdims"] or dim not in self.reduced)
+        leading = self.q_dims(data.ndim - len(kept))
+        if clash := {self.op.coordinate, *leading} & set(kept):
+            raise ShapeError(f"x has a dimension {clash.pop()!r}, a name that q needs; rename it")
+        return _Result(leading + kept, data, x.attrs)
+
+    def q_dims(self, ndim: int) -> Dims:
+        if isinstance(self.q, xr.DataArray | xr.Variable):
+            return self.q.dims
+        if ndim > 1:
+            raise ShapeError(f"q has {ndim} dimensions; beside labels, that takes a DataArray")
+        return (self.op.coordinate,) * ndim
+
+    def coords(self) -> Any:
+        frame = self.labelled["x"].coords.to_dataset().drop_dims(self.reduced, errors="ignore")
+        if self.op.coordinate is None:
+            return frame.coords
+        q = np.array(to_host(self.q) if sort_of(type(self.q)) == "array" else self.q, float)
+        frame = frame.assign_coords(getattr(self.q, "coords", {}))
+        return frame.assign_coords({self.op.coordinate: (self.q_dims(q.ndim), q)}).coords
+
+
+_FORMS = {"elementwise": _Elementwise, "identity": _Identity, "reduction": _Reduction}
+
+
+def _container(name: str, value: Any) -> Any:
+    if isinstance(value, xr.Variable):
+        return xr.DataArray(value)
+    if not isinstance(value, xr.DataArray | xr.Dataset):
+        raise DTypeError(
+            f"{name} is a {type(value).__name__}; it must be a DataArray or a Dataset. "
+            "Pass the function to its reduce or map method instead"
+        )
+    return value
+
+
+def _variable(name: str, value: Any, key: Hashable) -> Any:
+    if isinstance(value, xr.DataArray):
+        return value.variable
+    if key not in value.data_vars:
+        raise ShapeError(f"{name} lacks it; Datasets in one call must hold the same variables")
+    return value.variables[key]
+
+
+def _following(x: Any, name: str, control: Any) -> Any:
+    """`control` with the labels of `x`, in their order. It may have more, but not fewer."""
+    if isinstance(control, xr.Dataset) and not isinstance(x, xr.Dataset):
+        raise DTypeError(f"{name} is a Dataset; beside one array it must be a DataArray")
+    common, _ = xr.align(x.coords, control.coords, join="inner")
+    for dim, size in common.sizes.items():
+        if size < x.sizes[dim]:
+            raise ShapeError(f"{name} lacks {x.sizes[dim] - size} of x's labels along {dim!r}")
+    return xr.align(x, control, join="left", copy=False)[1]
+
+
+def _named_axes(axis: Any, x: Any) -> Dims:
+    """The dimensions that an `axis` option names. A Dataset's have no positions."""
+    dims = tuple(x.dims)
+    if axis is None or axis is ...:
+        return dims
+    positions = []
+    for given in axis if isinstance(axis, tuple | list) else (axis,):
+        if isinstance(given, Hashable) and given in dims:
+            positions.append(dims.index(given))
+        elif whole_number(given) is not None and not isinstance(x, xr.Dataset):
+            positions.append(given)
+        else:
+            raise ShapeError(f"axis {given!r} is not a dimension of x, which has {dims}")
+    return tuple(dims[position] for position in reduced_axes(positions, len(dims)))
+
+
+def _common_attrs(sources: Iterable[Any]) -> dict[Any, Any]:
+    """The attributes on which no two sources differ."""
+    holders = [xr.Dataset(attrs=source.attrs) for source in sources]
+    return xr.merge(holders, combine_attrs="drop_conflicts").attrs
