@@ -1,8 +1,10 @@
 """Exact, fast array ops for NumPy, CuPy, Dask and any array-API library."""
 
+from xops import nd4j
 from xops._backends.cpu.threads import get_num_threads, set_num_threads
 from xops._core.registry import get_op, infer, list_ops
 from xops._ops.debug import check_numerics, print_variable
+from xops._ops.elementwise import elementwise
 from xops._ops.percentile.functions import (
     median,
     nanmedian,
@@ -11,6 +13,7 @@ from xops._ops.percentile.functions import (
     percentile,
     quantile,
 )
+from xops._ops.polygamma import digamma, polygamma
 from xops._ops.routing import dynamic_partition, dynamic_stitch
 from xops.spec import ArraySpec, DomainError, DTypeError, NumericsError, ShapeError, XopsError
 
@@ -22,8 +25,10 @@ __all__ = [
     "ShapeError",
     "XopsError",
     "check_numerics",
+    "digamma",
     "dynamic_partition",
     "dynamic_stitch",
+    "elementwise",
     "get_num_threads",
     "get_op",
     "infer",
@@ -32,7 +37,9 @@ __all__ = [
     "nanmedian",
     "nanpercentile",
     "nanquantile",
+    "nd4j",
     "percentile",
+    "polygamma",
     "print_variable",
     "quantile",
     "set_num_threads",
