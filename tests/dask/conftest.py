@@ -32,3 +32,13 @@ def scratch(tmp_path):
     """A memory limit so low that everything goes through disk, and the folder that it goes to."""
     with dask.config.set({"xops.memory-limit": 0, "temporary-directory": str(tmp_path)}):
         yield tmp_path
+
+
+@pytest.fixture(params=["memory", "scratch", "cluster"])
+def carrier(request):
+    """Each way that an exchange can take."""
+    if request.param != "memory":
+        request.getfixturevalue("scratch")
+    if request.param == "cluster":
+        request.getfixturevalue("client")
+    return request.param

@@ -1,6 +1,7 @@
 """Making Dask arrays for tests, and looking into their graphs."""
 
 import numpy as np
+from dask.core import flatten
 from dask.utils import key_split
 
 
@@ -15,3 +16,15 @@ def random_chunks(rng, shape, most=6):
 def steps(array):
     """The last words of the names that the dashboard would show."""
     return {key_split(key).rpartition("-")[2] for key in dict(array.dask)}
+
+
+def unknown(array, axes=(0,)):
+    """The same blocks, with their sizes along `axes` forgotten."""
+    chunks = [(np.nan,) * len(c) if axis in axes else c for axis, c in enumerate(array.chunks)]
+    return array.map_blocks(np.asarray, chunks=chunks, meta=array._meta) if axes else array
+
+
+def needed(array, source):
+    """The blocks of a vector that computing `array` takes."""
+    kept = array.dask.cull(set(flatten(array.__dask_keys__())))
+    return {key[1] for key in dict(kept) if key[0] == source.name}

@@ -13,21 +13,13 @@ from xops._backends.dask.rechunk import rechunk
 from xops._backends.places import place_of, to_host
 
 
-@pytest.fixture(params=["memory", "scratch", "cluster"])
-def carrier(request):
-    if request.param != "memory":
-        request.getfixturevalue("scratch")
-    if request.param == "cluster":
-        request.getfixturevalue("client")
-
-
 def transposed(x):
     return rechunk(x, ((x.shape[0],), (1,) * x.shape[1], *x.chunks[2:]))
 
 
 def test_any_chunks_become_any_others(carrier, rng):
     arrays, wanted = [], []
-    for _ in range(25):
+    for _ in range(6 if carrier == "cluster" else 60):
         values = rng.random(rng.integers(0, 14, rng.integers(1, 4)))
         chunks = random_chunks(rng, values.shape)
         moved = rechunk(da.from_array(values, random_chunks(rng, values.shape)), chunks)

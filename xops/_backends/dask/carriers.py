@@ -1,7 +1,7 @@
 """Three ways to carry parcels from the tasks that send them to those that receive them.
 
-Each adds its tasks to a `Graph` and gives an inbox for every receiver: a node, to be used as a
-task's argument, that yields the receiver's parcels in the order of their senders.
+Each adds a numbered group's tasks to a `Graph` and gives an inbox for every receiver: a node, to be
+used as a task's argument, that yields the receiver's parcels in the order of their senders.
 """
 
 import io
@@ -10,11 +10,12 @@ from typing import Any, NamedTuple
 
 import dask.array as da
 import numpy as np
+from dask.base import tokenize
 from dask.sizeof import sizeof
 from dask.task_spec import GraphNode, List, Task, TaskRef
 
 from xops._backends.dask import parcels
-from xops._backends.dask.graph import Graph
+from xops._backends.dask.graphs import Graph
 from xops._backends.dask.parcels import Parcels
 from xops._backends.dask.scratch import Scratch, this_process
 from xops._backends.dask.settings import temporary_directory
@@ -31,12 +32,12 @@ class Sender(NamedTuple):
     """The receivers that it may have a parcel for."""
 
 
-def by_tasks(graph: Graph, senders: Sequence[Sender], count: int) -> list[GraphNode]:
+def by_tasks(graph: Graph, group: int, senders: Sequence[Sender], count: int) -> list[GraphNode]:
     """A task for each parcel, so that a receiver depends only on those who send to it."""
     inboxes: list[list[TaskRef]] = [[] for _ in range(count)]
-    for sender in senders:
-        for receiver in map(int, sender.to):
-            inboxes[receiver].append(graph.add("parcel", dict.get, sender.result, receiver))
+    for n, sender in enumerate(senders):
+        for to in sender.to:
+            inboxes[to].append(graph.add("parcel", (group, n, to), dict.get, sender.result, to))
     return [Task(None, _present, *inbox) for inbox in inboxes]
 
 
@@ -44,12 +45,17 @@ def _present(*items: Any) -> Iterator[Any]:
     return (parcel for parcel in items if parcel is not None)
 
 
-def by_depot(graph: Graph, senders: Sequence[Sender], count: int, limit: int) -> list[GraphNode]:
+def by_depot(
+    graph: Graph, group: int, senders: Sequence[Sender], count: int, limit: int
+) -> list[GraphNode]:
     """Through one machine: senders that exceed their share of `limit` write to scratch files."""
-    scratch = graph.add("scratch", Scratch, temporary_directory(), this_process())
+    scratch = graph.add("scratch", (group,), Scratch, temporary_directory(), this_process())
     deposit = Deferred(_deposit, limit // len(senders))
-    receipts = [graph.add("deposit", deposit, scratch, sender.result) for sender in senders]
-    depot = graph.add("depot", _Depot, List(*receipts))
+    receipts = [
+        graph.add("deposit", (group, n), deposit, scratch, sender.result)
+        for n, sender in enumerate(senders)
+    ]
+    depot = graph.add("depot", (group,), _Depot, List(*receipts))
     # Depending on `scratch` keeps its files until the last receiver is done.
     return [Task(None, _Depot.collect, depot, receiver, scratch) for receiver in range(count)]
 
@@ -87,16 +93,16 @@ class _Depot:
         rows = slice(*np.searchsorted(self.receivers, np.array([receiver, receiver + 1], np.int32)))
         for sender, start in zip(self.senders[rows], self.starts[rows].tolist(), strict=True):
             kept, file = self.stores[sender]
-            yield kept[start] if file is None else Scratch.read(*file, start)
+            yield kept[start] if file is None else file[0].read(file[1], start)
 
 
-def by_p2p(graph: Graph, senders: Sequence[Sender], count: int) -> list[GraphNode]:
+def by_p2p(graph: Graph, group: int, senders: Sequence[Sender], count: int) -> list[GraphNode]:
     """Through a cluster's disks, as Dask's P2P rechunk of a grid of senders by receivers.
 
     It takes each row of the grid apart by slicing and joins the slices of each column, whatever
     their lengths. Calling the grid's dtype object keeps it from first merging rows.
     """
-    name = graph.fresh_name("pack")
+    name = f"{graph.op}-pack-{tokenize(graph.token, group)}"
     rows = {(name, n, 0): Task((name, n, 0), _Row, one.result) for n, one in enumerate(senders)}
     grid = da.Array(rows, name, ((1,) * len(senders), (count,)), dtype=object)
     columns = grid.rechunk((-1, 1), method="p2p")

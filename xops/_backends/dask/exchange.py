@@ -7,8 +7,9 @@ import numpy as np
 from dask.task_spec import GraphNode
 
 from xops._backends.dask.carriers import Sender, by_depot, by_p2p, by_tasks
-from xops._backends.dask.graph import Graph
+from xops._backends.dask.graphs import Graph
 from xops._backends.dask.settings import memory_limit, on_cluster
+from xops._backends.places import Array
 
 # Parcels that may have a task each: so many in any case, and so many more for each block. Such
 # tasks need no barrier, but their number grows with the square of the blocks'.
@@ -21,23 +22,23 @@ _CLUSTER_LIMIT = 2**28
 class Exchange(Graph):
     """A graph in which blocks send each other parcels, in `groups` that share none."""
 
-    def __init__(self, step: str, *identity: Any, groups: int) -> None:
+    def __init__(self, sources: Sequence[Array], *options: Any, groups: int) -> None:
         self.cluster = on_cluster()
         limit = min(memory_limit(), _CLUSTER_LIMIT) if self.cluster else memory_limit()
         self.limit = limit // min(groups, 2)  # one group fills while another drains
-        super().__init__(step, *identity, self.cluster, self.limit)
+        super().__init__(sources, *options, self.cluster, self.limit)
 
-    def connect(self, senders: Sequence[Sender], count: int) -> list[GraphNode]:
+    def connect(self, group: int, senders: Sequence[Sender], count: int) -> list[GraphNode]:
         """An inbox for each of a group's `count` receivers.
 
         As a task's argument, it is an iterator over that receiver's parcels, in their senders'
         order. A parcel on disk is read when its turn comes.
         """
         if min(len(senders), count) <= 1 or self._suits_tasks(senders, count):
-            return by_tasks(self, senders, count)
+            return by_tasks(self, group, senders, count)
         if self.cluster:
-            return by_p2p(self, senders, count)
-        return by_depot(self, senders, count, self.limit)
+            return by_p2p(self, group, senders, count)
+        return by_depot(self, group, senders, count, self.limit)
 
     def _suits_tasks(self, senders: Sequence[Sender], count: int) -> bool:
         parcels = sum(len(sender.to) for sender in senders)

@@ -8,10 +8,10 @@ from typing import Any, NamedTuple, TypeAlias
 import dask.array as da
 from dask.array.core import concatenate3, reshapelist
 from dask.array.rechunk import old_to_new
+from dask.task_spec import TaskRef
 
 from xops._backends.dask.carriers import Sender
 from xops._backends.dask.exchange import Exchange
-from xops._backends.dask.graph import block_of
 from xops._backends.dask.parcels import Parcels
 from xops._backends.places import Array
 from xops._backends.running import Deferred
@@ -33,18 +33,18 @@ def rechunk(x: da.Array, chunks: Chunks) -> da.Array:
     if tuple(map(len, chunks)) == x.numblocks and all(map(_same, x.chunks, chunks)):
         return x
     spans = [list(_spans(old, new)) for old, new in zip(x.chunks, chunks, strict=True)]
-    graph = Exchange("rechunk", x.name, chunks, groups=prod(map(len, spans)))
+    graph = Exchange([x], "rechunk", chunks, groups=prod(map(len, spans)))
     join = Deferred(_join)
-    for group in product(*spans):
+    for number, group in enumerate(product(*spans)):
         grid = tuple(len(span.pieces) for span in group)
         senders = [
             _sender(graph, x, index, group, grid) for index in product(*(s.cuts for s in group))
         ]
-        inboxes = graph.connect(senders, prod(grid))
+        inboxes = graph.connect(number, senders, prod(grid))
         for inbox, new in zip(inboxes, product(*(s.pieces.items() for s in group)), strict=True):
             index, pieces = zip(*new, strict=True)
-            graph.block(index, join, inbox, pieces)
-    return graph.array(chunks, x._meta, [x])
+            graph.output(index, join, inbox, pieces)
+    return graph.array(chunks, x._meta)
 
 
 def _same(old: tuple[Any, ...], new: tuple[Any, ...]) -> bool:
@@ -80,7 +80,8 @@ def _sender(
     nbytes = x.itemsize * prod(sizes[block] for sizes, block in zip(x.chunks, index, strict=True))
     reaches_all = tuple(map(len, cuts)) == grid
     to = range(prod(grid)) if reaches_all else list(_slices(cuts, grid))
-    return Sender(graph.add("split", _split, block_of(x, index), cuts, grid), nbytes, to)
+    split = graph.add("split", index, _split, TaskRef((x.name, *index)), cuts, grid)
+    return Sender(split, nbytes, to)
 
 
 def _slices(cuts: list[list[tuple[int, slice]]], grid: tuple[int, ...]) -> dict[int, Any]:

@@ -70,8 +70,8 @@ class Scratch:
     @contextmanager
     def _opened(self, name: str) -> Iterator[IO[bytes]]:
         if self.folder is not None:
-            with Path(self.folder, name).open("a+b") as file:
-                yield file
+            with Path(self.folder, name).open("a+b") as named:
+                yield named
             return
         if self.files is None:
             raise DomainError(
@@ -84,9 +84,9 @@ class Scratch:
             file = tempfile.TemporaryFile(prefix="xops-", dir=self.directory)  # noqa: SIM115
             weakref.finalize(self, _close, file)
             self.files[name] = threading.Lock(), file
-        lock, file = self.files[name]
+        lock, nameless = self.files[name]
         with lock:
-            yield file
+            yield nameless
 
     @contextmanager
     def _explained(self) -> Iterator[None]:

@@ -1,0 +1,212 @@
+"""Stitch and partition on Dask, against NumPy's assignment and masks."""
+
+import dask
+import dask.array as da
+import numpy as np
+import pytest
+
+import xops
+from tests.dask.conftest import carrier, client, cluster, scratch  # noqa: F401
+from tests.dask.helpers import needed, random_chunks, steps, unknown
+from xops._backends.dask import reread
+
+
+def stitched(indices, data, size=None, fill=0):
+    """One assignment at a time."""
+    row = data[0].shape[indices[0].ndim :]
+    length = max(index.max(initial=-1) for index in indices) + 1 if size is None else size
+    out = np.full((length, *row), fill, data[0].dtype)
+    for index, part in zip(indices, data, strict=True):
+        for at in np.ndindex(index.shape):
+            out[index[at]] = part[at]
+    return out
+
+
+def held_somehow(rng, values, eager=True):
+    """As NumPy, or in random chunks whose sizes may be unknown along some axes."""
+    if eager and rng.random() < 0.3:
+        return values
+    x = da.from_array(values, random_chunks(rng, values.shape, 4))
+    return unknown(x, [axis for axis in range(x.ndim) if rng.random() < 0.15])
+
+
+def paired(rng, control, data, eager):
+    """Where both have unknown sizes in equally many blocks, Dask takes them to line up."""
+    while True:
+        a, b = held_somehow(rng, control), held_somehow(rng, data, eager)
+        if not (a.ndim and np.isnan(a.shape[0]) and np.isnan(b.shape[0])):
+            return a, b
+        if a.numblocks[0] != b.numblocks[0]:
+            return a, b
+
+
+def random_shape(rng, most):
+    return tuple(rng.choice(7, rng.integers(most + 1), p=[0.04] + [0.16] * 6).tolist())
+
+
+def assert_equal(found, expected):
+    for lazy, computed, wanted in zip(found, dask.compute(*found), expected, strict=True):
+        np.testing.assert_array_equal(computed, wanted, strict=True)
+        assert lazy.dtype == wanted.dtype
+        assert all(a == b or np.isnan(a) for a, b in zip(lazy.shape, wanted.shape, strict=True))
+
+
+def test_any_stitch(rng, carrier):  # noqa: F811
+    found, expected = [], []
+    for _ in range(3 if carrier == "cluster" else 40):
+        row, top = random_shape(rng, 2), rng.choice([2, 12, 90])
+        size = top if rng.random() < 0.4 else None
+        shapes = [random_shape(rng, 3) for _ in range(rng.integers(1, 4))]
+        indices = [np.asarray(rng.integers(0, top, shape), "int8") for shape in shapes]
+        data = [np.asarray(rng.random(shape + row)) for shape in shapes]
+        lazy = [paired(rng, *pair, m > 0) for m, pair in enumerate(zip(indices, data, strict=True))]
+        found.append(xops.dynamic_stitch(*zip(*lazy, strict=True), size=size, fill_value=-1))
+        expected.append(stitched(indices, data, size, -1))
+    assert_equal(found, expected)
+
+
+def test_any_partition(rng):
+    found, expected = [], []
+    for _ in range(60):
+        ids = np.asarray(rng.integers(0, 3, random_shape(rng, 3)), "uint8")
+        data = np.asarray(rng.random(ids.shape + random_shape(rng, 2)))
+        found += xops.dynamic_partition(*paired(rng, ids, data, False)[::-1], 4)
+        expected += [data[ids == k] for k in range(4)]
+    assert_equal(found, expected)
+
+
+@pytest.mark.usefixtures("carrier")
+@pytest.mark.parametrize(
+    ("positions", "size"), [(np.arange(60), None), (da.arange(60, chunks=25), 60)]
+)
+def test_partition_then_stitch_round_trips(rng, positions, size):
+    values = rng.random((60, 3))
+    x = da.from_array(values, (16, 2))
+    ids = (x[:, 0] * 3).astype(int)
+    indices, parts = (xops.dynamic_partition(one, ids, 3) for one in (positions, x))
+    assert np.isnan(parts[0].shape[0])
+    assert_equal([xops.dynamic_stitch(indices, parts, size=size)], [values])
+
+
+@pytest.mark.usefixtures("scratch")
+@pytest.mark.parametrize("dtype", ["M8[s]", ">i4", "U3", "O", "i2,f8", "float16", "T"])
+def test_dtypes_are_those_of_the_eager_result(rng, dtype):
+    indices, data = rng.integers(0, 30, 24), np.arange(24).astype(dtype)
+    lazy = da.from_array(indices, 4), da.from_array(data, 4)
+    found = (
+        xops.dynamic_stitch([lazy[0]], [lazy[1]]),
+        *xops.dynamic_partition(lazy[1], lazy[0] % 2, 2),
+    )
+    eager = xops.dynamic_stitch([indices], [data]), *xops.dynamic_partition(data, indices % 2, 2)
+    assert_equal(found, eager)
+
+
+def test_eager_indices_leave_out_the_blocks_that_do_not_feed(rng):
+    x = da.arange(400, chunks=10)
+    indices = np.concatenate([rng.permutation(20) + start for start in range(380, -1, -20)])
+    with dask.config.set({"xops.memory-limit": 0}):
+        out = xops.dynamic_stitch([indices], [x])
+    assert out.chunks == x.chunks
+    assert needed(out.blocks[0], x) == {38, 39}
+
+
+def test_eager_ids_give_sizes_and_leave_out_blocks():
+    x = da.arange(40, chunks=10)
+    first, second, third = xops.dynamic_partition(x, np.arange(40) // 25, 3)
+    assert (first.chunks, second.chunks, third.chunks) == (((10, 10, 5),), ((5, 10),), ((0,),))
+    assert needed(second, x) == {2, 3}
+
+
+@pytest.mark.usefixtures("scratch")
+def test_shuffled_eager_indices_spill_too(rng):
+    indices = rng.permutation(200)
+    out = xops.dynamic_stitch([indices], [da.from_array(indices, 20)])
+    assert "depot" in steps(out)
+    assert_equal([out], [np.arange(200)])
+
+
+def test_changing_the_indices_after_the_call_changes_nothing():
+    indices = np.arange(6)
+    out = xops.dynamic_stitch([indices], [da.arange(6, chunks=2)])
+    indices[:] = 0
+    assert_equal([out], [np.arange(6)])
+
+
+def test_a_result_may_be_far_larger_than_memory():
+    out = xops.dynamic_stitch([[3, 2**36]], [da.ones(2, chunks=1, dtype="int8")])
+    assert out.shape == (2**36 + 1,)
+    assert out[-2:].compute().tolist() == [0, 1]
+
+
+@pytest.mark.parametrize(
+    ("indices", "size", "named"),
+    [([0, 2**50], None, r"indices\[0\]\[1\]"), ([0, 1], 2**50, "size")],
+)
+def test_blocks_larger_than_memory_are_refused_at_the_call(indices, size, named):
+    with pytest.raises(xops.DomainError, match=rf"{named} is {2**50}; .*memory"):
+        xops.dynamic_stitch([indices], [da.ones(2, chunks=1)], size=size)
+
+
+def test_many_small_parts_make_few_blocks():
+    parts = [da.full(2, m, chunks=2) for m in range(600)]
+    out = xops.dynamic_stitch([[m, m + 600] for m in range(600)], parts)
+    assert out.npartitions <= 256
+    assert_equal([out], [np.arange(1200) % 600])
+
+
+@pytest.mark.usefixtures("carrier")
+def test_a_lazy_index_out_of_range_is_never_dropped():
+    indices = da.from_array(np.array([0, 1, 2, 0, 1, 2, 1, 50]), 2)
+    with pytest.raises(xops.DomainError, match=r"dynamic_stitch: indices\[0\]\[7\] is 50"):
+        xops.dynamic_stitch([indices], [da.ones(8, chunks=2)], size=3).compute()
+
+
+def test_with_unknown_sizes_an_error_names_the_block():
+    ids = unknown(da.from_array(np.array([0, 1, 1, -4]), 2))
+    with pytest.raises(xops.DomainError, match=r"partitions.blocks\[1\]\[1\] is -4"):
+        xops.dynamic_partition(ids, ids, 2)[0].compute()
+
+
+@pytest.mark.parametrize("indices", [np.arange(5), np.arange(7), unknown(da.arange(6, chunks=4))])
+def test_unknown_sizes_that_do_not_match_are_refused(indices):
+    out = xops.dynamic_stitch([indices], [unknown(da.ones(6, chunks=3))])
+    with pytest.raises(xops.ShapeError, match=r"data\[0\].blocks.*compute_chunk_sizes"):
+        out.compute()
+
+
+def test_unknown_rows_that_differ_are_refused():
+    out = xops.dynamic_stitch([[0], [1]], [unknown(da.ones((1, n)), [1]) for n in (1, 3)])
+    with pytest.raises(xops.ShapeError, match="all rows must have one shape"):
+        out.compute()
+
+
+@pytest.mark.parametrize("masked", [0, 1])
+def test_masks_that_the_meta_hides_are_refused(masked):
+    pair = [da.zeros(4, chunks=2, dtype=int)] * 2
+    pair[masked] = pair[masked].map_blocks(np.ma.masked_array, meta=np.empty(0, int))
+    for out in xops.dynamic_stitch(pair[:1], pair[1:]), xops.dynamic_partition(*pair, 1)[0]:
+        with pytest.raises(xops.DTypeError, match=r"\.filled\(\)"):
+            out.compute()
+
+
+def test_large_indices_are_read_again_and_must_not_change(monkeypatch):
+    monkeypatch.setattr(reread, "HELD_BYTES", 0)
+    monkeypatch.setattr(reread, "SHARED_BYTES", 0)
+    reads, data = [], da.arange(8, chunks=2)
+
+    def read(block, drift):
+        reads.append(1)
+        return block + drift * len(reads)
+
+    steady, drifting = (data.map_blocks(read, drift, meta=data._meta) for drift in (0, 1))
+    assert_equal([xops.dynamic_stitch([steady], [data])], [np.arange(8)])
+    assert len(reads) == 8
+    with pytest.raises(xops.DomainError, match=r"persist\(\)"):
+        xops.dynamic_stitch([drifting], [data]).compute(scheduler="sync")
+
+
+@pytest.mark.parametrize("indices", [np.arange(4000), da.arange(4000, chunks=2)], ids=type)
+def test_graphs_are_linear(indices):
+    x = da.ones(4000, chunks=2)
+    assert len(xops.dynamic_stitch([indices], [x]).dask) < 8 * x.npartitions
+    assert len(xops.dynamic_partition(x, indices % 3, 3)[0].dask) < 8 * x.npartitions

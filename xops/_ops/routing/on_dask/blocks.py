@@ -1,0 +1,79 @@
+"""What the tasks of a stitch do: sort a run's rows by the block that they go to, and place them."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from xops._backends.dask.parcels import Parcels
+from xops._backends.dask.reread import refuse_change
+from xops._backends.places import Array, Place, common_place, place_of
+from xops._core.fill import fill_array
+from xops._ops.routing import checks
+from xops._ops.routing.on_dask.layout import Layout
+from xops._ops.routing.on_dask.runs import Labels
+from xops._ops.routing.rows import as_keys, as_rows, last_writers, scatter_rows, split_rows
+
+# A block drops the rows that were overwritten once it holds this many for each of its own.
+_MOST_WRITES = 3
+
+
+def send(
+    limit: checks.Limit,
+    layout: Layout,
+    labels: Labels,
+    named_before: int | None,
+    indices: Array,
+    data: Array,
+) -> Parcels:
+    """For each block of the result that a run writes to, the places in it and the rows."""
+    labels.admit(indices, data)
+    named = labels.check(indices, limit)
+    if named_before is not None:
+        refuse_change(named_before, named)
+    if named == 0:
+        return {}
+    place = common_place([indices, data])
+    with place.current():
+        indices = place.put(indices)
+        keys, rows = as_keys(place, [indices]), as_rows(place, place.put(data), indices)
+        first, last = int(keys.min()) // layout.step, (named - 1) // layout.step
+        keys = keys - first * layout.step
+        narrow = place.dtype("int32" if layout.step < 2**31 else "int64")
+        if first == last:
+            return {first: _pruned(place, keys.astype(narrow), rows, layout.step)}
+        blocks, count = keys // layout.step, last - first + 1
+        keys -= blocks * layout.step
+        split: Any = [split_rows(place, one, blocks, count) for one in (keys.astype(narrow), rows)]
+        return {
+            block: _pruned(place, places, parcel, layout.step)
+            for block, (places, parcel) in enumerate(zip(*split, strict=True), first)
+            if len(places)
+        }
+
+
+def receive(
+    meta: Array, fill: Any, layout: Layout, block: int, row: tuple[int, ...], parcels: Iterable[Any]
+) -> Array:
+    """One block of the result."""
+    length = layout.rows(block)
+    place = place_of(meta)
+    with place.current():
+        xp, dtype = place.xp, meta.dtype
+        keys, rows = [xp.empty(0, dtype=xp.int32)], [xp.empty((0, *row), dtype=dtype)]
+        held = 0
+        for places, parcel in parcels:
+            keys.append(place.put(places))
+            rows.append(place.put(parcel))
+            held += len(places)
+            if held > _MOST_WRITES * length:
+                places, parcel = _pruned(place, xp.concat(keys), xp.concat(rows), length)
+                keys, rows, held = [places], [parcel], len(places)
+        return scatter_rows(place, keys, rows, length, fill_array(place, fill, dtype))
+
+
+def _pruned(place: Place, keys: Array, rows: Array, length: int) -> tuple[Array, Array]:
+    """Writes to a block of `length` rows; if they outnumber those, only the last to each."""
+    if len(keys) <= length:
+        return keys, rows
+    writers = last_writers(place, as_keys(place, [keys]), length)
+    last = writers[writers > 0] - 1
+    return keys[last], rows[last]

@@ -1,0 +1,174 @@
+"""Cutting data, and the indices or ids that steer it, into the same runs of consecutive rows.
+
+The order of rows decides which write is the last, and how a partition's outputs are arranged.
+Taken in row-major order, the blocks of a `Pair` hold the rows in row-major order too.
+"""
+
+from collections.abc import Iterator, Sequence
+from itertools import accumulate, product
+from math import isnan, nan, prod
+from typing import Any, NamedTuple
+
+import dask.array as da
+from dask.array.core import normalize_chunks
+from dask.task_spec import TaskRef
+
+from xops._backends.dask.graphs import Graph, Index
+from xops._backends.dask.rechunk import Chunks, rechunk
+from xops._backends.places import Array, common_place, has_values
+from xops._core.inputs import refuse_masked
+from xops._core.op import spec_of
+from xops._ops.routing import checks
+from xops.spec import ShapeError
+
+# Data takes on the chunks of lazy indices or ids while its blocks stay below this. Arrays that
+# are partitioned by the same ids then line up, though nobody knows their sizes.
+_LARGEST_BLOCK = 2**27
+
+
+class Run(NamedTuple):
+    """Consecutive rows of a pair."""
+
+    block: Index
+    """Its block, along the axes that the data and the control share."""
+    origin: tuple[int, ...] | None
+    """Where it starts along those axes, if their chunk sizes are known."""
+    rows: float
+    control: Array | None
+    """Its indices or ids, if they were at hand at the call."""
+
+
+class Pair(NamedTuple):
+    """Indices or ids, and their data, in blocks that line up."""
+
+    control: da.Array
+    data: da.Array
+    runs: list[Run]
+
+
+class Labels(NamedTuple):
+    """How messages name a pair's arguments, and where in them one run lies."""
+
+    control: str
+    data: str
+    block: Index
+    origin: tuple[int, ...] | None
+
+    def admit(self, control: Array, data: Array) -> None:
+        """Refuse blocks for what only they can show: a mask, or sizes that differ."""
+        refuse_masked(self.control, control)
+        refuse_masked(self.data, data)
+        try:
+            checks.row_shape(
+                self._named(self.data), spec_of(data), self._named(self.control), spec_of(control)
+            )
+        except ShapeError as error:
+            hint = "if only their chunks differ, call compute_chunk_sizes() on both"
+            raise ShapeError(f"{error}; {hint}") from None
+
+    def check(self, control: Array, limit: checks.Limit) -> int:
+        """Check a run's indices or ids; give the greatest + 1."""
+        refuse_masked(self.control, control)
+        label = self._named(self.control) if self.origin is None else self.control
+        return checks.check(label, control, limit, self.origin or ())
+
+    def _named(self, label: str) -> str:
+        return f"{label}.blocks{list(self.block)}"
+
+
+def chunks_of(array: Array) -> Chunks:
+    """The chunks of a Dask array; any other is one block."""
+    return tuple((size,) for size in array.shape) if has_values(array) else array.chunks
+
+
+def meta_of(arrays: Sequence[da.Array], ndim: int, dtype: Any) -> Array:
+    """The meta of a result, whose blocks are on a device if those of any of `arrays` are."""
+    place = common_place(array._meta for array in arrays)
+    with place.current():
+        return place.xp.empty((0,) * ndim, dtype=dtype)
+
+
+def line_up(control: Array, data: Array, columns: Chunks) -> Pair:
+    """Cut both into runs, and the rows of `data` into `columns`."""
+    lead = _lead_chunks(control, data, columns)
+    if isnan(sum(control.shape) + sum(data.shape[: control.ndim])):
+        lined, data = _line_up_unknown(control, data, lead, columns)
+    else:
+        lead = _row_major(lead)
+        lined, data = _chunked(control, lead), _chunked(data, lead + columns)
+    return Pair(lined, data, list(_runs(lined, control)))
+
+
+def _lead_chunks(control: Array, data: Array, columns: Chunks) -> Chunks:
+    """The chunks along the shared axes that set the size of a run."""
+    theirs, own = chunks_of(control), chunks_of(data)[: control.ndim]
+    block_bytes = prod(map(max, theirs + columns)) * data.dtype.itemsize
+    fits = block_bytes <= _LARGEST_BLOCK or prod(map(max, theirs)) <= prod(map(max, own))
+    follows = not has_values(control) and (has_values(data) or fits)
+    return theirs if follows else own
+
+
+def _row_major(chunks: Chunks) -> Chunks:
+    """Blocks of about the same size, each of them one stretch in row-major order."""
+    shape, items = tuple(map(sum, chunks)), prod(map(max, chunks))
+    if all(len(sizes) == 1 for sizes in chunks[1:]):
+        return chunks
+    if items == 0:
+        return normalize_chunks(-1, shape)
+    steps = [max(items // prod(shape[axis + 1 :]), 1) for axis in range(len(shape))]
+    return normalize_chunks(tuple(steps), shape)
+
+
+def _chunked(array: Array, chunks: Chunks) -> da.Array:
+    return da.from_array(array, chunks) if has_values(array) else rechunk(array, chunks)
+
+
+def _line_up_unknown(
+    control: Array, data: Array, lead: Chunks, columns: Chunks
+) -> tuple[da.Array, da.Array]:
+    """With unknown sizes, only the first axis can stay cut."""
+
+    def cut(array: Array, first: tuple[Any, ...], *last: tuple[Any, ...]) -> da.Array:
+        return _chunked(array, (first, *((n,) for n in array.shape[1 : control.ndim]), *last))
+
+    theirs, own = chunks_of(control)[0], chunks_of(data)[0]
+    unknown = isnan(sum(theirs)), isnan(sum(own))
+    if not any(unknown):
+        return cut(control, lead[0]), cut(data, lead[0], *columns)
+    data = cut(data, own, *columns)
+    if len(theirs) == len(own) and (all(unknown) or len(own) == 1):  # Dask's own assumption
+        return cut(control, theirs), data
+    return _dealt_out(cut(control, (sum(theirs),)), data), data
+
+
+def _dealt_out(control: da.Array, data: da.Array) -> da.Array:
+    """The one block of `control`, cut where the blocks of `data` turn out to end."""
+    graph = Graph([control, data], "dealt out")
+    whole, last = TaskRef((control.name, *[0] * control.ndim)), data.numblocks[0] - 1
+    start: Any = 0
+    for n in range(last + 1):
+        block = TaskRef((data.name, n, *[0] * (data.ndim - 1)))
+        stop = None if n == last else graph.add("offset", (n,), _end, start, block)
+        graph.output((n, *[0] * (control.ndim - 1)), _between, whole, start, stop)
+        start = stop
+    return graph.array(((nan,) * (last + 1), *control.chunks[1:]), control._meta)
+
+
+def _end(start: int, block: Array) -> int:
+    return start + len(block)
+
+
+def _between(whole: Array, start: int, stop: int | None) -> Array:
+    return whole[start:stop]
+
+
+def _runs(lined: da.Array, given: Array) -> Iterator[Run]:
+    known = not isnan(lined.size)
+    axes = [zip(range(len(c)), accumulate(c, initial=0), c, strict=False) for c in lined.chunks]
+    for block in product(*axes):
+        index, origin, shape = (tuple(axis[field] for axis in block) for field in range(3))
+        values = None
+        if known and has_values(given):
+            values = given[*(slice(start, start + size) for _, start, size in block), ...]
+        # The first block along every unknown axis starts at zero.
+        yield Run(index, None if isnan(sum(origin)) else origin, prod(shape), values)
