@@ -24,11 +24,11 @@ def finish(
 ) -> Array:
     """The result for the lanes of `found`, in `shape`: that of `q`, then any that holds them."""
     xp = place.xp
-    length = plan.quantiles.longest
-    whole = bool(plan.all_count and length and not masked)
+    whole = plan.is_whole(masked)
     # Knowing the count saves a device from working out shares. It is wrong only for lanes that
     # hold a NaN, whose results are replaced.
-    result = _combine(place, plan, found.values, np.array([length]) if whole else found.count)
+    count = np.array([plan.quantiles.longest]) if whole else found.count
+    result = _combine(place, plan, found.values, count)
 
     poisoned = not plan.skip_nan and plan.nan is not None and _may_hold(place, found.has_nan)
     if poisoned:
@@ -80,11 +80,9 @@ def _combine(place: Place, plan: Plan, values: Array, count: Array) -> Array:
 
 def _interpolate(place: Place, plan: Plan, values: Array, count: Array) -> Array:
     rows = len(plan.quantiles.q)
-    share = plan.quantiles.shares(count)
+    share = plan.quantiles.shares(place, count)
     if place is HOST and values.dtype.kind in "mM":
         return between_times(values[:rows], values[rows:], share)
-    if place is not HOST and isinstance(share, np.ndarray):
-        share = place.put(share)
     wide = np.longdouble if place is HOST and values.dtype.char == "g" else share.dtype
     values = place.xp.astype(values, wide, copy=False)
     return between_numbers(place, values[:rows, :], values[rows:, :], share)

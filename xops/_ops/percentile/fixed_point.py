@@ -14,7 +14,7 @@ import numpy as np
 from xops._backends.places import HOST, Array, Place
 from xops._core import primitive
 from xops._ops.percentile.methods import slack
-from xops._ops.percentile.quantiles import by_way_of_host
+from xops._ops.percentile.quantiles import by_way_of_host, has_float64
 from xops.spec import ShapeError
 
 _PRECISION = 64  # the least number of bits kept below a lane's greatest weight
@@ -54,7 +54,7 @@ class FixedPoint:
 
     def targets(self, place: Place, total: Array, q: tuple[float, ...]) -> Array:
         """From lanes' totals, (places, lanes), the sum that each `q` needs: (places, q, lanes)."""
-        if place.narrowed("float64") != "float64":
+        if not has_float64(place):
             return by_way_of_host(place, partial(self.targets, HOST, q=q), total)
         xp = place.xp
         fractions = place.put(np.array(q)[:, None])

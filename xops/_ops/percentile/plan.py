@@ -40,6 +40,10 @@ class Plan:
     weight_axes: tuple[int, ...] | None
     """The axis of `x` that each axis of the weights runs along."""
 
+    def is_whole(self, masked: bool) -> bool:
+        """Whether all lanes have a known count above zero, but for those that a NaN spoils."""
+        return self.all_count and not masked and bool(self.quantiles.longest)
+
 
 def make_plan(
     x: ArraySpec,

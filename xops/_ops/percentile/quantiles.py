@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -31,9 +31,15 @@ class Quantiles:
         """A row of ranks for each `q`; unless the method picks, then one more for each."""
         return self._look_up(_ranks, count)
 
-    def shares(self, count: Array) -> Array:
+    def in_whole_lanes(self, count: Array) -> Array:
+        """The same for lanes that lack nothing, and any rank for others. This needs no float64."""
+        place = place_of(count)
+        last = place.xp.where(count > 0, count - 1, 0)
+        return place.xp.minimum(place.put(self(np.array([self.longest]))), last)
+
+    def shares(self, place: Place, count: Array) -> Array:
         """The upper neighbour's share of each result, strictly between 0 and 1: a row to a `q`."""
-        return self._look_up(_shares, count)
+        return place.put(self._look_up(_shares if has_float64(place) else _narrow_shares, count))
 
     def _look_up(self, rule: "Rule", count: Array) -> Array:
         place = place_of(count)
@@ -43,18 +49,17 @@ class Quantiles:
             most = count.max(initial=0)
             if count.size > 2 * most:  # many short lanes have few counts between them
                 return rule(HOST, self, np.arange(most + 1)).take(count, axis=1)
-        if place.narrowed("float64") == "float64":
+        if has_float64(place):
             return rule(place, self, count)
-
-        def narrowly(count: Array) -> Array:
-            found = rule(HOST, self, count)
-            return found if rule is _ranks else np.clip(found, _NARROW.tiny, 1 - _NARROW.epsneg)
-
-        return by_way_of_host(place, narrowly, count, self.longest)
+        return by_way_of_host(place, partial(rule, HOST, self), count, self.longest)
 
 
 Rule = Callable[[Place, Quantiles, Array], Array]
-_NARROW = np.finfo(np.float32)
+
+
+def has_float64(place: Place) -> bool:
+    """Whether ranks can be worked out in `place`."""
+    return place.narrowed("float64") == "float64"
 
 
 @primitive
@@ -79,6 +84,12 @@ def _ranks(place: Place, quantiles: Quantiles, count: Array) -> Array:
 
 def _shares(place: Place, quantiles: Quantiles, count: Array) -> Array:
     return _locate(place, quantiles, count)[1]
+
+
+def _narrow_shares(place: Place, quantiles: Quantiles, count: Array) -> Array:
+    """Shares that will not round to 0 or 1 in float32."""
+    narrow = np.finfo(np.float32)
+    return np.clip(_shares(place, quantiles, count), narrow.tiny, 1 - narrow.epsneg)
 
 
 @lru_cache(maxsize=512)

@@ -5,13 +5,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from xops._backends.places import Array, Place, place_of
+from xops._backends.places import HOST, Array, Place, place_of
 from xops._core import primitive
 from xops._core.inputs import is_masked
 from xops._ops.percentile.finishing import finish, refuse_empty_lane
 from xops._ops.percentile.plan import Plan
+from xops._ops.percentile.quantiles import has_float64
 from xops._ops.percentile.selection import Selected, select
-from xops._ops.percentile.weights import select_by_weight
+from xops._ops.percentile.weights import narrow_weights, select_by_weight
 from xops.spec import ArraySpec, DTypeError
 
 
@@ -51,6 +52,8 @@ def start(
         order = tuple(sorted(range(len(along)), key=along.__getitem__))
         widened = tuple(slice(None) if axis in along else None for axis in range(x.ndim))
         weights = place_of(weights).xp.permute_dims(weights, order)[(*widened, ...)]
+        if isinstance(weights, np.ndarray) and not has_float64(place):
+            weights = narrow_weights(weights)
     return run(place, plan, result, x, where, weights)
 
 
@@ -72,7 +75,7 @@ def run(
 def prepare(place: Place, x: Array, where: Array | None, weights: Array | None = None) -> Block:
     """Take masks off, and bring `where` and `weights` to the place and shape of `x`."""
     masked = False
-    arrays = [x, where, weights]
+    arrays: list[Array] = [x, where, weights]
     for number, array in enumerate(arrays):
         if is_masked(array):
             masked, arrays[number] = True, np.asarray(array.data)
@@ -97,4 +100,6 @@ def select_in(place: Place, plan: Plan, block: Block) -> Selected:
         return Selected(values, place.put(count), place.put(np.array([False])))
     if block.weights is not None:
         return select_by_weight(place, plan, x, block.where, block.weights)
+    if place is not HOST and not has_float64(place) and plan.is_whole(block.masked):
+        return select(place, x, plan.axes, None, quantiles.in_whole_lanes)
     return select(place, x, plan.axes, block.where, quantiles)

@@ -51,6 +51,14 @@ def select_by_weight(
     return Selected(place.xp.astype(values, x.dtype, copy=False), survey.count, survey.has_nan)
 
 
+def narrow_weights(weights: Array) -> Array:
+    """NumPy weights as float32, scaled so that none above zero becomes zero or infinite."""
+    wide = weights.astype(np.float64)
+    _, exponent = np.frexp(wide.max(initial=0, where=wide < inf))
+    scaled = np.maximum(np.ldexp(wide, -exponent), np.finfo(np.float32).tiny)
+    return np.where(wide > 0, scaled, wide).astype(np.float32)
+
+
 def weigh(
     place: Place, plan: Plan, x: Array, where: Array | None, weights: Array
 ) -> tuple[Array, Array, Survey]:

@@ -6,6 +6,8 @@ from xops._backends.places import Array, Place
 
 # From this length, partitioning a lane about one rank beats sorting it.
 _LONG = 1024
+# longdouble has no vector sort, so partitioning about this many ranks still beats sorting it.
+_FEW_RANKS = 16
 # NumPy's vector instructions serve these wider dtypes, up to twenty times as fast.
 _WIDER = {np.dtype(narrow): np.int16 for narrow in "bB"}
 
@@ -13,12 +15,20 @@ _WIDER = {np.dtype(narrow): np.int16 for narrow in "bB"}
 def at_ranks(place: Place, lanes: Array, ranks: Array) -> Array:
     is_half = lanes.itemsize == 2 and lanes.dtype.kind not in "iu"
     work = lanes.astype(np.float32 if is_half else _WIDER.get(lanes.dtype, lanes.dtype), order="C")
-    if ranks.shape[1] > 1:
-        work.sort()
-        return work[np.arange(len(work)), ranks]
-    if work.shape[1] >= _LONG and (last := ranks.max()) - (first := ranks.min()) <= 1:
-        work.partition(first)
-        work[:, last] = work[:, last:].min(axis=1) if last > first else work[:, first]
-    else:
-        work.sort()
-    return work.T[ranks[:, 0]]
+    _arrange(work, ranks)
+    return work.T[ranks[:, 0]] if ranks.shape[1] == 1 else work[np.arange(len(work)), ranks]
+
+
+def _arrange(work: Array, ranks: Array) -> None:
+    """Put the right value at each of `ranks` in every row; the rest may be overwritten."""
+    if work.shape[1] >= _LONG:
+        first, last = ranks.min(), ranks.max()
+        if last - first <= 1:  # NumPy has vector instructions for one rank, but not for two
+            work.partition(first)
+            if last > first:
+                work[:, last] = work[:, last:].min(axis=1)
+            return
+        if work.itemsize > 8 and len(distinct := np.unique(ranks)) <= _FEW_RANKS:
+            work.partition(distinct)
+            return
+    work.sort()

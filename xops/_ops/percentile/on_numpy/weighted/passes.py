@@ -68,4 +68,4 @@ def _compared_as(values: Array) -> str | None:
 
 def _plain(*arrays: Array) -> list[Array]:
     """In the one layout that the kernels are compiled for."""
-    return [np.require(array, requirements="CAW") for array in arrays]
+    return [np.require(array, requirements=("C", "A", "W")) for array in arrays]

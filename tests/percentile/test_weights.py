@@ -1,0 +1,137 @@
+"""Weighted percentiles, against exact fractions and against repeating values."""
+
+from fractions import Fraction
+from functools import partial
+from inspect import unwrap
+
+import numpy as np
+import pytest
+
+import xops
+from tests.percentile.truth import exact_weighted
+from xops._backends.places import HOST
+from xops._ops.percentile import fixed_point, weights
+from xops._ops.percentile.on_numpy.weighted import tiles
+from xops._ops.percentile.plan import make_plan
+
+QS = [Fraction(k, 20) for k in range(21)]
+Q = [float(q) for q in QS]
+quantile = partial(xops.quantile, method="inverted_cdf")
+nanquantile = partial(xops.nanquantile, method="inverted_cdf")
+
+
+@pytest.mark.parametrize("spread", [0, 8, 60])
+def test_against_fractions(backend, spread, rng):
+    x = rng.integers(0, 30, (4, 50)).astype("float32")
+    w = (rng.random(x.shape) * 2.0 ** rng.uniform(-spread, spread, x.shape)).astype("float32")
+    w[rng.random(x.shape) < 0.2] = 0
+    found = backend.get(quantile(backend.put(x), Q, 1, weights=backend.put(w)))
+    expected = [exact_weighted(*lane, QS) for lane in zip(x.tolist(), w.tolist(), strict=True)]
+    assert found.T.tolist() == expected
+
+
+def test_whole_weights_repeat_values(backend, rng):
+    x = rng.random(50).astype("float32")
+    w = rng.multinomial(100, np.ones(50) / 50, 4).astype("int32")
+    q = np.arange(101) / 100
+    found = backend.get(quantile(backend.put(np.tile(x, (4, 1))), q, 1, weights=w))
+    np.testing.assert_array_equal(found.T, [quantile(np.repeat(x, row), q) for row in w])
+
+
+@pytest.mark.parametrize("weight", [0.1, 1 / 3, 5e-324, 1.7e308])
+@pytest.mark.parametrize("length", [20, 1000, 70_000])
+def test_equal_weights_give_the_unweighted_result(weight, length, rng):
+    x = rng.permutation(length)
+    q = np.clip(np.c_[Q] * (1 + np.arange(-9, 10) * 2.0**-53), 0, 1)
+    np.testing.assert_array_equal(quantile(x, q, weights=np.full(length, weight)), quantile(x, q))
+
+
+@pytest.mark.parametrize("scale", [5e-324, 0.1, 5e307])
+def test_the_scale_does_not_show(scale):
+    assert quantile([1, 2, 3], [0.16, 0.5, 0.51], weights=scale * np.r_[1, 2, 3]).tolist() == [
+        1,
+        2,
+        3,
+    ]
+
+
+@pytest.mark.parametrize("w", [[1e-60, 5e-60, 1e-300], [1e60, 5e60, 1], [1, 2**32, 5]])
+def test_host_weights_keep_their_range_on_any_device(backend, w):
+    found = quantile(backend.put([1, 2, 3], "float32"), [0, 0.5, 1], weights=w)
+    assert backend.get(found).tolist() == [1, 2, 3]
+
+
+def test_the_slightest_weight_counts_at_the_ends():
+    found = quantile([0, 1, 2, 3, 4], [0, 0.5, 1], weights=[0, 1e-300, 1e300, 1e-300, 0])
+    assert found.tolist() == [1, 2, 3]
+
+
+def test_many_slight_weights_add_up():
+    w = np.r_[np.full(10**6, 1e-15), 1]
+    assert abs(quantile(np.arange(w.size), 0.5e-9, weights=w) - 500_000) <= 1
+
+
+def test_weights_broadcast(backend, rng):
+    x, w = rng.random((4, 50), "float32"), rng.random((1, 50), "float32")
+    expected = np.quantile(x, 0.3, weights=np.broadcast_to(w, x.shape), method="inverted_cdf")
+    assert backend.get(quantile(backend.put(x), 0.3, weights=w)) == expected
+
+
+@pytest.mark.parametrize("length", [3, 20_000, 70_000])
+@pytest.mark.parametrize("bad", [-2.0, np.inf, -np.inf, np.nan])
+def test_a_bad_weight_matters_only_on_a_value_that_counts(bad, length):
+    x, w = np.arange(float(length)), np.ones(length)
+    x[-1], w[-1], w[0] = np.nan, bad, -0.0
+    assert nanquantile(x, 0, weights=w) == 1
+    assert quantile(x, 0, weights=w, where=x == x) == 1
+    with pytest.raises(xops.DomainError, match=f"weights holds {bad}"):
+        quantile(x, 0, weights=w)
+
+
+def planned(x, q, axis, skip_nan):
+    spec = xops.ArraySpec(x.shape, x.dtype)
+    return make_plan(
+        spec, q, axis, False, None, None, "inverted_cdf", spec, top=1, skip_nan=skip_nan
+    )
+
+
+DATA = {
+    "normal": lambda rng, shape: rng.normal(size=shape),
+    "skewed": lambda rng, shape: rng.lognormal(0, 9, shape).astype(">f4"),
+    "constant": lambda rng, shape: np.zeros(shape, "float16"),
+    "zeros and infinities": lambda rng, shape: rng.choice([0.0, -0.0, np.inf, -np.inf], shape),
+    "holes": lambda rng, shape: np.where(rng.random(shape) < 0.2, np.nan, rng.random(shape)),
+    "bool": lambda rng, shape: rng.random(shape) < 0.5,
+    "int64": lambda rng, shape: 2**62 + rng.integers(0, 5000, shape),
+    "dates": lambda rng, shape: rng.choice(np.array([*range(99), "NaT"], "M8[s]"), shape),
+    "fortran": lambda rng, shape: np.asfortranarray(rng.normal(size=shape)),
+}
+
+
+@pytest.mark.parametrize("axis", [None, 0, 1, (0, 2), (1, 2)])
+@pytest.mark.parametrize("data", DATA)
+def test_tiles_and_kernels_agree_with_the_portable_code(data, axis, rng, threads, monkeypatch):
+    x = DATA[data](rng, (3, 110, 120))
+    w = rng.integers(0, 4, x.shape) * 0.1
+    where = rng.random(x.shape) < 0.9
+    where[1] = False
+    plan = planned(x, [0, 0.3, 0.5, 1], axis, skip_nan=True)
+    monkeypatch.setattr(tiles, "_TILE", 12_000)
+    with np.errstate(all="ignore"):
+        tuned = weights.select_by_weight(HOST, plan, x, where, w)
+        for module, name in [(weights, "survey_lanes"), (weights, "reach"), (fixed_point, "scale")]:
+            monkeypatch.setattr(module, name, unwrap(getattr(module, name)))
+        plain = unwrap(weights.select_by_weight)(HOST, plan, x, where, w)
+    np.testing.assert_array_equal(tuned.count, plain.count)
+    np.testing.assert_array_equal(*np.broadcast_arrays(tuned.has_nan, plain.has_nan))
+    filled = plain.count > 0
+    np.testing.assert_array_equal(tuned.values[:, filled], plain.values[:, filled])
+
+
+def test_a_long_lane_in_any_order(rng):
+    x, w = rng.integers(0, 500, 70_000).astype(float), rng.integers(0, 9, 70_000) / 8
+    expected = exact_weighted(x.tolist(), w.tolist(), QS)
+    for order in (np.argsort(x), np.argsort(-w), slice(None)):
+        assert quantile(x[order], Q, weights=w[order]).tolist() == expected
+    x[w.argmax()] = np.nan
+    assert np.isnan(quantile(x, 0.5, weights=w))
