@@ -11,6 +11,13 @@ from tests.backends import BACKENDS
 from xops import ArraySpec, DTypeError, ShapeError
 
 
+@pytest.fixture(autouse=True)
+def plain_xarray():
+    """xarray would otherwise spend many seconds compiling numbagg's kernels, if it is installed."""
+    with xr.set_options(use_numbagg=False):
+        yield
+
+
 @pytest.fixture
 def cube(rng):
     values = rng.uniform(1, 9, (24, 3, 4))

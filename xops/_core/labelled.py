@@ -110,7 +110,7 @@ class _Elementwise:
 
     def coords(self) -> Any:
         frames = [source.coords.to_dataset() for source in self.sources]
-        return xr.merge(frames, compat="minimal", join="exact").coords
+        return xr.merge(frames, "minimal", "exact", combine_attrs="drop_conflicts").coords
 
     def assembled(self, results: dict[Hashable, _Result]) -> Any:
         if self.datasets:
