@@ -1,4 +1,4 @@
-"""Percentiles that take the portable path: small arrays, weights and masks."""
+"""Percentiles of small arrays, and with weights or masks."""
 
 from functools import partial
 from typing import ClassVar
@@ -89,6 +89,14 @@ def _filled_with_nan(library):
     return prepare
 
 
+def _in_turn(contender):
+    def prepare(arrays, q, axis):
+        calls = [contender(x, q, axis) for x in arrays]
+        return lambda: np.array([call() for call in calls])
+
+    return prepare
+
+
 FIVE = [5, 25, 50, 75, 95]
 
 
@@ -118,6 +126,17 @@ class Small(_Race):
         "fastpercentile": _fastpercentile,
         "floor": lambda x, q, axis: x.max,
     }
+
+
+class SmallAndUnseen(_Race):
+    """Medians of fifty arrays in turn. Given the same one, the CPU learns a peer's branches."""
+
+    cases: ClassVar = {
+        "50 of 1e4": _plain([50, 1e4], 50),
+        "50 of (100, 100), axis 0": _plain([50, 100, 100], 50, 0),
+        "50 of (5, 2000), axis 0": _plain([50, 5, 2000], 50, 0),
+    }
+    contenders: ClassVar = {name: _in_turn(one) for name, one in Small.contenders.items()}
 
 
 class Weighted(_Race):

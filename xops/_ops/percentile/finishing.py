@@ -42,8 +42,8 @@ def finish(
     elif _may_hold(place, empty):
         result = xp.where(empty, fill_array(place, plan.fill_value, result.dtype), result)
     if masked:
-        mask = np.broadcast_to(empty, result.shape).reshape(shape)
-        return np.ma.MaskedArray(result.reshape(shape), mask.copy())
+        mask = empty | np.zeros(result.shape, bool)
+        return np.ma.MaskedArray(result.reshape(shape), mask.reshape(shape))
     return xp.reshape(result, shape)
 
 

@@ -82,11 +82,14 @@ def prepare(place: Place, x: Array, where: Array | None, weights: Array | None =
             if array.mask is not np.ma.nomask:
                 arrays[1] = ~array.mask if arrays[1] is None else arrays[1] & ~array.mask
     x, where, weights = arrays
-    if where is not None:
-        where = place.xp.broadcast_to(place.put(where), x.shape)
-    if weights is not None:
-        weights = place.xp.broadcast_to(place.put(weights), x.shape)
-    return Block(x, where, weights, masked)
+    return Block(x, _beside(place, x, where), _beside(place, x, weights), masked)
+
+
+def _beside(place: Place, x: Array, array: Array | None) -> Array | None:
+    if array is None:
+        return None
+    array = place.put(array)
+    return array if array.shape == x.shape else place.xp.broadcast_to(array, x.shape)
 
 
 def select_in(place: Place, plan: Plan, block: Block) -> Selected:
