@@ -72,7 +72,7 @@ GOOD = [
 
 BAD = [
     Bad(
-        *stitch("negative", [i32([0, 1]), i32([[0, 1], [-2, -3]])], [PAIR, f32([PAIR, PAIR])]),
+        *stitch("negative", [i32([0, 1]), i32([[0, 1], [-2, 3]])], [PAIR, f32([PAIR, PAIR])]),
         DomainError,
         r"indices\[1\]\[1, 0\] is -2; indices must be 0 or more",
         in_values=True,

@@ -39,6 +39,7 @@ ORDERS = {
     "repeats and gaps": lambda rng, n: rng.integers(2 * n, size=n),
     "sorted repeats": lambda rng, n: np.sort(rng.integers(n, size=n)),
     "periodic": lambda rng, n: np.arange(n) % 4099 * (n // 4099),
+    "ascending but for one": lambda rng, n: np.where(np.arange(n) == n - 99, 9, np.arange(n)),
     "constant": lambda rng, n: np.full(n, n),
 }
 
@@ -171,6 +172,18 @@ def test_a_bad_value_in_a_late_piece(threads, bad):
         xops.dynamic_stitch([index[:9], index], [data[:9], data], size=5)
     with pytest.raises(xops.DomainError, match=rf"partitions\[{LARGE - 2}\] is {bad};"):
         xops.dynamic_partition(data, index, 4)
+
+
+@pytest.mark.parametrize("row", [(), (9,)])
+def test_a_stray_among_ascending_indices(row):
+    index, data = np.arange(50_000), np.ones((50_000, *row), "float32")
+    index[100] = 60_000
+    assert_same_bits(xops.dynamic_stitch([index], [data]), stitched([index], [data]))
+    with pytest.raises(xops.DomainError, match=r"indices\[0\]\[100\] is 60000;"):
+        xops.dynamic_stitch([index], [data], size=50_000)
+    index[100] = -1
+    with pytest.raises(xops.DomainError, match=r"indices\[0\]\[100\] is -1;"):
+        xops.dynamic_stitch([index], [data])
 
 
 def test_references_are_not_moved_as_bytes(path):

@@ -14,7 +14,7 @@ from xops._backends.places import Array, Place, place_of, to_host
 from xops._core import primitive
 
 LengthFor = Callable[[int, int], int]
-"""From what `index_bounds` gives to a length that holds every index. It raises if there is none."""
+"""From the bounds of the indices to a length that holds them. It raises if there is none."""
 
 
 @primitive

@@ -41,8 +41,8 @@ def plan_stitch(
         )
     row = checks.row_shape("data[0]", data[0], "indices[0]", indices[0])
     for m, (index, part) in enumerate(zip(indices, data, strict=True)):
-        own = checks.row_shape(f"data[{m}]", part, f"indices[{m}]", index)
-        if own != row:
+        if part.shape != index.shape + row:
+            own = checks.row_shape(f"data[{m}]", part, f"indices[{m}]", index)
             if not agree(own, row):
                 raise ShapeError(
                     f"data[{m}] has rows of shape {own}, and the data before it of shape {row}; "

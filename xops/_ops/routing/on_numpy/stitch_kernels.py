@@ -20,6 +20,9 @@ TILE = 4096
 _SCATTER_AHEAD = 256
 _GATHER_AHEAD = 24
 
+# The indices at a tile's start that must ascend: two cache lines, and rarely so by chance.
+_GLANCE = 16
+
 # Writes that stay within this many bytes are faster without prefetching.
 _CACHED_BYTES = 2**21
 
@@ -38,53 +41,80 @@ def cut_tiles(parts: Array, tiles: Array, like: Array) -> None:
 
 
 @kernel
-def survey(tiles: Array, like: Array) -> tuple[int, int, float]:
-    """Note each tile's range. Give the bounds of all, and the ranges' lengths summed over rows."""
-    lowest, highest, reach = 0, -1, 0.0
+def guess_ranges(tiles: Array, like: Array) -> bool:
+    """Take each tile's ends for its range, if a glance at each finds its indices ascending."""
     for t in range(len(tiles)):
         index, count = tiles[t, INDEX], tiles[t, COUNT]
-        least = greatest = load(index, 0, like)
-        for k in range(count):
-            least, greatest = min(least, load(index, k, like)), max(greatest, load(index, k, like))
-        tiles[t, LEAST], tiles[t, GREATEST] = least, greatest
-        lowest, highest = min(lowest, least), max(highest, greatest)
-        reach += count * (greatest - least + 1.0)
-    return lowest, highest, reach
+        first, last = load(index, 0, like), load(index, count - 1, like)
+        for k in range(1, min(count, _GLANCE)):
+            if not load(index, k - 1, like) <= load(index, k, like) <= last:
+                return False
+        tiles[t, LEAST], tiles[t, GREATEST] = first, last
+    return True
 
 
 @kernel
-def scatter_block(tiles: Array, like: Array, first: int, rows: int, block: int, fixed: Any) -> None:
-    """Write into `block` the narrow rows that belong there: `rows` of them, from `first` on."""
-    _scatter(tiles, like, first, rows, block, len(fixed), _put_row)
+def measure_ranges(tiles: Array, like: Array) -> None:
+    """Find each tile's range by reading all its indices."""
+    for t in range(len(tiles)):
+        index = tiles[t, INDEX]
+        least = greatest = load(index, 0, like)
+        for k in range(tiles[t, COUNT]):
+            least, greatest = min(least, load(index, k, like)), max(greatest, load(index, k, like))
+        tiles[t, LEAST], tiles[t, GREATEST] = least, greatest
+
+
+@kernel
+def summarize(tiles: Array) -> tuple[int, int, float]:
+    """The bounds of all ranges, and how long the range of the average row's tile is."""
+    least, greatest, reach, rows = 0, -1, 0.0, 0
+    for t in range(len(tiles)):
+        least, greatest = min(least, tiles[t, LEAST]), max(greatest, tiles[t, GREATEST])
+        reach += tiles[t, COUNT] * (tiles[t, GREATEST] - tiles[t, LEAST] + 1.0)
+        rows += tiles[t, COUNT]
+    return least, greatest, reach / rows
+
+
+@kernel
+def scatter_block(tiles: Array, like: Array, first: int, rows: int, block: int, fixed: Any) -> int:
+    """Write into `block` the narrow rows that belong there: `rows` of them, from `first` on.
+
+    The result is the number of indices found to lie in the block.
+    """
+    return _scatter(tiles, like, first, rows, block, len(fixed), _put_row)
 
 
 @kernel
 def gather_block(
     tiles: Array, like: Array, first: int, sources: Array, block: int, width: int
-) -> None:
+) -> int:
     """The same for wide rows: find where each comes from, then write the block from end to end.
 
     `sources` has an address for each row of the block, at first that of a row for the gaps.
     """
     rows = len(sources)
-    _scatter(tiles, like, first, rows, np.int64(sources.ctypes.data), 8, _put_address)
+    found = _scatter(tiles, like, first, rows, np.int64(sources.ctypes.data), 8, _put_address)
     for row in range(rows):
         coming = sources[min(row + _GATHER_AHEAD, rows - 1)]
         prefetch(coming)
         prefetch(coming + min(width - 1, CACHE_LINE))
         copy(block + row * width, sources[row], width)
+    return found
 
 
 @helper
 def _scatter(
     tiles: Array, like: Array, first: int, rows: int, block: int, width: int, put: Any
-) -> None:
+) -> int:
     """`put` the block's rows in order. Those of other blocks go to a spare row, with no branch."""
-    spare = addresses.spare_row()
+    spare, found = addresses.spare_row(), 0
+
+    def inside(row: int) -> Any:
+        return np.uint64(row) < np.uint64(rows)
 
     def target(index: int, k: int) -> int:
         row = load(index, k, like) - first
-        return choose(np.uint64(row) < np.uint64(rows), block + row * width, spare)
+        return choose(inside(row), block + row * width, spare)
 
     for t in range(len(tiles)):
         least, greatest = tiles[t, LEAST] - first, tiles[t, GREATEST] - first
@@ -92,16 +122,26 @@ def _scatter(
             continue
         index, count = tiles[t, INDEX], tiles[t, COUNT]
         source, stride = tiles[t, SOURCE], tiles[t, STRIDE]
-        done = 0
         if (min(greatest, rows) - max(least, 0)) * width > _CACHED_BYTES:
             done = max(count - _SCATTER_AHEAD, 0)
             for k in range(count - done):
                 prefetch(target(index, k))
             for k in range(done):
                 prefetch(target(index, k + _SCATTER_AHEAD))
-                put(target(index, k), source + k * stride, width)
+                to = target(index, k)
+                put(to, source + k * stride, width)
+                found += to != spare
+        else:  # most often the whole tile is in the block, and then a branch costs less
+            done = 0
+            while done < count and inside(row := load(index, done, like) - first):
+                put(block + row * width, source + done * stride, width)
+                done += 1
+            found += done
         for k in range(done, count):
-            put(target(index, k), source + k * stride, width)
+            to = target(index, k)
+            put(to, source + k * stride, width)
+            found += to != spare
+    return found
 
 
 @helper

@@ -38,26 +38,36 @@ def stitch_rows(
         for index, part in zip(indices, data, strict=True)
     ]
     tiles = _tiles(pairs, like)
+    row = data[0].shape[indices[0].ndim :]
+    # A right guess saves a pass over the indices; a wrong one shows as rows that no block found.
+    if kernels.guess_ranges(tiles, like):
+        out, found = _write(tiles, like, row, fill, length_for)
+        if found == sum(line.size for line, _ in pairs):
+            return out
+        del out
     pieces = threads.spans(len(tiles), PIECE_BYTES // (kernels.TILE * like.itemsize))
-    surveys = threads.spread(lambda piece: kernels.survey(tiles[piece], like), pieces)
-    lows, highs, reaches = zip(*surveys, strict=True)
-    length = length_for(min(lows), max(highs))
+    threads.spread(lambda piece: kernels.measure_ranges(tiles[piece], like), pieces)
+    return _write(tiles, like, row, fill, length_for)[0]
 
-    gap = np.full(data[0].shape[indices[0].ndim :], fill)
-    out, fixed = np.empty((length, *gap.shape), fill.dtype), fixed_width(gap.nbytes)
 
-    def write(block: slice) -> None:
+def _write(
+    tiles: Array, like: Array, row: tuple[int, ...], fill: Array, length_for: LengthFor
+) -> tuple[Array, int]:
+    """The result, going by the tiles' ranges, and the number of rows that were written."""
+    least, greatest, reach = kernels.summarize(tiles)
+    out = np.empty((length_for(least, greatest), *row), fill.dtype)
+    gap = np.full(row, fill)
+    fixed = fixed_width(gap.nbytes)
+
+    def write(block: slice) -> int:
         rows = out[block]
         if fixed:
             rows[...] = fill
-            kernels.scatter_block(tiles, like, block.start, len(rows), address(rows), fixed)
-        else:
-            sources = np.full(len(rows), address(gap), np.int64)
-            kernels.gather_block(tiles, like, block.start, sources, address(rows), gap.nbytes)
+            return kernels.scatter_block(tiles, like, block.start, len(rows), address(rows), fixed)
+        sources = np.full(len(rows), address(gap), np.int64)
+        return kernels.gather_block(tiles, like, block.start, sources, address(rows), gap.nbytes)
 
-    disorder = sum(reaches) / (length * sum(line.size for line, _ in pairs))
-    threads.spread(write, _blocks(length, gap.nbytes, disorder))
-    return out
+    return out, sum(threads.spread(write, _blocks(len(out), gap.nbytes, reach / len(out))))
 
 
 def _tiles(pairs: Sequence[tuple[Array, Array]], like: Array) -> Array:
