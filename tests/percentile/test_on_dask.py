@@ -11,7 +11,7 @@ from tests.backends import BACKENDS
 from xops._backends.dask import reread
 from xops._ops.percentile import on_dask
 from xops._ops.percentile.methods import METHODS
-from xops._ops.percentile.on_dask import passes, tails, whole_lanes
+from xops._ops.percentile.on_dask import brackets, passes, tails, whole_lanes
 from xops._ops.percentile.quantiles import Quantiles
 
 PLANS = {
@@ -21,9 +21,7 @@ PLANS = {
         (on_dask, "JOINED_BYTES", 0),
         (on_dask, "FEW_LANES", 10**6),
         (passes, "MOST_CELLS", 0),
-        (passes, "SKETCH_SIZE", 6),
-        (passes, "SKETCH_SIZE_PER_Q", 2),
-        (passes, "WEIGHED", 50),
+        (brackets.ByBrackets, "stretch", 50),
     ],
     "tails": [
         (on_dask, "JOINED_BYTES", 0),

@@ -6,14 +6,14 @@ of the tasks that make the array, under new names, and the copies wait for the p
 
 from collections.abc import Callable, Container, Iterator, Sequence
 from functools import cached_property
-from math import inf, isnan, prod
+from math import isnan, prod
 from typing import Any
 
+import dask
+import dask.array as da
 import numpy as np
 from dask._task_spec import convert_legacy_graph
 from dask.base import tokenize
-from dask.blockwise import optimize_blockwise
-from dask.core import flatten
 from dask.highlevelgraph import HighLevelGraph
 from dask.task_spec import DataNode, Task, TaskRef
 
@@ -26,6 +26,8 @@ HELD_BYTES = 256 * 2**20
 # So are the small arrays that a large one is made from, such as a mean that was subtracted, up to
 # this many bytes in all: each may have cost a pass of its own.
 SHARED_BYTES = 16 * 2**20
+# The size assumed for an array of which nothing is known.
+_UNTOLD_BYTES = 2**32
 
 
 class Source:
@@ -66,22 +68,25 @@ class Source:
         return TaskRef(names[wanted])
 
     @cached_property
-    def _layers(self) -> list[Any]:
-        """The layers that make the arrays, fused so that there is less to copy."""
-        keys = [key for array in self.arrays for key in flatten(array.__dask_keys__())]
+    def _optimized(self) -> Any:
+        """The arrays' graph as Dask would run it. Copies that wait can no longer be optimized."""
         whole = HighLevelGraph.merge(*(array.dask for array in self.arrays))
-        return [*optimize_blockwise(whole, [*keys, *self._small]).cull(keys).layers.values()]
+        keys = [array.__dask_keys__() for array in self.arrays]
+        keys += [[*whole.layers[name].get_output_keys()] for name in self._small]
+        annotated = any(layer.annotations for layer in whole.layers.values())
+        # Fusing single tasks would lose the layers, and their annotations.
+        with dask.config.set({"optimization.fuse.active": False} if annotated else {}):
+            return da.optimize(whole, keys)
 
     @cached_property
     def _tasks(self) -> dict[Any, Any]:
         """Every task by its key. A future on a cluster has none."""
-        return convert_legacy_graph(
-            {key: task for one in self._layers for key, task in one.items()}
-        )
+        return convert_legacy_graph(dict(self._optimized.items()))
 
     @cached_property
     def _annotations(self) -> dict[Any, dict[str, Any]]:
-        return {key: one.annotations for one in self._layers if one.annotations for key in one}
+        layers = getattr(self._optimized, "layers", {}).values()
+        return {key: layer.annotations for layer in layers if layer.annotations for key in layer}
 
     def _is_shared(self, key: Any) -> bool:
         """Whether all passes use one result: it is in memory anyway, small, or not repeatable."""
@@ -141,7 +146,7 @@ def bytes_of(array: Array) -> float:
     if not isnan(array.nbytes):
         return array.nbytes
     known = [size for _, size in _sizes([array], "chunksize")]
-    return array.npartitions * max(known, default=0) or inf
+    return array.npartitions * max(known, default=0) or _UNTOLD_BYTES
 
 
 def refuse_change(first: Any, again: Any) -> None:

@@ -5,7 +5,7 @@ sure to surround each rank. The second keeps what lies between those, and only a
 """
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -57,6 +57,8 @@ class ByBrackets:
     dtype: np.dtype[Any]
     weighted: bool
     size: int
+    # Each stretch needs a sketch of its own, and several copies of its values and weights.
+    stretch: ClassVar[int] = 2**20
 
     @property
     def steps(self) -> tuple[str, ...]:
@@ -96,7 +98,7 @@ class ByBrackets:
         return from_keys(xp.ascontiguousarray(keys), self.dtype)
 
     def _ranks(self, census: Census) -> Array:
-        return self.quantiles(np.array([census.count]))[:, 0]
+        return self.quantiles(np.array([census.counted]))[:, 0]
 
     def _sketch(self, place: Place, keys: Array, weights: Array | None, unit: float) -> _Sketch:
         xp = place.xp

@@ -1,7 +1,7 @@
 """Finding ranks by counting digits of 16 bits: one pass for each, whatever the values are."""
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -24,6 +24,8 @@ class ByDigits:
 
     quantiles: Quantiles
     dtype: np.dtype[Any]
+    # Each stretch needs a table of its own, and some bytes for each value if any are left out.
+    stretch: ClassVar[int] = 2**21
 
     @property
     def steps(self) -> tuple[str, ...]:
@@ -52,7 +54,7 @@ class ByDigits:
 
     def conclude(self, place: Place, whole: Array, census: Census, clue: _Leads | None) -> Any:
         if clue is None:
-            ranks = self.quantiles(np.array([census.count]))[:, 0]
+            ranks = self.quantiles(np.array([census.counted]))[:, 0]
             if self.dtype.itemsize == 4:
                 words, ranks = self._locate(self._digits << DIGIT_BITS, whole[0], ranks)
                 return _Leads(words >> DIGIT_BITS, ranks)

@@ -1,7 +1,7 @@
 """What a pass needs to know of a stretch of one lane: the values that count, and their census."""
 
 from dataclasses import replace
-from typing import Any, NamedTuple, Protocol
+from typing import Any, ClassVar, NamedTuple, Protocol
 
 import numpy as np
 
@@ -17,7 +17,7 @@ class Census(NamedTuple):
     """What every pass finds alike, unless the data changed."""
 
     length: int = 0
-    count: int = 0
+    counted: int = 0
     has_nan: bool = False
     least_weight: float = np.inf
     most_weight: float = 0.0
@@ -26,7 +26,7 @@ class Census(NamedTuple):
     def join(self, later: "Census") -> "Census":
         return Census(
             self.length + later.length,
-            self.count + later.count,
+            self.counted + later.counted,
             self.has_nan or later.has_nan,
             min(self.least_weight, later.least_weight),
             max(self.most_weight, later.most_weight),
@@ -48,6 +48,9 @@ class Search(Protocol):
     A *clue* is what the pass before concluded, and None at first.
     """
 
+    stretch: ClassVar[int]
+    """How many values it looks at in one go."""
+
     @property
     def steps(self) -> tuple[str, ...]:
         """A name for each pass."""
@@ -62,7 +65,7 @@ class Search(Protocol):
         """The next clue; or after the last pass, the values at the ranks."""
 
 
-def counted(place: Place, plan: Plan, x: Array, where: Array, weights: Array) -> Stretch:
+def stretch_of(place: Place, plan: Plan, x: Array, where: Array, weights: Array) -> Stretch:
     """What counts of a vector `x` that is not empty. `where` and `weights` may be None."""
     xp, length = place.xp, x.shape[0]
     if weights is None:
@@ -71,9 +74,11 @@ def counted(place: Place, plan: Plan, x: Array, where: Array, weights: Array) ->
         census = Census(length, values.size, bool(has_nan[0]), 1.0, 1.0, checksum(values))
         return Stretch(values, None, census)
     lanes, weights, survey = weigh(place, replace(plan, axes=(0,)), x, where, weights)
-    values, weights = (xp.compress(weights[0] > 0, one[0]) for one in (lanes, weights))
-    found = (one.item() for one in survey)
-    return Stretch(values, weights, Census(length, *found, checksum(weights, checksum(values))))
+    counts = weights[0] > 0
+    values, weights = xp.compress(counts, lanes[0]).astype(x.dtype), xp.compress(counts, weights[0])
+    count, has_nan, least, most = (one.item() for one in survey)
+    census = Census(length, count, has_nan, least, most, checksum(weights, checksum(values)))
+    return Stretch(values, weights, census)
 
 
 def as_keys(values: Array) -> Array:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import reduce
+from math import isqrt
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,19 +16,13 @@ from xops._ops.percentile.finishing import finish
 from xops._ops.percentile.on_dask.blocks import Call, Sizes, located, result_shape
 from xops._ops.percentile.on_dask.brackets import ByBrackets
 from xops._ops.percentile.on_dask.digits import ByDigits
-from xops._ops.percentile.on_dask.lane import Census, Search, counted
+from xops._ops.percentile.on_dask.lane import Census, Search, stretch_of
 from xops._ops.percentile.plan import Plan
 from xops._ops.percentile.selection import Selected, as_lanes
 from xops._ops.percentile.steps import prepare
 
 # Counting digits is faster than sorting, but each task makes a table of up to this many counts.
 MOST_CELLS = 2**21
-# The keys in the sketches of a block's lanes together, and the least for each lane and q. The
-# second pass keeps a few times 1/size of a lane for each q.
-SKETCH_SIZE = 2**16
-SKETCH_SIZE_PER_Q = 2**10
-# Values that are weighed at a time, as their exact weights take many times their own room.
-WEIGHED = 2**20
 _FAN_IN = 4
 
 
@@ -47,7 +42,7 @@ def searched(call: Call) -> Array:
     source = Source(graph, call.arrays)
     dtype = call.x.dtype.newbyteorder("=")
     work = _Pass(call.plan, dtype, _search_for(call, dtype))
-    look, merge, conclude = map(Deferred, (work.look, work.merge, work.conclude))
+    look, merge, conclude = Deferred(work.look), Deferred(work.merge), Deferred(work.conclude)
     for column in call.columns():
         clues, first = None, column[0]
         for number, step in enumerate(work.search.steps):
@@ -56,7 +51,7 @@ def searched(call: Call) -> Array:
                 for index in column
             ]
             whole = graph.tree(f"{step}-merge", first, merge, parts, _FAN_IN)
-            clues = graph.add(f"{step}-conclude", first, conclude, clues, whole)
+            clues = graph.add(f"{step}-settle", first, conclude, clues, whole)
         graph.output(call.result_index(first), Deferred(work.finish, call.shape_of(first)), clues)
     return graph.array(call.result_chunks(call.x.chunks), call.meta)
 
@@ -67,7 +62,9 @@ def _search_for(call: Call, dtype: np.dtype[Any]) -> Search:
         by_digits = ByDigits(quantiles, dtype)
         if lanes * by_digits.cells <= MOST_CELLS:
             return by_digits
-    size = max(SKETCH_SIZE // lanes, SKETCH_SIZE_PER_Q * len(quantiles.q))
+    # The second pass keeps a few times length / size values for each q. This balances the two.
+    length = int(call.column_bytes) // (lanes * dtype.itemsize)
+    size = isqrt(length * len(quantiles.q)) // 2 + 1
     return ByBrackets(quantiles, dtype, weighted, size)
 
 
@@ -84,7 +81,9 @@ class _Pass:
         with place.current():
             block = prepare(place, *arrays)
             given = block.x.astype(self.dtype, copy=False), block.where, block.weights
-            rows = [one if one is None else as_lanes(place, one, self.plan.axes) for one in given]
+            rows: list[Array] = [
+                one if one is None else as_lanes(place, one, self.plan.axes) for one in given
+            ]
             lanes = [
                 self._look(place, [one if one is None else one[lane] for one in rows], clues, lane)
                 for lane in range(rows[0].shape[0])
@@ -104,7 +103,7 @@ class _Pass:
             for lane, (census, part) in enumerate(whole.lanes):
                 before, clue = (census, None) if clues is None else clues.lanes[lane]
                 refuse_change(before, census)
-                found = self.search.conclude(place, part, census, clue) if census.count else None
+                found = self.search.conclude(place, part, census, clue) if census.counted else None
                 lanes.append((census, found))
         return whole._replace(lanes=lanes)
 
@@ -112,7 +111,7 @@ class _Pass:
         with (place := place_of(last.like)).current():
             nothing = place.xp.zeros(self.plan.quantiles(np.array([1])).size, dtype=self.dtype)
             values = [nothing if found is None else found for _, found in last.lanes]
-            count = place.put(np.array([census.count for census, _ in last.lanes]))
+            count = place.put(np.array([census.counted for census, _ in last.lanes]))
             has_nan = place.put(np.array([census.has_nan for census, _ in last.lanes]))
             found = Selected(place.xp.stack(values, axis=1), count, has_nan)
             return finish(place, self.plan, found, result_shape(self.plan, shape), last.masked)[()]
@@ -122,10 +121,9 @@ class _Pass:
     ) -> tuple[Census, Any]:
         clue = None if clues is None else clues.lanes[lane][1]
         wanted = clues is None or clue is not None
-        length = vectors[0].size
         stretches = []
-        for span in spans(length, max(1, length) if vectors[2] is None else WEIGHED):
-            stretch = counted(place, self.plan, *(v if v is None else v[span] for v in vectors))
+        for span in spans(vectors[0].size, self.search.stretch):
+            stretch = stretch_of(place, self.plan, *(v if v is None else v[span] for v in vectors))
             part = (
                 self.search.look(place, stretch, clue) if wanted and stretch.values.size else None
             )

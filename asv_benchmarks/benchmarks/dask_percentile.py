@@ -1,0 +1,123 @@
+"""Percentiles of 2 GB of float32 in Zarr, in chunks of 32 MB along axis 0, on threads."""
+
+import tempfile
+from collections import Counter
+from functools import lru_cache, partial
+from typing import ClassVar
+
+import dask
+import dask.array as da
+import numpy as np
+import zarr
+
+import xops
+
+from ._race import _Race, scaled
+
+SHAPE = scaled(512), scaled(1000), scaled(1000)
+CHUNKS = 8, *SHAPE[1:]
+ALL = 0, 1, 2
+
+
+@lru_cache(maxsize=1)
+def _stored(dtype, nan_share):
+    """Noise whose mean drifts along axis 0, and the folder that is deleted when it is dropped."""
+    folder, rng = tempfile.TemporaryDirectory(), np.random.default_rng(0)
+    array = zarr.create_array(folder.name, shape=SHAPE, chunks=CHUNKS, dtype=dtype)
+    for start in range(0, SHAPE[0], CHUNKS[0]):
+        block = 1000 * (rng.standard_normal(CHUNKS, "float32") + 10 + 10 * start / SHAPE[0])
+        if nan_share:
+            block[rng.random(CHUNKS, "float32") < nan_share] = np.nan
+        array[start : start + CHUNKS[0]] = block.astype(dtype)
+    return array, folder
+
+
+def _case(function, q, axis, dtype="float32", limit=None):
+    """The source, and the call as a function of a library and of the source."""
+
+    def call(library, x):
+        with dask.config.set({"xops.memory-limit": limit}):
+            return getattr(library, function)(x, q, axis=axis)
+
+    return da.from_zarr(_stored(dtype, 0.1 if function == "nanquantile" else 0)[0]), call
+
+
+CASES = {
+    "all axes, median": partial(_case, "quantile", 0.5, ALL),
+    "all axes, five q": partial(_case, "quantile", [0.01, 0.25, 0.5, 0.75, 0.99], ALL),
+    "all axes, 101 q": partial(_case, "quantile", np.linspace(0, 1, 101), ALL),
+    "axis 0, q = 0.95": partial(_case, "quantile", 0.95, 0),
+    "axis 0, median, limit 256 MB": partial(_case, "quantile", 0.5, 0, limit="256 MB"),
+    "axis 0, NaN skipped": partial(_case, "nanquantile", 0.5, 0),
+    "all axes, median, uint16": partial(_case, "quantile", 0.5, ALL, "uint16"),
+}
+
+
+class Time(_Race):
+    cases = CASES
+    contenders: ClassVar = {
+        "xops": lambda x, call: lambda: call(xops, x).compute(),
+        "dask": lambda x, call: lambda: call(da, x).compute(),
+        "floor": lambda x, call: x.max().compute,
+    }
+
+
+class Footprint:
+    params, param_names, timeout = [list(CASES)], ("case",), 600
+
+    def setup(self, case):
+        self.x, self.call = CASES[case]()
+
+    def peakmem_call(self, case):
+        self.call(xops, self.x).compute()
+
+    def track_reads(self, case):
+        reads = Counter()
+
+        def noted(block, block_id):
+            reads[block_id] += 1
+            return block
+
+        self.call(xops, self.x.map_blocks(noted, meta=self.x._meta)).compute()
+        return max(reads.values())
+
+    def track_tasks(self, case):
+        return len(self.call(xops, self.x).dask)
+
+    track_reads.unit, track_tasks.unit = "reads", "tasks"
+
+
+class Normalise:
+    """`(x - low) / (high - low)` with lazy percentiles, stored in the same graph."""
+
+    timeout = 600
+
+    def setup(self):
+        self.x, self.folder = da.from_zarr(_stored("float32", 0)[0]), tempfile.TemporaryDirectory()
+
+    def teardown(self):
+        self.folder.cleanup()
+
+    def time_store(self):
+        low, high = xops.percentile(self.x, [0.1, 99.9])
+        target = zarr.create_array(
+            self.folder.name, shape=SHAPE, chunks=CHUNKS, dtype="float32", overwrite=True
+        )
+        da.store((self.x - low) / (high - low), target, lock=False)
+
+    def peakmem_store(self):
+        self.time_store()
+
+
+class BuildGraph:
+    """The call alone, on 10,000 blocks."""
+
+    calls: ClassVar = {"all axes": (0.5, None), "tail": (0.999, 0), "transposed": (0.5, 0)}
+    params, param_names = [list(calls)], ("plan",)
+
+    def setup(self, plan):
+        shape = CHUNKS[0] * scaled(10_000), *SHAPE[1:]
+        self.x = da.random.default_rng(0).random(shape, "float32", chunks=CHUNKS)
+
+    def time_call(self, plan):
+        xops.quantile(self.x, *self.calls[plan])

@@ -1,0 +1,196 @@
+import threading
+import weakref
+from collections import Counter
+
+import dask
+import dask.array as da
+import numpy as np
+import pytest
+import zarr
+
+from tests.backends import BACKENDS
+from xops._backends.dask import reread
+from xops._backends.dask.checksum import checksum
+from xops._backends.dask.graphs import Graph
+
+
+@pytest.fixture(autouse=True)
+def nothing_is_small(monkeypatch):
+    monkeypatch.setattr(reread, "HELD_BYTES", 0)
+    monkeypatch.setattr(reread, "SHARED_BYTES", 8)
+
+
+class Watched:
+    """A stored array of 0, 1, 2, ... that knows how it is read, and how many blocks are alive."""
+
+    dtype = np.dtype("float64")
+
+    def __init__(self, *shape):
+        self.shape, self.ndim = shape, len(shape)
+        self.values = np.arange(np.prod(shape), dtype=self.dtype).reshape(shape)
+        self.reads, self.alive, self.most_alive = Counter(), 0, 0
+        self.lock = threading.RLock()
+
+    def __getitem__(self, key):
+        block = self.values[key].copy()
+        self._count(1)
+        with self.lock:
+            self.reads[str(key)] += 1
+        weakref.finalize(block, self._count, -1)
+        return block
+
+    def _count(self, change):
+        with self.lock:
+            self.alive += change
+            self.most_alive = max(self.most_alive, self.alive)
+
+    def lazy(self, chunks):
+        meta = np.empty((0,) * self.ndim, self.dtype)
+        return da.from_array(self, chunks, name=False, meta=meta)
+
+    @property
+    def passes(self):
+        (count,) = set(self.reads.values())
+        return count
+
+
+def squares_about_the_total(x):
+    """The sum of `(x - x.sum()) ** 2`, in two passes."""
+    graph = Graph([x])
+    source, indices = reread.Source(graph, [x]), list(np.ndindex(x.numblocks))
+    sums = [graph.add("sum", index, np.sum, source.block(x, index)) for index in indices]
+    total = graph.tree("add", (), add, sums, 3)
+    squares = [
+        graph.add("square", index, square, total, source.block(x, index, 1, total))
+        for index in indices
+    ]
+    graph.output((), add, *squares)
+    return graph.array((), np.empty(()))
+
+
+def add(*parts):
+    return sum(parts)
+
+
+def square(total, block):
+    return np.sum((block - total) ** 2)
+
+
+def assert_right(result, values, **options):
+    assert result.compute(**options) == pytest.approx(square(values.sum(), values), rel=1e-12)
+
+
+def from_delayed(stored):
+    read = dask.delayed(lambda start: stored[start : start + 2], pure=False)
+    return da.concatenate([da.from_delayed(read(n), (2, 6), float) for n in range(0, 80, 2)])
+
+
+SOURCES = {
+    "stored": lambda stored: stored.lazy((2, 6)),
+    "elementwise": lambda stored: (stored.lazy((2, 6)) + 1) / 2,
+    "sliced": lambda stored: stored.lazy((2, 6))[1:-1, ::2],
+    "rechunked": lambda stored: stored.lazy((2, 6)).rechunk((3, 4)),
+    "reshaped": lambda stored: stored.lazy((2, 6)).reshape(-1),
+    "overlapping": lambda stored: stored.lazy((2, 6)).map_overlap(np.negative, 1, "none"),
+    "filtered": lambda stored: (x := stored.lazy((2, 6)))[x > 9],
+    "delayed": from_delayed,
+}
+
+
+@pytest.mark.parametrize("make", SOURCES.values(), ids=SOURCES)
+def test_each_pass_reads_anew_and_holds_little(make):
+    stored = Watched(80, 6)
+    assert_right(
+        squares_about_the_total(make(stored)), make(Watched(80, 6)).compute(), scheduler="sync"
+    )
+    assert stored.passes == 2
+    assert stored.most_alive < 10
+
+
+def test_no_block_of_the_second_pass_is_read_early():
+    stored, seen = Watched(80, 6), []
+    x = stored.lazy((2, 6))
+    graph = Graph([x])
+    source = reread.Source(graph, [x])
+    gate = graph.add("gate", (), lambda: threading.Event().wait(0.05) or seen.extend(stored.reads))
+    graph.output((), add, *(source.block(x, (n, 0), 1, gate) for n in range(40)))
+    graph.array((), np.empty(())).compute(num_workers=4)
+    assert (seen, stored.passes) == ([], 1)
+
+
+def test_another_use_of_the_array_is_not_held_up():
+    stored = Watched(80, 6)
+    x = stored.lazy((2, 6))
+    (x - squares_about_the_total(x)).max().compute(scheduler="sync")
+    assert stored.passes == 3
+    assert stored.most_alive < 10
+
+
+def test_a_small_array_is_read_once(monkeypatch):
+    monkeypatch.setattr(reread, "HELD_BYTES", 80 * 6 * 8)
+    for make in SOURCES["stored"], SOURCES["filtered"]:
+        stored = Watched(80, 6)
+        squares_about_the_total(make(stored)).compute()
+        assert stored.passes == 1
+
+
+def test_a_small_ingredient_is_computed_once():
+    stored = Watched(80, 6)
+    x = stored.lazy((2, 6))
+    result = squares_about_the_total(x - (x.max() + 1))
+    assert_right(result, stored.values - 480, scheduler="sync")
+    assert stored.passes == 3
+    assert stored.most_alive < 10
+
+
+def test_other_sources(tmp_path):
+    stored = zarr.create_array(tmp_path, data=np.arange(60.0), chunks=(7,))
+    random = da.random.default_rng(0).random(60, chunks=7)
+    for x in da.from_zarr(stored), random, random.persist(), dask.optimize(random + 1)[0]:
+        assert_right(squares_about_the_total(x), x.compute())
+
+
+def test_copies_keep_annotations_and_readable_names():
+    with dask.annotate(retries=3, priority=lambda key: key[1]):
+        x = da.ones(4, chunks=2)
+    with dask.annotate(retries=1):
+        result = squares_about_the_total(x)
+    layer = result.dask.layers[result.name]
+    retries, priority = layer.annotations["retries"], layer.annotations["priority"]
+    assert Counter((dask.utils.key_split(key), retries(key), priority(key)) for key in layer) == {
+        ("ones_like", 3, 0): 2,
+        ("ones_like", 3, 1): 2,
+        ("xops-sum", 1, None): 2,
+        ("xops-add", 1, None): 1,
+        ("xops-square", 1, None): 2,
+        ("xops", 1, None): 1,
+    }
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda x: x.persist(),
+        lambda x: x.persist() + 1,
+        lambda x: x.rechunk((-1, 1), method="p2p") + 1,
+    ],
+    ids=["persisted", "from persisted", "shuffled"],
+)
+def test_sources_on_a_cluster(client, make):
+    x = da.random.default_rng(0).random((12, 4), chunks=(3, 4))
+    expected = make(x).compute()
+    assert_right(squares_about_the_total(make(x)), expected)
+
+
+@pytest.mark.parametrize("library", ["numpy", "cupy"])
+@pytest.mark.parametrize("dtype", ["uint8", "float32", "float64", "longdouble"])
+def test_the_checksum_sees_any_one_change(library, dtype, rng):
+    put = BACKENDS[library].require().put
+    values = rng.integers(1, 100, 70_001).astype(dtype)
+    sums = [checksum(put(values)), checksum(put(-values)), checksum(put(np.roll(values, 1)))]
+    assert checksum(put(values)) == sums[0]
+    for position in 0, 1, 40_000, -1:
+        changed = values.copy()
+        changed[position] = 0 if dtype == "uint8" else np.nextafter(values[position], 0)
+        sums.append(checksum(put(changed)))
+    assert len(set(sums)) == len(sums)
