@@ -5,7 +5,6 @@ import dask
 import dask.array as da
 import numpy as np
 import pytest
-from distributed import Client, LocalCluster
 
 import xops
 
@@ -95,8 +94,9 @@ def test_block_by_block(unknown, capsys):
 
 
 def test_on_a_cluster(spoiled, capfd):
+    distributed = pytest.importorskip("distributed")
     options = {"n_workers": 1, "host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
-    with LocalCluster(**options) as cluster, Client(cluster):
+    with distributed.LocalCluster(**options) as cluster, distributed.Client(cluster):
         with pytest.raises(xops.NumericsError, match=r"^check_numerics: far: 1 NaN") as caught:
             xops.check_numerics(spoiled, "far").compute()
         assert caught.value.index == (4, 5)

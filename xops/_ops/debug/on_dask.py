@@ -36,7 +36,7 @@ def show(place: Place, plan: Print, result: ArraySpec, x: Array) -> Array:
     excerpt = x
     for axis in printout.cut_axes:
         excerpt = da.take(excerpt, printout.shown(axis), axis)
-    done = excerpt.rechunk(-1).map_blocks(
+    done = excerpt.map_blocks(
         Deferred(_print_once, plan, printout),
         drop_axis=range(x.ndim),
         name=f"print_once-{uuid4().hex}",
