@@ -152,3 +152,5 @@ static unsigned __float_as_uint(float value) { return shim::bits<unsigned>(value
 static double __longlong_as_double(long long value) { return shim::bits<double>(value); }
 static long long __double_as_longlong(double value) { return shim::bits<long long>(value); }
 static float __fdividef(float a, float b) { return a / b; }
+static float __fmul_rn(float a, float b) { return a * b; }
+static double __dmul_rn(double a, double b) { return a * b; }

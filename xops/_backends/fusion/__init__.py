@@ -1,0 +1,25 @@
+"""Elementwise formulas, written once against the array API and run as one loop or kernel.
+
+A formula is called once with a recording namespace (`recording`, `symbols`). The record becomes a
+Numba loop (`to_numba`) that runs over tiles (`on_host`), or a CUDA kernel (`to_cuda`).
+"""
+
+from xops._backends.fusion.evaluation import evaluate
+from xops._backends.fusion.extras import lookup, patch
+from xops._backends.fusion.formula import Formula, carried_as
+from xops._backends.fusion.program import Unfusable
+from xops._backends.fusion.recording import record
+from xops._backends.fusion.symbols import NeedsValues, Symbol, branching_error
+
+__all__ = [
+    "Formula",
+    "NeedsValues",
+    "Symbol",
+    "Unfusable",
+    "branching_error",
+    "carried_as",
+    "evaluate",
+    "lookup",
+    "patch",
+    "record",
+]

@@ -1,0 +1,122 @@
+"""What a user's formula gives for arrays of given dtypes, found by recording or by trying it."""
+
+from collections.abc import Callable, Sequence
+from copy import deepcopy
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from xops._backends import fusion
+from xops._core.op import _exact
+from xops.spec import ArraySpec, DomainError, DTypeError, ShapeError
+from xops.spec.dtypes import COMPLEX, FLOAT, INTEGER, name_of
+from xops.spec.shapes import broadcast, broadcasts_to
+
+NUMBERS = "python numbers"
+"""The option that lists the operands that are Python numbers. No parameter can have this name."""
+
+_KEPT_FORMULAS = 256
+
+
+@dataclass(frozen=True)
+class Call:
+    formula: fusion.Formula
+    result: ArraySpec
+    number_dtypes: dict[str, np.dtype[Any]]
+    elementwise: bool
+    """False if it uses something, such as `xp.mean`, that may need to see whole arrays."""
+
+
+class Planner:
+    """The `plan` of one function's op."""
+
+    def __init__(self, function: Callable[..., Any], operands: Sequence[str]) -> None:
+        self.function, self.operands = function, operands
+        self.formulas: dict[Any, fusion.Formula] = {}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Planner, (self.function, self.operands)
+
+    def __call__(self, /, **arguments: Any) -> Call:
+        numbers = dict(arguments.pop(NUMBERS))
+        specs = {name: arguments.pop(name) for name in self.operands}
+        specs = {name: spec for name, spec in specs.items() if name not in numbers}
+        for name, spec in specs.items():
+            if spec is None:
+                raise DTypeError(f"{name} is None; it must be an array, or else keyword-only")
+        shape = broadcast({name: spec.shape for name, spec in specs.items()})
+        # NumPy knows no bfloat16, which promotes as float16 does.
+        dtypes = {name: spec.dtype.replace("bfloat", "float") for name, spec in specs.items()}
+        weak = {name: _joining(name, one, [*dtypes.values()]) for name, one in numbers.items()}
+        specs |= {name: ArraySpec((), dtype) for name, dtype in weak.items()}
+
+        formula = self._formula(arguments)
+        operands = [ArraySpec(specs[name].shape, (dtypes | weak)[name]) for name in self.operands]
+        dtype, elementwise = _outcome(formula.function, operands)
+        given = {spec.dtype for name, spec in specs.items() if name not in numbers}
+        if dtype == "float16" and "bfloat16" in given:
+            dtype = "float32" if "float16" in given else "bfloat16"
+        carried = {name: fusion.carried_as(dtype) for name, dtype in weak.items()}
+        return Call(formula, ArraySpec(shape, dtype), carried, elementwise)
+
+    def _formula(self, options: dict[str, Any]) -> fusion.Formula:
+        """One for each set of options, so that calls of all shapes share its kernels."""
+        try:
+            key = _exact(list(options.values()))
+        except TypeError:
+            return fusion.Formula(partial(self.function, **options))
+        if len(self.formulas) >= _KEPT_FORMULAS:
+            self.formulas.clear()
+        fresh = fusion.Formula(partial(self.function, **deepcopy(options)))
+        return self.formulas.setdefault(key, fresh)
+
+
+def stand_in(number: complex) -> complex:
+    """A number that fits the same dtypes, so that one plan serves many values."""
+    if type(number) is not int:
+        return type(number)()
+    return 2 ** number.bit_length() - 1 if number >= 0 else -(2 ** (~number).bit_length())
+
+
+def _joining(name: str, number: Any, dtypes: list[str]) -> str:
+    """The dtype of a Python number: that of the arrays beside it, as far as it can be."""
+    inexact = [one for one in dtypes if one in FLOAT | COMPLEX]
+    whole = [one for one in dtypes if one in INTEGER]
+    if type(number) is bool:
+        return "bool"
+    real = np.finfo(np.result_type(*inexact or ["float64"]))
+    if type(number) is not int:
+        return name_of(np.result_type(real.dtype, number))
+    if inexact and (not whole or abs(number) <= 2 ** (real.nmant + 1)):
+        return name_of(real.dtype)
+    for dtype in np.result_type(*whole or ["int64"]), np.dtype("int64"), np.dtype("uint64"):
+        if dtype.kind in "iu" and np.iinfo(dtype).min <= number <= np.iinfo(dtype).max:
+            return name_of(dtype)
+    raise DomainError(f"{name} is an int of more than 64 bits; pass a float")
+
+
+def _outcome(function: Callable[..., Any], operands: list[ArraySpec]) -> tuple[str, bool]:
+    """The dtype of the result, and whether the function is known to be elementwise."""
+    try:
+        program = fusion.record(function, [np.dtype(one.dtype) for one in operands])
+    except fusion.Unfusable as reason:
+        return _tried(function, operands), isinstance(reason, fusion.NeedsValues)
+    return name_of(program.steps[program.result].dtype), True
+
+
+def _tried(function: Callable[..., Any], operands: list[ArraySpec]) -> str:
+    """The dtype that the function gives for small NumPy arrays."""
+    small = [np.ones([1 if size == 1 else 2 for size in one.shape], one.dtype) for one in operands]
+    try:
+        found = function(np, *small)
+    except ValueError as error:
+        if "truth value" in str(error):
+            raise fusion.branching_error() from error
+        raise
+    if not isinstance(found, np.ndarray | np.generic):
+        raise DTypeError(f"the formula returns a {type(found).__name__}; it must return one array")
+    if not broadcasts_to(found.shape, np.broadcast_shapes(*(one.shape for one in small))):
+        raise ShapeError("the formula changes the shape; it must give one value for each element")
+    return name_of(found.dtype)

@@ -1,0 +1,42 @@
+"""The choice of a formula for a call, and running it."""
+
+from functools import lru_cache, partial
+
+import numpy as np
+
+from xops._backends import fusion, views
+from xops._backends.places import HOST, Array, Place
+from xops._core import primitive
+from xops._ops.polygamma import formula
+from xops._ops.polygamma.constants import HIGH_ORDER
+from xops._ops.polygamma.orders import Order
+
+# Orders below these get a kernel of their own, which is faster but has to be compiled. The others
+# share one. Numba takes a second or two for each, and CUDA a tenth of that.
+_OWN_KERNELS = {"numpy": 2, "cupy": HIGH_ORDER}
+
+
+@primitive
+def psi(place: Place, n: Order, x: Array, dtype: str) -> Array:
+    """Polygamma of a checked order, as an array of `dtype`."""
+    if isinstance(n, int):
+        if n < _OWN_KERNELS.get(place.library, n + 1):
+            return fusion.evaluate(place, _formula(place, dtype, n), x, dtype=dtype)
+        n = np.asarray(n if n < 2**64 else float(n))
+    return fusion.evaluate(place, _formula(place, dtype), x, n, dtype=dtype)
+
+
+@lru_cache(maxsize=256)
+def _formula(place: Place, dtype: str, *n: int) -> fusion.Formula:
+    working = "float32" if dtype in ("float16", "bfloat16") else dtype
+    function = partial(formula.polygamma, working=working, widest=place.narrowed("float64"))
+    return fusion.Formula(partial(function, n=n[0]) if n else function, fma=True)
+
+
+def without_gradient(place: Place, n: Order, x: Array, dtype: str) -> Array:
+    """`psi` inside a rule of differentiation, where PyTorch and JAX may allow a NumPy view."""
+    try:
+        viewed = n if isinstance(n, int) else views.as_numpy(n), views.as_numpy(x)
+    except views.NoView:
+        return psi.__wrapped__(place, n, x, dtype)  # type: ignore[attr-defined]
+    return views.from_numpy(place, psi(HOST, *viewed, dtype))

@@ -1,0 +1,76 @@
+"""polygamma and digamma, and their declarations."""
+
+from operator import attrgetter
+from typing import Any
+
+from xops._backends.places import Array, Place, has_values
+from xops._core import Input, Op
+from xops._ops.polygamma import orders
+from xops._ops.polygamma.evaluation import psi
+from xops.spec import ArraySpec
+from xops.spec.dtypes import REAL, floating
+from xops.spec.shapes import broadcast
+
+
+def _plan(x: ArraySpec, **n: ArraySpec) -> ArraySpec:
+    shapes = {name: one.shape for name, one in (n | {"x": x}).items()}
+    return ArraySpec(broadcast(shapes), floating(x.dtype))
+
+
+def _run_polygamma(place: Place, plan: ArraySpec, result: ArraySpec, n: Array, x: Array) -> Array:
+    return psi(place, orders.checked(n), x, result.dtype)
+
+
+def _run_digamma(place: Place, plan: ArraySpec, result: ArraySpec, x: Array) -> Array:
+    return psi(place, 0, x, result.dtype)
+
+
+def _read(plan: ArraySpec, result: ArraySpec, n: Array, x: Array) -> ArraySpec:
+    if has_values(n):
+        orders.checked(n)
+    return result
+
+
+POLYGAMMA = Op(
+    name="polygamma",
+    synonyms=("polyGamma", "PolyGamma"),
+    form="elementwise",
+    inputs={"n": Input(REAL, control=True), "x": Input(REAL)},
+    plan=_plan,
+    dtype_rule=attrgetter("dtype"),
+    shape_function=attrgetter("shape"),
+    run=_run_polygamma,
+    read=_read,
+)
+
+DIGAMMA = Op(
+    name="digamma",
+    form="elementwise",
+    inputs={"x": Input(REAL)},
+    plan=_plan,
+    dtype_rule=attrgetter("dtype"),
+    shape_function=attrgetter("shape"),
+    run=_run_digamma,
+)
+
+
+@POLYGAMMA.public
+def polygamma(n: Any, x: Any) -> Any:
+    """The `n`-th derivative of digamma at `x`, for any order and on the whole real line.
+
+    `n` holds whole numbers of 0 or more, and broadcasts with `x`. The result has `x`'s float
+    dtype, or float64 for integers. For `x > 0` its relative error is at most `(8 + 2n) eps`.
+
+    At ±0 the result is the one-sided limit. At negative integers it is +inf for odd `n`, and NaN
+    for even `n`.
+    """
+    return POLYGAMMA(**locals())
+
+
+@DIGAMMA.public
+def digamma(x: Any) -> Any:
+    """The derivative of log-gamma at `x`: `polygamma(0, x)`.
+
+    For `x > 0` the relative error is at most `8 eps`, also at the root near 1.4616.
+    """
+    return DIGAMMA(**locals())

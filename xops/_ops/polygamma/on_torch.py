@@ -1,0 +1,55 @@
+"""Polygamma for PyTorch's autograd: the derivative of one order is the next."""
+
+from typing import Any
+
+import torch
+
+from xops._backends.places import Array, Place
+from xops._ops.polygamma.evaluation import without_gradient
+from xops._ops.polygamma.orders import Order, following
+
+
+def psi(place: Place, n: Order, x: Array, dtype: str) -> Array:
+    if dtype == "bfloat16":  # NumPy can view no such tensor
+        return psi(place, n, x.float(), "float32").bfloat16()
+    return _Polygamma.apply(place, n if isinstance(n, int) else place.put(n).detach(), x, dtype)
+
+
+class _Polygamma(torch.autograd.Function):
+    @staticmethod
+    def forward(place: Place, n: Order, x: Array, dtype: str) -> Array:
+        return without_gradient(place, n, x.detach(), dtype)
+
+    @staticmethod
+    def setup_context(context: Any, inputs: tuple[Any, ...], output: Array) -> None:
+        context.place, n, x, context.dtype = inputs
+        context.following = following(n)
+        context.save_for_backward(x)
+        context.save_for_forward(x)
+
+    @staticmethod
+    def backward(context: Any, gradient: Array) -> tuple[None, None, Array, None]:
+        return None, None, gradient * _slope(context), None
+
+    @staticmethod
+    def jvp(context: Any, *tangents: Any) -> Array:
+        return tangents[2] * _slope(context)
+
+    @staticmethod
+    def vmap(info: Any, axes: tuple[int | None, ...], *inputs: Any) -> tuple[Array, int]:
+        """With the batch axis last, it lines up under broadcasting."""
+        place, *arrays, dtype = inputs
+        n, x = (
+            one
+            if isinstance(one, int)
+            else one[..., None]
+            if axis is None
+            else one.movedim(axis, -1)
+            for one, axis in zip(arrays, axes[1:3], strict=True)
+        )
+        found = psi(place, n, x, dtype)
+        return found, found.ndim - 1
+
+
+def _slope(context: Any) -> Array:
+    return psi(context.place, context.following, *context.saved_tensors, context.dtype)

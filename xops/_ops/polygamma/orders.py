@@ -1,0 +1,68 @@
+"""The order `n`: an int where one holds for the whole array, and otherwise an array."""
+
+from functools import partial
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from xops._backends import fusion
+from xops._backends.places import HOST, Array, has_values, place_of, to_host
+from xops._backends.running import when_known
+from xops._core.inputs import is_masked
+from xops.spec import DomainError
+from xops.spec.dtypes import kind_of
+
+Order: TypeAlias = int | Array
+
+
+def checked(n: Array) -> Order:
+    """`n`, if it holds whole numbers of 0 or more. Dask's blocks come here when they exist."""
+    place = place_of(n)
+    if place.library == "dask":
+        return n
+    if is_masked(n):
+        filled = n.filled(0)
+        checked(filled)
+        return np.ma.masked_array(filled, n.mask)
+    if n.ndim == 0 and has_values(n):
+        order = (n if place is HOST else to_host(n)).item()
+        _require(order >= 0 and order % 1 == 0, order)
+        return int(order)
+    xp, kind = place.xp, kind_of(place.dtype_name(n.dtype))
+    if kind == "unsigned" or 0 in n.shape:
+        return n
+    if kind == "signed" and has_values(n) and xp.min(n) >= 0:
+        return n
+    allowed = fusion.evaluate(place, _ALLOWED, n, dtype="bool")
+    if not has_values(allowed) or not xp.all(allowed):
+        first = xp.argmin(xp.astype(xp.reshape(allowed, (-1,)), xp.int8))
+        order = xp.reshape(n, (-1,))[first]
+        when_known(partial(_require, shape=tuple(n.shape)), xp.all(allowed), order, first)
+    return n
+
+
+_ALLOWED = fusion.Formula(lambda xp, n: (n >= 0) & xp.isfinite(n) & (xp.floor(n) == n))
+
+
+def _require(allowed: Any, order: Any, position: Any = 0, shape: tuple[int, ...] = ()) -> None:
+    if not allowed:
+        index = f"[{', '.join(map(str, np.unravel_index(position, shape)))}]" if shape else ""
+        raise DomainError(f"n{index} is {order}; an order must be a whole number of 0 or more")
+
+
+def following(n: Order) -> Order:
+    """`n + 1`, in a dtype that has room for it."""
+    if isinstance(n, int):
+        return n + 1
+    place = place_of(n)
+    is_float = kind_of(place.dtype_name(n.dtype)) == "float"
+    return place.xp.astype(n, place.dtype("float64" if is_float else "int64")) + 1
+
+
+def by_parity(xp: Any, n: Order, even: Array, odd: Array) -> Array:
+    """`even` where `n` is, and `odd` elsewhere."""
+    if isinstance(n, int):
+        return odd if n % 2 else even
+    if xp.isdtype(n.dtype, "integral"):
+        return xp.where((xp.astype(n, xp.int32) & 1) == 1, odd, even)
+    return xp.where(2 * xp.floor(n / 2) != n, odd, even)
