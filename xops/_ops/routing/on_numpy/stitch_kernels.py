@@ -109,12 +109,9 @@ def _scatter(
     """`put` the block's rows in order. Those of other blocks go to a spare row, with no branch."""
     spare, found = addresses.spare_row(), 0
 
-    def inside(row: int) -> Any:
-        return np.uint64(row) < np.uint64(rows)
-
     def target(index: int, k: int) -> int:
         row = load(index, k, like) - first
-        return choose(inside(row), block + row * width, spare)
+        return choose(_below(row, rows), block + row * width, spare)
 
     for t in range(len(tiles)):
         least, greatest = tiles[t, LEAST] - first, tiles[t, GREATEST] - first
@@ -133,7 +130,10 @@ def _scatter(
                 found += to != spare
         else:  # most often the whole tile is in the block, and then a branch costs less
             done = 0
-            while done < count and inside(row := load(index, done, like) - first):
+            while done < count:
+                row = load(index, done, like) - first
+                if not _below(row, rows):
+                    break
                 put(block + row * width, source + done * stride, width)
                 done += 1
             found += done
@@ -142,6 +142,12 @@ def _scatter(
             put(to, source + k * stride, width)
             found += to != spare
     return found
+
+
+@helper
+def _below(row: int, rows: int) -> Any:
+    """`0 <= row < rows` in one comparison."""
+    return np.uint64(row) < np.uint64(rows)
 
 
 @helper
