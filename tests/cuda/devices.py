@@ -35,5 +35,5 @@ def gpu(request, monkeypatch):
     for name in ("function", "address", "multiprocessors", "memory", "wait"):
         monkeypatch.setattr(driver, name, getattr(shim, name))
     gather = op.gather
-    monkeypatch.setattr(op, "gather", lambda *given: (shim.PLACE, gather(*given)[1]))
+    monkeypatch.setattr(op, "gather", lambda *a, **k: (shim.PLACE, gather(*a, **k)[1]))
     return Gpu(shim.PLACE, np.array)

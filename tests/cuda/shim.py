@@ -7,6 +7,7 @@ from contextlib import nullcontext
 from functools import cache
 from pathlib import Path
 
+import array_api_compat.numpy
 import numpy as np
 
 from xops._backends.places import Place
@@ -26,7 +27,7 @@ class _Shim(Place):
         return np.array(array, order="C")
 
 
-PLACE = _Shim("cupy", np)
+PLACE = _Shim("cupy", array_api_compat.numpy)
 """Dispatches as CuPy does, on arrays that are NumPy's."""
 
 
@@ -37,7 +38,7 @@ def compile_for_gpu(code):
     _, program = nvrtc.nvrtcCreateProgram(code.encode(), b"kernel.cu", 0, [], [])
     options = [b"--std=c++17", b"--gpu-architecture=sm_90", b"-Ofc=max"]
     (status,) = nvrtc.nvrtcCompileProgram(program, len(options), options)
-    log = b" " * nvrtc.nvrtcGetProgramLogSize(program)[1]
+    log = bytearray(nvrtc.nvrtcGetProgramLogSize(program)[1])
     nvrtc.nvrtcGetProgramLog(program, log)
     nvrtc.nvrtcDestroyProgram(program)
     assert status == nvrtc.nvrtcResult.NVRTC_SUCCESS, log.decode()

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from xops._backends.places import HOST, place_of
-from xops._ops.percentile.on_cupy import brackets, radix
+from xops._ops.percentile.on_cupy import brackets, radix, sorting
 from xops._ops.percentile.selection import select
 
 
@@ -72,7 +72,7 @@ def test_every_dtype(gpu, rng, dtype, length):
         ((5, 6, 7, 8), (0, 2), ONE),
         ((4097, 11), (0,), MANY),
         ((70, 2, 70), (0, 2), ONE),
-        ((70_000,), (0,), MANY),
+        ((2, 70_000), (1,), MANY),
     ],
 )
 @pytest.mark.parametrize("masked", [False, True])
@@ -93,15 +93,23 @@ def test_a_lane_of_greatest_keys_beside_others(gpu, rng):
     check(gpu, x, (0,), ONE)
 
 
+@pytest.mark.parametrize("dtype", ["int8", "float32", "float64"])
+def test_one_lane_is_sorted_or_goes_by_radix(gpu, rng, monkeypatch, dtype):
+    x, where = awkward(rng, 9001, dtype), rng.random(9001) < 0.7
+    check(gpu, x, (0,), MANY, where)
+    monkeypatch.setattr(sorting, "_LONGEST", 0)
+    check(gpu, x, (0,), MANY, where)
+
+
 def test_lanes_in_batches(gpu, rng, monkeypatch):
-    monkeypatch.setattr(radix, "_BATCH_COUNTERS", 2 * radix._COUNTERS)
+    monkeypatch.setattr(radix, "_BATCH_COUNTERS", radix._COUNTERS // 4)
     check(gpu, awkward(rng, (5, 4500), "int32"), (1,), TWO)
 
 
 @pytest.fixture
 def fallbacks(monkeypatch):
     """Brackets serve small lanes. The list gets an entry whenever one is left to the radix."""
-    monkeypatch.setattr(brackets, "_LEAST_LENGTH", 0)
+    monkeypatch.setattr(sorting, "_LONGEST", 0)
     monkeypatch.setattr(brackets, "_SAMPLED", 4096)
     calls, fallback = [], radix.select
     monkeypatch.setattr(radix, "select", lambda *given: calls.append(given) or fallback(*given))

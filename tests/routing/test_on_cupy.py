@@ -5,7 +5,7 @@ import pytest
 
 import xops
 from xops._backends.places import HOST
-from xops._ops.routing.rows import index_bounds, scatter_rows, split_rows
+from xops._ops.routing.rows import scatter_rows, split_rows
 
 ROWS = [((), "float32"), ((3,), "uint8"), ((2, 4), "float16"), ((5,), "complex128"), ((0,), "f4")]
 
@@ -38,18 +38,13 @@ def test_stitch_of_views_and_mixed_dtypes(gpu, rng):
     np.testing.assert_array_equal(gpu.get(stitched(gpu.put)), expected, strict=True)
 
 
-@pytest.mark.parametrize(
-    ("dtype", "planted", "expected"),
-    [
-        ("int8", -128, (-128, 5)),
-        ("uint32", 2**32 - 1, (0, 2**32 - 1)),
-        ("uint64", 2**63, (-(2**63), 5)),
-    ],
-)
-def test_bounds(gpu, dtype, planted, expected):
+@pytest.mark.parametrize(("dtype", "bad"), [("i1", -128), ("u4", 2**32 - 1), ("u8", 2**63)])
+def test_stitch_names_a_bad_index(gpu, dtype, bad):
     indices = [np.full(size, 5, dtype) for size in (2500, 0, 1100)]
-    indices[2][-1] = planted
-    assert index_bounds(gpu.place, [*map(gpu.put, indices)]) == expected
+    indices[2][-1] = bad
+    data = [gpu.put(numbered(index.shape, "float32")) for index in indices]
+    with pytest.raises(xops.DomainError, match=rf"indices\[2\]\[1099\] is {bad};"):
+        xops.dynamic_stitch([*map(gpu.put, indices)], data, size=10)
 
 
 @pytest.mark.parametrize(("row", "dtype"), ROWS)

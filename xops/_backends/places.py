@@ -97,7 +97,7 @@ def place_of(array: Array) -> Place:
         return HOST
     # Dask has no device. JAX moves an array that names none to wherever it is needed, and its
     # dtypes follow a switch that users may flip at any time.
-    device = None if library in ("dask", "jax") else array_api_compat.device(array)
+    device = None if library in ("dask", "jax") else array.device
     key = library, sys.modules["jax"].config.jax_enable_x64 if library == "jax" else repr(device)
     if key not in _places:
         _places.setdefault(key, Place(library, array_api_compat.array_namespace(array), device))

@@ -59,34 +59,41 @@ def each(inputs: Mapping[str, Input], arrays: Mapping[str, Any]) -> Iterator[tup
             yield name, name, value
 
 
-def gather(inputs: Mapping[str, Input], given: Mapping[str, Any]) -> tuple[Place, dict[str, Any]]:
+def gather(
+    inputs: Mapping[str, Input], given: Mapping[str, Any], specs: bool, masks: bool
+) -> tuple[Place, dict[str, Any]]:
     """The place where a call runs, and its array arguments as arrays.
 
-    Lists and scalars of data move to that place, except beside Dask, whose ops cut NumPy
-    arrays up as suits them.
+    `specs` and `masks` say whether `ArraySpec`s and masked arrays are taken. Lists and scalars of
+    data move to the place, except beside Dask, whose ops cut NumPy arrays up as suits them.
     """
+    if plain := _plain(inputs, given):
+        return HOST, plain
     place, resident, host_data = HOST, "", ""
     found = []
     for name, label, value in each(inputs, given):
         sort = sort_of(type(value))
         array = _as_array(label, value, sort, inputs[name])
-        found.append((name, array))
-        if sort == "numpy" and not inputs[name].control:
+        found.append((name, label, array))
+        if sort == "array":
+            own = place_of(array)
+            if place is not HOST and own is not place:
+                raise _mixed(resident, place, label, own)
+            place, resident = own, label
+        elif sort == "numpy" and not inputs[name].control:
             host_data = label
-        elif sort == "array":
-            if place is not HOST and place_of(array) is not place:
-                raise _mixed(resident, place, label, place_of(array))
-            place, resident = place_of(array), label
+        elif sort == "spec" and not specs:
+            raise DTypeError(f"{label} is an ArraySpec, which only xops.infer takes")
     moves = place is not HOST and place.library != "dask"
     if moves and host_data:
         raise _mixed(resident, place, host_data, HOST)
 
     arrays: dict[str, Any] = {name: [] if one.many else None for name, one in inputs.items()}
-    for name, array in found:
-        if moves:
-            refuse_masked(name, array)
-            if not inputs[name].control:
-                array = _moved(place, name, array)
+    for name, label, array in found:
+        if moves or not masks:
+            refuse_masked(label, array)
+        if moves and isinstance(array, np.ndarray) and not inputs[name].control:
+            array = _moved(place, label, array)
         if inputs[name].many:
             arrays[name].append(array)
         else:
@@ -95,6 +102,20 @@ def gather(inputs: Mapping[str, Input], given: Mapping[str, Any]) -> tuple[Place
         if declared.many:
             _settle_empty_lists(given[name], arrays[name])
     return place, arrays
+
+
+def _plain(inputs: Mapping[str, Input], given: Mapping[str, Any]) -> dict[str, Any] | None:
+    """The array arguments if all are plain NumPy arrays, to which no rule applies."""
+    arrays = {}
+    for name, declared in inputs.items():
+        arrays[name] = value = given[name]
+        if declared.many:
+            if type(value) not in (list, tuple) or {*map(type, value)} != {np.ndarray}:
+                return None
+            arrays[name] = list(value)
+        elif type(value) is not np.ndarray and not (value is None and declared.optional):
+            return None
+    return arrays
 
 
 def is_masked(array: Array) -> bool:
@@ -158,9 +179,9 @@ def _refuse_nested_arrays(label: str, items: Sequence[Any]) -> None:
                 _refuse_nested_arrays(label, item)
 
 
-def _moved(place: Place, name: str, array: Any) -> Any:
-    if isinstance(array, np.ndarray) and array.dtype.kind not in "biufc":
-        raise DTypeError(f"{name} has dtype {array.dtype}, which {place} cannot hold")
+def _moved(place: Place, label: str, array: Array) -> Array:
+    if array.dtype.kind not in "biufc":
+        raise DTypeError(f"{label} has dtype {array.dtype}, which {place} cannot hold")
     with place.current():
         return place.put(array)
 

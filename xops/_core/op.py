@@ -3,6 +3,8 @@
 import sys
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field
+from functools import lru_cache
+from operator import attrgetter
 from typing import Any, Generic, Literal, TypeVar
 
 import numpy as np
@@ -10,8 +12,8 @@ import numpy as np
 from xops._backends import views
 from xops._backends.places import HOST, Place, place_of
 from xops._backends.running import run_as
-from xops._core.inputs import Input, each, gather, refuse_masked, sort_of
-from xops.spec import ArraySpec, DTypeError
+from xops._core.inputs import Input, each, gather, sort_of
+from xops.spec import ArraySpec
 from xops.spec.shapes import Shape
 
 Plan = TypeVar("Plan")
@@ -19,6 +21,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Plans kept per op. A program uses a few shapes over and over, or else never repeats one.
 _KEPT_PLANS = 256
+_shape, _dtype = attrgetter("shape"), attrgetter("dtype")
 _SELF_EVIDENT = frozenset({type(None), str})
 
 OPS: dict[str, "Op[Any]"] = {}
@@ -83,7 +86,7 @@ class Op(Generic[Plan]):
             from xops._core import labelled
 
             return labelled.call(self, arguments)
-        place, arrays, plan, spec = self._prepare(arguments, calling=True)
+        place, arrays, plan, spec = self._prepare(arguments, specs=False)
         viewed = self._viewed(arrays) if place.library in views.LIBRARIES else None
         with place.current():
             result = self.run(HOST if viewed else place, plan, spec, **(viewed or arrays))
@@ -98,7 +101,7 @@ class Op(Generic[Plan]):
             from xops._core import labelled
 
             return labelled.infer(self, arguments)
-        place, arrays, plan, spec = self._prepare(arguments, calling=False)
+        place, arrays, plan, spec = self._prepare(arguments, specs=True)
         if self.read is not None:
             with place.current():
                 spec = self.read(plan, spec, **arrays)
@@ -111,17 +114,15 @@ class Op(Generic[Plan]):
                     return True
         return False
 
-    def _prepare(self, arguments: dict[str, Any], calling: bool) -> tuple[Place, Any, Plan, Any]:
+    def _prepare(self, arguments: dict[str, Any], specs: bool) -> tuple[Place, Any, Plan, Any]:
         """Where the call runs, its arrays, its plan, and the spec of its result."""
-        place, arrays = gather(self.inputs, arguments)
+        place, arrays = gather(self.inputs, arguments, specs=specs, masks=self.form != "routing")
         key: list[Any] = [place]
-        for _, label, array in each(self.inputs, arrays):
-            if type(array) is not np.ndarray:
-                if calling and type(array) is ArraySpec:
-                    raise DTypeError(f"{label} is an ArraySpec, which only xops.infer takes")
-                if self.form == "routing":
-                    refuse_masked(label, array)
-            key += label, type(array), array.shape, array.dtype
+        for value in arrays.values():
+            if type(value) is list:  # perhaps of thousands, so with no loop in Python
+                key.append((*map(type, value), *map(_shape, value), *map(_dtype, value)))
+            else:
+                key.append(None if value is None else (type(value), value.shape, value.dtype))
         try:
             key += [_exact(value) for name, value in arguments.items() if name not in arrays]
             whole_key = tuple(key)
@@ -135,9 +136,10 @@ class Op(Generic[Plan]):
         return place, arrays, *planned
 
     def _make_plan(self, place: Place, arguments: dict[str, Any], arrays: Any) -> tuple[Plan, Any]:
-        for name, label, array in each(self.inputs, arrays):
-            self.inputs[name].dtypes.require(label, spec_of(array).dtype)
-        plan = self.plan(**(arguments | _map_arrays(spec_of, arrays)))
+        given = _map_arrays(spec_of, arrays)
+        for name, label, spec in each(self.inputs, given):
+            self.inputs[name].dtypes.require(label, spec.dtype)
+        plan = self.plan(**(arguments | given))
         dtype, shape = place.narrowed(self.dtype_rule(plan)), self.shape_function(plan)
         if isinstance(shape, list):
             specs = {one: ArraySpec(one, dtype) for one in set(shape)}
@@ -158,7 +160,10 @@ def spec_of(array: Any) -> ArraySpec:
     """The shape and dtype of an array of any library."""
     if isinstance(array, ArraySpec):
         return array
-    return ArraySpec(array.shape, place_of(array).dtype_name(array.dtype))
+    return _spec(array.shape, place_of(array).dtype_name(array.dtype))
+
+
+_spec = lru_cache(maxsize=1024)(ArraySpec)
 
 
 def _map_arrays(change: Callable[[Any], Any], arrays: dict[str, Any]) -> dict[str, Any]:

@@ -35,7 +35,12 @@ def name_of(dtype: Any) -> str:
         found = np.dtype("None" if dtype is None else dtype)  # NumPy reads None as float64
     except (TypeError, ValueError):
         raise DTypeError(f"{dtype!r} is not a dtype; give a name such as 'float32'") from None
-    return str(found if found.isnative else found.newbyteorder("="))
+    return _printed(found)
+
+
+@lru_cache(maxsize=256)  # NumPy takes microseconds to print a dtype
+def _printed(dtype: np.dtype[Any]) -> str:
+    return str(dtype if dtype.isnative else dtype.newbyteorder("="))
 
 
 @lru_cache(maxsize=256)

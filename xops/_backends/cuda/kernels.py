@@ -43,6 +43,11 @@ class Kernel:
         compiled((blocks,), (threads,), tuple(map(_argument, args)))
 
 
+def by_value(numbers: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:
+    """A small NumPy array as an argument for a struct parameter, which saves an upload."""
+    return numbers.ravel().view([("numbers", numbers.dtype, (numbers.size,))])
+
+
 def blocks_for(items: int, per_block: int, threads: int) -> int:
     """The blocks of a grid-stride launch: enough for the items, or else to fill the device."""
     return max(
@@ -59,11 +64,16 @@ def _code(source: str, *constants: tuple[str, int | str]) -> str:
     return "\n".join([_PRELUDE, *macros, source])
 
 
+@lru_cache(maxsize=256)
+def _packed(layout: Layout) -> np.ndarray[Any, Any]:
+    return by_value(np.array([layout.sizes, *layout.strides], np.int64))
+
+
 def _argument(value: Any) -> Any:
     if value is None:
         return np.uint64(0)
     if isinstance(value, Layout):
-        return value.packed()
+        return _packed(value)
     if isinstance(value, int):
         return np.int64(value)
     return np.float64(value) if isinstance(value, float) else value

@@ -1,10 +1,9 @@
 """The shapes and strides through which kernels read arrays in place."""
 
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 from math import prod
-from typing import Any, NamedTuple
-
-import numpy as np
+from typing import NamedTuple
 
 from xops._backends.places import Array
 
@@ -19,17 +18,8 @@ class Layout(NamedTuple):
     @classmethod
     def of(cls, arrays: Sequence[Array], axes: Iterable[int] | None = None) -> "Layout":
         """The given axes (by default all) of arrays of one shape, merged into as few as can be."""
-        shape = arrays[0].shape
-        strides = [[stride // array.itemsize for stride in array.strides] for array in arrays]
-        merged: list[tuple[int, list[int]]] = []
-        for axis in range(len(shape)) if axes is None else axes:
-            size, steps = shape[axis], [each[axis] for each in strides]
-            if merged and merged[-1][1] == [size * step for step in steps]:
-                merged[-1] = merged[-1][0] * size, steps
-            elif size != 1:
-                merged.append((size, steps))
-        sizes, by_axis = zip(*merged or [(1, [1] * len(arrays))], strict=True)
-        return cls(sizes, tuple(zip(*by_axis, strict=True)))
+        shape, steps = arrays[0].shape, [(array.strides, array.itemsize) for array in arrays]
+        return _merged(shape, tuple(range(len(shape)) if axes is None else axes), *steps)
 
     @classmethod
     def unordered(cls, arrays: Sequence[Array], axes: Iterable[int]) -> "Layout":
@@ -50,7 +40,17 @@ class Layout(NamedTuple):
         """Whether every array is one run of adjacent elements."""
         return all(strides == (1,) for strides in self.strides)
 
-    def packed(self) -> np.ndarray[Any, Any]:
-        """The struct's bytes as an array of one element, which CuPy passes by value."""
-        numbers = np.array([self.sizes, *self.strides], np.int64).ravel()
-        return numbers.view([("numbers", np.int64, numbers.shape)])
+
+@lru_cache(maxsize=256)
+def _merged(
+    shape: tuple[int, ...], axes: tuple[int, ...], *arrays: tuple[tuple[int, ...], int]
+) -> Layout:
+    merged: list[tuple[int, list[int]]] = []
+    for axis in axes:
+        size, steps = shape[axis], [strides[axis] // itemsize for strides, itemsize in arrays]
+        if merged and merged[-1][1] == [size * step for step in steps]:
+            merged[-1] = merged[-1][0] * size, steps
+        elif size != 1:
+            merged.append((size, steps))
+    sizes, by_axis = zip(*merged or [(1, [1] * len(arrays))], strict=True)
+    return Layout(sizes, tuple(zip(*by_axis, strict=True)))

@@ -16,7 +16,7 @@ def any_found(place: Place, x: Array, nan: bool, inf: bool) -> bool:
     layout = cuda.Layout.unordered([x], range(x.ndim))
     load = _WIDEST_LOAD if layout.dense and driver.address(x) % _WIDEST_LOAD == 0 else x.itemsize
     loads, rest = divmod(x.nbytes, load)
-    found = place.xp.zeros(1, "bool")
+    found = place.xp.zeros(1, dtype="bool")
     _SCAN(
         cuda.blocks_for(loads, 4 * _THREADS, _THREADS),
         _THREADS,

@@ -1,26 +1,13 @@
 // One long lane in one read: a sample gives pairs of edges that surround the wanted ranks, and a
 // pass counts the keys up to each edge and keeps those between a pair.
 
-// One key from a scrambled place in each of the grid's equal shares, so that no period is followed.
-KERNEL draw_sample(LANES_PARAMETERS, Key *sample, u32 *sampled) {
-    u64 scrambled = grid_thread() * 0x9e3779b97f4a7c15ull;
-    scrambled = (scrambled ^ scrambled >> 32) * 0xd6e8feb86659fd93ull;
-    i64 start = grid_thread() * length / grid_threads();
-    i64 index = start + (scrambled >> 32) % (length / grid_threads());
-    Lane lane = LANE(0);
-    Key key[1];
-    lane.read(key, index, (i64)1, length);
-    sample[grid_thread()] = key[0];
-    u32 count = warp_sum(lane.count());
-    if (threadIdx.x % WARP == 0) atomicAdd(sampled, count);
-}
-
+struct Fractions { double at[2 * BRACKETS]; };
 struct Totals { u64 kept, count, nan, under[2 * BRACKETS], through[2 * BRACKETS]; };
 
 // `fractions` say where in the lane each bracket starts and ends. `pool` gets the edges, then as
 // many of the kept keys as it has room for.
 KERNEL __launch_bounds__(THREADS) count_and_keep(
-    LANES_PARAMETERS, const Key *sorted_sample, const u32 *sampled, const double *fractions,
+    LANES_PARAMETERS, const Key *sorted_sample, const u32 *sampled, Fractions fractions,
     double deviations, Key *pool, i64 room, Totals *totals
 ) {
     constexpr int EDGES = 2 * BRACKETS, STAGED = 256;
@@ -28,7 +15,7 @@ KERNEL __launch_bounds__(THREADS) count_and_keep(
     u32 under[EDGES] = {}, through[EDGES] = {};
 #pragma unroll
     for (int e = 0; e < EDGES; e++) {
-        double f = fractions[e], margin = deviations * (sqrt(*sampled * f * (1 - f)) + 2);
+        double f = fractions.at[e], margin = deviations * (sqrt(*sampled * f * (1 - f)) + 2);
         double at = *sampled * f + (e % 2 ? margin : -margin);
         edges[e] = at < 0 ? 0 : at >= *sampled ? LAST : sorted_sample[(u32)at];
         if (e) edges[e] = max(edges[e], edges[e - 1]);
@@ -90,8 +77,4 @@ KERNEL __launch_bounds__(THREADS) count_and_keep(
         add(totals->under[e], under[e] + (e % 2 ? under[e - 1] : 0));
         add(totals->through[e], through[e] + under[e - e % 2]);
     }
-}
-
-KERNEL take_values(const Key *pool, const i64 *places, i64 wanted, Raw *values) {
-    if (grid_thread() < wanted) values[grid_thread()] = value_of(pool[places[grid_thread()]]);
 }

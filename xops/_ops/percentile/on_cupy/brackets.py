@@ -1,21 +1,20 @@
 """Selection of a few ranks in one long lane, in one read. See brackets.cu."""
 
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
 from xops._backends import cuda
 from xops._backends.places import to_host
+from xops._ops.percentile.on_cupy import sorting
 from xops._ops.percentile.on_cupy.lanes import Lanes, kernel
 from xops._ops.percentile.selection import Ranks, Selected
 
-_SAMPLE = kernel("brackets.cu", "draw_sample")
 _PASS = kernel("brackets.cu", "count_and_keep")
-_TAKE = kernel("brackets.cu", "take_values")
 
 _THREADS = 256
 _AT_ONCE = 16  # loads that a thread keeps in flight
-_LEAST_LENGTH = 1 << 22  # below it the launches cost more than the reads that they save
 _SAMPLED = 1 << 20  # four times the sample keeps half as many keys
 _DEVIATIONS = 5.0  # a bracket's margin: it misses about once in two million
 _MOST_BRACKETS = 5  # each slows the pass, until radix selection's reads are cheaper
@@ -25,43 +24,34 @@ Ints = np.ndarray[Any, Any]
 
 def select(lanes: Lanes, ranks: Ranks) -> Selected | None:
     """The selection; or None where brackets do not pay, or one missed."""
-    if lanes.number > 1 or lanes.length < _LEAST_LENGTH or lanes.x.itemsize == 1:
+    if lanes.number > 1 or lanes.x.itemsize == 1:
         return None
     fractions = _fractions(ranks, lanes.length)
     edges = len(fractions)
     if edges > 2 * _MOST_BRACKETS:
         return None
-    place, xp = lanes.place, lanes.place.xp
-    constants = lanes.constants() | {
-        "THREADS": _THREADS,
-        "AT_ONCE": _AT_ONCE,
-        "BRACKETS": edges // 2,
-    }
-
-    sample, sampled = xp.empty(_SAMPLED, lanes.key_dtype), xp.zeros(1, "uint32")
-    _SAMPLE(_SAMPLED // _THREADS, _THREADS, *lanes.arguments(), sample, sampled, **constants)
-    sample.sort()
-
+    xp = lanes.place.xp
+    sample, sampled = sorting.sorted_keys(lanes, _SAMPLED)
     share = np.sum(fractions[1::2] - fractions[::2] + _width())
-    pool = xp.empty(edges + int(lanes.length * min(1, 1.5 * share)), lanes.key_dtype)
-    totals = xp.zeros(3 + 2 * edges, "int64")
+    pool = xp.empty(edges + int(lanes.length * min(1, 1.5 * share)), dtype=lanes.key_dtype)
+    totals = xp.zeros(3 + 2 * edges, dtype="int64")
     _PASS(
         cuda.blocks_for(lanes.length, _THREADS * _AT_ONCE, _THREADS),
         _THREADS,
         *lanes.arguments(),
-        *(sample, sampled, place.put(fractions), _DEVIATIONS, pool, pool.size, totals),
-        **constants,
+        *(sample, sampled, cuda.by_value(fractions), _DEVIATIONS, pool, pool.size, totals),
+        **lanes.constants(),
+        THREADS=_THREADS,
+        AT_ONCE=_AT_ONCE,
+        BRACKETS=edges // 2,
     )
-    (kept, count, nan), under, through = np.split(to_host(totals), [3, 3 + edges])
-    places = _places(ranks(np.array([count]))[:, 0], under, through)
-    if places is None or edges + kept > pool.size:
+    counts = to_host(totals)
+    (kept, count, nan), (under, through) = counts[:3], counts[3:].reshape(2, edges)
+    if edges + kept > pool.size:
         return None
-
     pool[edges : edges + kept].sort()
-    values = xp.empty((len(places), 1), lanes.x.dtype)
-    blocks = -(-len(places) // _THREADS)
-    _TAKE(blocks, _THREADS, pool, place.put(places), len(places), values, **constants)
-    return Selected(values, totals[1:2], place.put(np.array([nan > 0])))
+    places = _places(ranks(np.array([count]))[:, 0], under, through)
+    return None if places is None else sorting.take(lanes, pool, places, count, nan)
 
 
 def _width() -> float:
@@ -69,6 +59,7 @@ def _width() -> float:
     return _DEVIATIONS / _SAMPLED**0.5
 
 
+@lru_cache(maxsize=64)
 def _fractions(ranks: Ranks, length: int) -> np.ndarray[Any, Any]:
     """Where in the lane each bracket starts and ends. Ranks whose margins touch share one."""
     at = np.unique(ranks(np.array([length]))) / length

@@ -1,13 +1,14 @@
 """An array's lanes as the selection kernels take them. See keys.cu."""
 
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import numpy as np
 
 from xops._backends import cuda
 from xops._backends.places import Array, Place
-from xops.spec.dtypes import kind_of
+from xops.spec.dtypes import kind_of, name_of
 
 
 def kernel(file: str, name: str) -> cuda.Kernel:
@@ -52,14 +53,17 @@ class Lanes:
 
     def constants(self) -> dict[str, int | str]:
         """The macros of keys.cu."""
-        dtype, kind = self.x.dtype, kind_of(self.place.dtype_name(self.x.dtype))
-        infinity = np.array(np.inf, dtype).view(f"u{dtype.itemsize}") if kind == "float" else 0
-        return {
-            "BITS": 8 * dtype.itemsize,
-            "SIGNED": kind in ("float", "signed"),
-            "INFINITY_BITS": f"{infinity}ull",
+        return _format(self.x.dtype) | {
             "MASKED": self.where is not None,
             "KEPT": self.kept.rank,
             "REDUCED": self.reduced.rank,
             "ADJACENT": self.reduced.strides[0] == (1,),
         }
+
+
+@cache
+def _format(dtype: np.dtype[Any]) -> dict[str, int | str]:
+    kind = kind_of(name_of(dtype))
+    infinity = np.array(np.inf, dtype).view(f"u{dtype.itemsize}") if kind == "float" else 0
+    signed = kind in ("float", "signed")
+    return {"BITS": 8 * dtype.itemsize, "SIGNED": signed, "INFINITY_BITS": f"{infinity}ull"}

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator
 
+import numpy as np
+
 from xops._backends import cuda
 from xops._backends.cpu.threads import spans
 from xops._backends.places import Array
@@ -12,7 +14,7 @@ _TALLY = kernel("radix.cu", "tally_digits")
 _SETTLE = kernel("radix.cu", "settle_digits")
 
 _THREADS = 512
-_AT_ONCE = 8  # loads that a thread keeps in flight
+_AT_ONCE = 16  # loads that a thread keeps in flight
 _COUNTERS = 8192  # in a block's shared memory, over all of its histograms
 _WIDEST_DIGIT, _NARROWEST_DIGIT = 11, 5  # bits; a wide digit saves reads, and costs counters
 _SIDE_BY_SIDE = 8  # lanes that a block reads together, to use whole sectors of memory
@@ -21,8 +23,11 @@ _BATCH_COUNTERS = 1 << 24  # in global memory at a time
 
 def select(lanes: Lanes, ranks: Ranks) -> Selected:
     xp = lanes.place.xp
-    per_batch = _BATCH_COUNTERS * _abreast(lanes) // _COUNTERS
+    wanted = len(ranks(np.array([lanes.length])))
+    per_batch = _BATCH_COUNTERS // min(wanted << _widest(lanes, 1), _COUNTERS // _abreast(lanes))
     batches = [_select_batch(lanes, batch, ranks) for batch in spans(lanes.number, per_batch)]
+    if len(batches) == 1:
+        return batches[0]
     return Selected(*(xp.concatenate(parts, axis=-1) for parts in zip(*batches, strict=True)))
 
 
@@ -32,7 +37,7 @@ def _abreast(lanes: Lanes) -> int:
 
 def _select_batch(lanes: Lanes, batch: slice, ranks: Ranks) -> Selected:
     xp, number, bits = lanes.place.xp, batch.stop - batch.start, 8 * lanes.x.itemsize
-    count, has_nan = xp.zeros(number, "int64"), xp.zeros(number, "bool")
+    count, has_nan = xp.zeros(number, dtype="int64"), xp.zeros(number, dtype="bool")
     first_digit = min(bits, _widest(lanes, 1))
     leading = _tally(lanes, batch, None, bits - first_digit, first_digit, count, has_nan)
 
@@ -44,7 +49,7 @@ def _select_batch(lanes: Lanes, batch: slice, ranks: Ranks) -> Selected:
             histograms = _tally(lanes, batch, prefixes, shift, digit)
             prefixes, found = _settle(lanes, histograms, digit, prefixes, left)
         values.append(found.T)
-    return Selected(xp.concatenate(values), count, has_nan)
+    return Selected(values[0] if len(values) == 1 else xp.concatenate(values), count, has_nan)
 
 
 def _widest(lanes: Lanes, wanted: int) -> int:
@@ -76,7 +81,7 @@ def _tally(
     groups = -(-number // abreast)
     # A block must read enough values to be worth the writing of its counters.
     splits = -(-cuda.blocks_for(number * lanes.length, 4 * _COUNTERS, _THREADS) // groups)
-    histograms = lanes.place.xp.zeros((number, wanted, 1 << digit), "uint64")
+    histograms = lanes.place.xp.zeros((number, wanted, 1 << digit), dtype="uint64")
     _TALLY(
         groups * splits,
         _THREADS,
@@ -92,7 +97,10 @@ def _settle(
 ) -> tuple[Array, Array]:
     """The prefixes with one more digit, as keys and as values. `ranks` become relative to them."""
     xp = lanes.place.xp
-    longer, values = xp.empty(ranks.shape, lanes.key_dtype), xp.empty(ranks.shape, lanes.x.dtype)
+    longer, values = (
+        xp.empty(ranks.shape, dtype=lanes.key_dtype),
+        xp.empty(ranks.shape, dtype=lanes.x.dtype),
+    )
     _SETTLE(
         -(-ranks.size * 32 // _THREADS),
         _THREADS,

@@ -11,9 +11,10 @@ from xops._ops.percentile.selection import Ranks, Selected
 _SELECT = kernel("short_lanes.cu", "select_short")
 
 _WARP = 32
-# Bytes of keys that a thread holds by choice, and at most. More shares the cost of a step among
-# more keys and widens a warp's reads across lanes, but leaves fewer warps to hide latency.
-_USUAL_BYTES, _MOST_BYTES = 256, 512
+_THREADS = 64
+# Bytes of keys that a thread holds. More widens a warp's reads across lanes and narrows them along
+# one, and leaves fewer warps to hide latency.
+_BYTES_ALONG, _BYTES_ACROSS, _MOST_BYTES = 128, 256, 512
 # A sort costs the same for any number of ranks; a search costs more with each, and per step.
 _SORTED_UP_TO_LENGTH, _SEARCHED_UP_TO_RANKS = 64, 4
 
@@ -27,23 +28,23 @@ def select(lanes: Lanes, ranks: Ranks) -> Selected:
     table = _table(ranks, lanes.length)
     wanted = table.shape[1]
     sorts = lanes.length <= _SORTED_UP_TO_LENGTH or wanted > _SEARCHED_UP_TO_RANKS
-    group = min(_WARP, _power_of_two(-(-lanes.length * key_bytes // _USUAL_BYTES)))
+    usual = _BYTES_ACROSS if lanes.side_by_side else _BYTES_ALONG
+    group = min(_WARP, _power_of_two(-(-lanes.length * key_bytes // usual)))
     held = -(-lanes.length // group)
     held = _power_of_two(max(held, 2)) if sorts else -(-held // 4) * 4
-    threads = 64
 
-    values = xp.empty((wanted, lanes.number), lanes.x.dtype)
-    count, has_nan = xp.empty(lanes.number, "int32"), xp.empty(lanes.number, "bool")
+    values = xp.empty((wanted, lanes.number), dtype=lanes.x.dtype)
+    count, has_nan = xp.empty(lanes.number, dtype="int32"), xp.empty(lanes.number, dtype="bool")
     _SELECT(
-        -(-lanes.number * group // threads),
-        threads,
+        -(-lanes.number * group // _THREADS),
+        _THREADS,
         *lanes.arguments(),
         *(lanes.place.put(table), wanted, values, count, has_nan),
         **lanes.constants(),
         GROUP=group,
         HELD=held,
         SORTS=sorts,
-        THREADS=threads,
+        THREADS=_THREADS,
     )
     return Selected(values, count, has_nan)
 

@@ -24,7 +24,7 @@ def split_rows(place: Place, data: Array, ids: Array, count: int) -> Any:
     # A warp moves 32 rows at a time, so a few very wide rows would leave the device idle.
     if count > _MOST_SLOTS or not 0 < data.size <= rows**2:
         return NotImplemented
-    out = xp.empty((rows, *data.shape[ids.ndim :]), data.dtype)
+    out = xp.empty((rows, *data.shape[ids.ndim :]), dtype=data.dtype)
     data, ids = xp.ascontiguousarray(data), xp.ascontiguousarray(ids)
     word = word_size(data.nbytes // rows, [data])
     blocks = cuda.blocks_for(rows, _THREADS, _THREADS)
@@ -36,7 +36,7 @@ def split_rows(place: Place, data: Array, ids: Array, count: int) -> Any:
         "SLOTS": _FEW_SLOTS if count <= _FEW_SLOTS else _MOST_SLOTS,
     }
 
-    counts = xp.empty((count, blocks * _THREADS // 32), "int64")
+    counts = xp.empty((count, blocks * _THREADS // 32), dtype="int64")
     _COUNT(blocks, _THREADS, ids, rows, run, count, counts, **constants)
     ends = xp.cumsum(counts).reshape(counts.shape)
     words = data.nbytes // rows // word

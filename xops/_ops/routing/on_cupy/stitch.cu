@@ -1,4 +1,4 @@
-// A stitch in three kernels, each launched once for all parts. Which of two stores to one address
+// A stitch in two kernels, each launched once for all parts. Which of two stores to one address
 // wins is undefined, so a row is not scattered: it is claimed by an atomic maximum, then gathered.
 //
 // Macros: Index; Position, which can count all rows; Item, as wide as the dtype; Word, of which
@@ -18,41 +18,31 @@ INLINE void find(Part &part, const Part *__restrict__ parts, int count, i64 posi
     part = parts[first];
 }
 
-template <typename Visit>
-INLINE void each_index(const Part *__restrict__ parts, int count, i64 total, Visit visit) {
+// `writers` starts as zeros, and ends with the last position, counted from 1, to name each of its
+// `length` rows. `bounds` starts as zeros too, and ends as the least index and the complement of
+// the greatest.
+KERNEL claim_rows(const Part *parts, i64 count, i64 total, Position *writers, i64 length, i64 *bounds) {
     Part part = parts[0];
+    i64 least = 0, greatest = -1;
     i64 start = (i64)blockIdx.x * blockDim.x * AT_ONCE + threadIdx.x;
     for (; start < total; start += grid_threads() * AT_ONCE) {
-        i64 found[AT_ONCE];
+        i64 position[AT_ONCE], index[AT_ONCE];
 #pragma unroll
         for (int j = 0; j < AT_ONCE; j++) {
-            i64 position = min(start + j * blockDim.x, total - 1);
-            find(part, parts, count, position);
-            found[j] = __ldg(part.indices + (position - part.start));
+            position[j] = min(start + j * blockDim.x, total - 1);
+            find(part, parts, count, position[j]);
+            index[j] = __ldg(part.indices + (position[j] - part.start));
         }
 #pragma unroll
-        for (int j = 0; j < AT_ONCE; j++)
-            if (start + j * blockDim.x < total) visit(start + j * blockDim.x, found[j]);
+        for (int j = 0; j < AT_ONCE; j++) {
+            least = min(least, index[j]), greatest = max(greatest, index[j]);
+            if ((u64)index[j] < length) atomicMax(&writers[index[j]], (Position)(position[j] + 1));
+        }
     }
-}
-
-// `bounds` starts as zeros, and ends as the least index and the complement of the greatest.
-KERNEL find_bounds(const Part *parts, i64 count, i64 total, i64 *bounds) {
-    i64 least = 0, greatest = -1;
-    each_index(parts, count, total, [&](i64, i64 index) {
-        least = min(least, index), greatest = max(greatest, index);
-    });
     least = warp_min(least), greatest = warp_min(~greatest);
     if (threadIdx.x % WARP) return;
     if (least < bounds[0]) atomicMin(&bounds[0], least);
     if (greatest < bounds[1]) atomicMin(&bounds[1], greatest);
-}
-
-// `writers` starts as zeros, and ends with the last position, counted from 1, to name each row.
-KERNEL claim_rows(const Part *parts, i64 count, i64 total, Position *writers) {
-    each_index(parts, count, total, [&](i64 position, i64 index) {
-        atomicMax(&writers[index], (Position)(position + 1));
-    });
 }
 
 KERNEL gather_rows(

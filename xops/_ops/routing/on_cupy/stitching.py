@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from math import prod
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -10,9 +10,9 @@ from xops._backends import cuda
 from xops._backends.cuda import driver
 from xops._backends.places import Array, Place, to_host
 from xops._ops.routing.on_cupy.words import index_type, unsigned, word_size
+from xops._ops.routing.rows import LengthFor
 
 _SOURCE = cuda.source(__file__, "stitch.cu")
-_BOUNDS = cuda.Kernel(_SOURCE, "find_bounds")
 _CLAIM = cuda.Kernel(_SOURCE, "claim_rows")
 _GATHER = cuda.Kernel(_SOURCE, "gather_rows")
 
@@ -20,62 +20,76 @@ _THREADS = 256
 _PER_BLOCK = 4 * _THREADS  # AT_ONCE of the kernels
 
 
-def index_bounds(place: Place, indices: Sequence[Array]) -> tuple[int, int]:
-    indices = _alike(place, indices)
-    parts, bounds = _Parts.of(place, indices, indices), place.xp.zeros(2, "int64")
-    if not parts.total:
-        return 0, -1
-    types = {"Index": index_type(indices[0]), "Position": "u32", "Item": "u8", "Word": "u8"}
-    _BOUNDS(cuda.blocks_for(parts.total, _PER_BLOCK, _THREADS), _THREADS, *parts, bounds, **types)
+def stitch_rows(
+    place: Place,
+    indices: Sequence[Array],
+    data: Sequence[Array],
+    fill: Array,
+    length_for: LengthFor,
+) -> Array:
+    # Indices mostly name no more rows than there are, so those are claimed before the check.
+    parts = _Parts(place, [place.put(index) for index in indices], data, fill)
+    writers, bounds = parts.claim(parts.total)
     least, greatest = to_host(bounds).tolist()
-    return least, ~greatest
+    length = length_for(least, ~greatest)
+    return parts.gather(writers if length <= parts.total else parts.claim(length)[0], length)
 
 
 def scatter_rows(
     place: Place, indices: Sequence[Array], data: Sequence[Array], length: int, fill: Array
 ) -> Array:
-    xp, row = place.xp, data[0].shape[indices[0].ndim :]
-    out = xp.empty((length, *row), fill.dtype)
-    if not out.size:
+    parts = _Parts(place, indices, data, fill)
+    return parts.gather(parts.claim(length)[0], length)
+
+
+class _Parts:
+    """The pairs of a stitch, contiguous and alike in dtype, and the kernels' table of them."""
+
+    def __init__(
+        self, place: Place, indices: Sequence[Array], data: Sequence[Array], fill: Array
+    ) -> None:
+        self.xp, self.fill, self.row = place.xp, fill, data[0].shape[indices[0].ndim :]
+        dtypes = {index.dtype for index in indices}
+        dtype = dtypes.pop() if len(dtypes) == 1 else "int64"
+        self.indices = [self.xp.ascontiguousarray(index, dtype) for index in indices]
+        self.data = [self.xp.ascontiguousarray(rows, fill.dtype) for rows in data]
+
+        table: list[int] = []
+        self.total = 0
+        for index, rows in zip(self.indices, self.data, strict=True):
+            table += (
+                self.total,
+                self.total + index.size,
+                driver.address(index),
+                driver.address(rows),
+            )
+            self.total += index.size
+        self.table = place.put(np.array(table, np.int64)), len(data)
+
+        self.position = np.dtype("uint32" if self.total < 2**32 else "uint64")
+        row_bytes = prod(self.row) * fill.itemsize
+        word = word_size(row_bytes, self.data)
+        self.words = row_bytes // word
+        self.types: dict[str, Any] = {
+            "Index": index_type(self.indices[0]),
+            "Position": unsigned(self.position.itemsize),
+            "Item": unsigned(fill.itemsize),
+            "Word": unsigned(word),
+        }
+
+    def claim(self, length: int) -> tuple[Array, Array]:
+        """The last writer of each of the first `length` rows, and the bounds of all indices."""
+        writers = self.xp.zeros(length, dtype=self.position)
+        bounds = self.xp.zeros(2, dtype="int64")
+        blocks = cuda.blocks_for(self.total, _PER_BLOCK, _THREADS)
+        _CLAIM(blocks, _THREADS, *self.table, self.total, writers, length, bounds, **self.types)
+        return writers, bounds
+
+    def gather(self, writers: Array, length: int) -> Array:
+        out = self.xp.empty((length, *self.row), dtype=self.fill.dtype)
+        if out.size:
+            moved = writers, length, self.words, self.fill, out
+            _GATHER(
+                -(-length * self.words // _PER_BLOCK), _THREADS, *self.table, *moved, **self.types
+            )
         return out
-    indices = _alike(place, indices)
-    data = [xp.ascontiguousarray(part, fill.dtype) for part in data]
-    parts, row_bytes = _Parts.of(place, indices, data), prod(row) * fill.itemsize
-    writers = xp.zeros(length, "uint32" if parts.total < 2**32 else "uint64")
-    word = word_size(row_bytes, data)
-    types = {
-        "Index": index_type(indices[0]),
-        "Position": unsigned(writers.itemsize),
-        "Item": unsigned(fill.itemsize),
-        "Word": unsigned(word),
-    }
-    if parts.total:
-        _CLAIM(-(-parts.total // _PER_BLOCK), _THREADS, *parts, writers, **types)
-    moved = writers, length, row_bytes // word, fill, out
-    blocks = -(-out.nbytes // word // _PER_BLOCK)
-    _GATHER(blocks, _THREADS, parts.table, parts.number, *moved, **types)
-    return out
-
-
-class _Parts(NamedTuple):
-    """A device's table of the kernels' `Part`s, their number, and the rows in all."""
-
-    table: Array
-    number: int
-    total: int
-
-    @classmethod
-    def of(cls, place: Place, indices: Sequence[Array], data: Sequence[Array]) -> "_Parts":
-        table: list[Any] = []
-        total = 0
-        for index, rows in zip(indices, data, strict=True):
-            table += total, total + index.size, driver.address(index), driver.address(rows)
-            total += index.size
-        return cls(place.put(np.array(table, np.int64)), len(indices), total)
-
-
-def _alike(place: Place, indices: Sequence[Array]) -> list[Array]:
-    """The indices, contiguous and of one dtype."""
-    dtypes = {part.dtype for part in indices}
-    dtype = dtypes.pop() if len(dtypes) == 1 else "int64"
-    return [place.xp.ascontiguousarray(part, dtype) for part in indices]
