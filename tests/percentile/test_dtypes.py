@@ -113,6 +113,16 @@ def test_masks_of_where_and_weights_leave_values_out(host):
     assert host.get(xops.quantile(x, 1, weights=weights, method="inverted_cdf")) == 2
 
 
+@pytest.mark.parametrize(("dtype", "fill_value"), [("float16", None), ("M8[D]", None), ("int8", 7)])
+def test_a_masked_result_is_filled_as_a_plain_one_is(host, dtype, fill_value):
+    x, where = np.ones((2, 4), dtype), np.array([True, False, True, False])
+    options = {"axis": 0, "method": "lower", "fill_value": fill_value}
+    with np.errstate(over="ignore"):  # NumPy's default fill value does not fit float16
+        hidden = masked(host, x, np.tile(~where, (2, 1)))
+    found = host.get(xops.quantile(hidden, 1, **options))
+    np.testing.assert_array_equal(found.filled(), xops.quantile(x, 1, where=where, **options))
+
+
 def test_masked_results_follow_numpy():
     assert xops.median(np.ma.masked_all(3)) is np.ma.masked
     assert type(xops.median(np.ma.array([1.0, 2.0]))) is np.float64

@@ -128,7 +128,9 @@ def test_tiles_and_kernels_agree_with_the_portable_code(data, axis, rng, threads
     np.testing.assert_array_equal(tuned.values[:, filled], plain.values[:, filled])
 
 
-def test_a_long_lane_in_any_order(rng):
+@pytest.mark.parametrize("precision", [64, 100], ids=["two digits", "three, as in a vast lane"])
+def test_a_long_lane_in_any_order(precision, rng, monkeypatch):
+    monkeypatch.setattr(fixed_point, "_PRECISION", precision)
     x, w = rng.integers(0, 500, 70_000).astype(float), rng.integers(0, 9, 70_000) / 8
     expected = exact_weighted(x.tolist(), w.tolist(), QS)
     for order in (np.argsort(x), np.argsort(-w), slice(None)):

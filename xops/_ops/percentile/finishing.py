@@ -43,7 +43,9 @@ def finish(
         result = xp.where(empty, fill_array(place, plan.fill_value, result.dtype), result)
     if masked:
         mask = empty | np.zeros(result.shape, bool)
-        return np.ma.MaskedArray(result.reshape(shape), mask.reshape(shape))
+        return np.ma.MaskedArray(
+            result.reshape(shape), mask.reshape(shape), fill_value=plan.fill_value
+        )
     return xp.reshape(result, shape)
 
 

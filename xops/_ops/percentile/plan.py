@@ -72,7 +72,7 @@ def make_plan(
     q_shape, fractions = _read_q(q, top)
     quantiles = Quantiles(fractions, method, prod(sizes) if len(sizes) == len(axes) else None)
     dtype = x.dtype if quantiles.picks or x.dtype in TIME else dtypes.floating(x.dtype)
-    nan = "NaT" if dtype in TIME else np.nan if dtype in FLOAT else None
+    nan = np.array("NaT", dtype)[()] if dtype in TIME else np.nan if dtype in FLOAT else None
     return Plan(
         quantiles=quantiles,
         q_shape=q_shape,

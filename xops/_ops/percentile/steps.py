@@ -5,14 +5,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from xops._backends.places import HOST, Array, Place, place_of
+from xops._backends.places import HOST, Array, Place
 from xops._core import primitive
 from xops._core.inputs import is_masked
 from xops._ops.percentile.finishing import finish, refuse_empty_lane
 from xops._ops.percentile.plan import Plan
 from xops._ops.percentile.quantiles import has_float64
 from xops._ops.percentile.selection import Selected, select
-from xops._ops.percentile.weights import narrow_weights, select_by_weight
+from xops._ops.percentile.weights import align_weights, select_by_weight
 from xops.spec import ArraySpec, DTypeError
 
 
@@ -48,12 +48,7 @@ def start(
         raise DTypeError("q is an ArraySpec, which only xops.infer takes")
     check(plan, result, x, where=where, weights=weights)
     if weights is not None and plan.weight_axes is not None:
-        along = plan.weight_axes
-        order = tuple(sorted(range(len(along)), key=along.__getitem__))
-        widened = tuple(slice(None) if axis in along else None for axis in range(x.ndim))
-        weights = place_of(weights).xp.permute_dims(weights, order)[(*widened, ...)]
-        if isinstance(weights, np.ndarray) and not has_float64(place):
-            weights = narrow_weights(weights)
+        weights = align_weights(place, weights, plan.weight_axes, x.ndim)
     return run(place, plan, result, x, where, weights)
 
 

@@ -5,11 +5,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from xops._backends.places import Array, Place
+from xops._backends.places import Array, Place, place_of
 from xops._backends.running import when_known
 from xops._core import primitive
 from xops._ops.percentile.fixed_point import FixedPoint
 from xops._ops.percentile.plan import Plan
+from xops._ops.percentile.quantiles import has_float64
 from xops._ops.percentile.selection import Selected, as_lanes, screen, sortable
 from xops.spec import DomainError
 
@@ -51,7 +52,17 @@ def select_by_weight(
     return Selected(place.xp.astype(values, x.dtype, copy=False), survey.count, survey.has_nan)
 
 
-def narrow_weights(weights: Array) -> Array:
+def align_weights(place: Place, weights: Array, along: tuple[int, ...], ndim: int) -> Array:
+    """Weights whose axes run `along` those of `x`, made ready to broadcast to it in `place`."""
+    order = tuple(sorted(range(len(along)), key=along.__getitem__))
+    widened = tuple(slice(None) if axis in along else None for axis in range(ndim))
+    weights = place_of(weights).xp.permute_dims(weights, order)[(*widened, ...)]
+    return (
+        _narrow(weights) if isinstance(weights, np.ndarray) and not has_float64(place) else weights
+    )
+
+
+def _narrow(weights: Array) -> Array:
     """NumPy weights as float32, scaled so that none above zero becomes zero or infinite."""
     wide = weights.astype(np.float64)
     _, exponent = np.frexp(wide.max(initial=0, where=wide < inf))

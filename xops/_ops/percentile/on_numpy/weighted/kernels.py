@@ -1,4 +1,4 @@
-"""Compiled passes over weighted lanes, which lie one to a row. Digits come in pairs."""
+"""Compiled passes over weighted lanes, which lie one to a row."""
 
 from typing import Any
 
@@ -38,7 +38,7 @@ def weigh(values: Any, weights: Any, where: Any, skip_nan: bool, tallies: Any, b
 
 @kernel
 def scale(weights: Any, factor: Any, floor: Any, base: float, digits: Any) -> None:
-    """Write each weight, scaled and split, into `digits`."""
+    """Write each weight, scaled and split in two, into `digits`."""
     for lane in range(weights.shape[0]):
         times, at_least = factor[lane], floor[lane]
         for at in range(weights.shape[1]):
@@ -51,7 +51,7 @@ def scale(weights: Any, factor: Any, floor: Any, base: float, digits: Any) -> No
 
 @kernel
 def reach(values: Any, digits: Any, targets: Any, bits: int, found: Any) -> None:
-    """Quickselect by weight: weigh what lies below a pivot, and keep the side of the target."""
+    """Quickselect on weights of two digits: weigh what is below a pivot, keep the target's side."""
     length = values.shape[1]
     kept, sides = np.empty(length, values.dtype), np.empty((2, length), np.int64)
     random = np.uint64(0)
@@ -101,6 +101,6 @@ def tally(values: Any, digits: Any, ends: Any, sums: Any, buckets: Any) -> None:
         shift += np.uint64(1)
     for at in range(len(bits)):
         buckets[at] = np.uint64(min(max(_key(bits[at]), low), high) - low) >> shift
-    for at in range(len(bits)):
-        sums[0, buckets[at]] += digits[0, at]
-        sums[1, buckets[at]] += digits[1, at]
+    for place in range(len(sums)):
+        for at in range(len(bits)):
+            sums[place, buckets[at]] += digits[place, at]

@@ -33,7 +33,7 @@ def select_by_weight(
     place: Place, plan: Plan, x: Array, where: Array | None, weights: Array
 ) -> Selected:
     length = prod(x.shape[axis] for axis in plan.axes)
-    if x.size <= _TILE or FixedPoint.for_lanes(HOST, length).places != 2 or not has_numba():
+    if x.size <= _TILE or not has_numba():
         return NotImplemented
     kept = [axis for axis in range(x.ndim) if axis not in plan.axes]
     select = _select_in_long_lane if length > _TILE else unwrap(portable.select_by_weight)
