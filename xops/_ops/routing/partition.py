@@ -26,6 +26,7 @@ class PartitionPlan:
 
 
 def plan_partition(data: ArraySpec, partitions: ArraySpec, num_partitions: Any) -> PartitionPlan:
+    """Check that the ids fit the data, and that so many outputs can exist."""
     row = checks.row_shape("data", data, "partitions", partitions)
     count = checks.counted("num_partitions", num_partitions, 1)
     if count > (most := memory(HOST) // _BYTES_PER_OUTPUT):

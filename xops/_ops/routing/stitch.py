@@ -34,6 +34,7 @@ class StitchPlan:
 def plan_stitch(
     indices: list[ArraySpec], data: list[ArraySpec], size: Any, fill_value: Any
 ) -> StitchPlan:
+    """Check that the pairs fit together, and settle the options."""
     if len(indices) != len(data) or not data:
         raise ShapeError(
             f"indices has length {len(indices)} and data {len(data)}; "

@@ -36,10 +36,8 @@ def stitch_rows(keys: Array, rows: Array, fill: Array, length_for: LengthFor) ->
 
 def split_rows(data: Array, ids: Array, count: int) -> list[Array] | None:
     """The primitive of this name."""
-    line, rows = (
-        ids.ravel(),
-        as_rows(HOST, data, ids).astype(native(data.dtype), order="C", copy=False),
-    )
+    line = ids.ravel()
+    rows = as_rows(HOST, data, ids).astype(native(data.dtype), order="C", copy=False)
     if count <= _FEW_OUTPUTS:
         outputs = [rows.compress(line == k, axis=0) for k in range(count)]
         return outputs if sum(map(len, outputs)) == len(line) else None
