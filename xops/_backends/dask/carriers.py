@@ -17,8 +17,7 @@ from dask.task_spec import GraphNode, List, Task, TaskRef
 from xops._backends.dask import parcels
 from xops._backends.dask.graphs import Graph
 from xops._backends.dask.parcels import Parcels
-from xops._backends.dask.scratch import Scratch, this_process
-from xops._backends.dask.settings import temporary_directory
+from xops._backends.dask.scratch import Scratch, scratch_task
 from xops._backends.running import Deferred
 
 
@@ -49,7 +48,7 @@ def by_depot(
     graph: Graph, group: int, senders: Sequence[Sender], count: int, limit: int
 ) -> list[GraphNode]:
     """Through one machine: senders that exceed their share of `limit` write to scratch files."""
-    scratch = graph.add("scratch", (group,), Scratch, temporary_directory(), this_process())
+    scratch = graph.add("scratch", (group,), scratch_task())
     deposit = Deferred(_deposit, limit // len(senders))
     receipts = [
         graph.add("deposit", (group, n), deposit, scratch, sender.result)

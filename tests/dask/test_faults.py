@@ -1,0 +1,204 @@
+"""Every op on a real cluster, when things go wrong."""
+
+import errno
+import os
+import re
+import time
+from pathlib import Path
+
+import dask
+import dask.array as da
+import numpy as np
+import pytest
+from dask.diagnostics import ProgressBar
+from dask.utils import key_split
+
+import xops
+from tests.backends import BACKENDS
+from tests.contract.samples import collect
+from xops._backends.cpu import threads
+from xops._backends.dask import reread
+from xops._ops.percentile import on_dask
+from xops._ops.percentile.on_dask import whole_lanes
+
+VALUES = np.random.default_rng(0).gamma(2, size=(64, 80)).astype("float32")
+
+
+def ids_of(x):
+    return (x[:, 0] * 100).astype("int64") % 64
+
+
+# The ops, and each plan of the percentiles. They take NumPy arrays too.
+CALLS = {
+    "percentile": lambda x: xops.percentile(x, [5, 60]),
+    "quantile": lambda x: xops.quantile(x, 0.99, axis=0),
+    "median": lambda x: xops.median(x, axis=0),
+    "nanpercentile": lambda x: xops.nanpercentile(x, 30, axis=1),
+    "nanquantile": lambda x: xops.nanquantile(x, np.linspace(0, 1, 21)),
+    "nanmedian": lambda x: xops.nanmedian(x),
+    "dynamic_stitch": lambda x: xops.dynamic_stitch([ids_of(x)], [x]),
+    "dynamic_partition": lambda x: xops.dynamic_partition(x, ids_of(x) % 2, 2)[1],
+    "polygamma": lambda x: xops.polygamma(2, x),
+    "digamma": lambda x: xops.digamma(x),
+    "check_numerics": lambda x: xops.check_numerics(x),
+    "print_variable": lambda x: xops.print_variable(x),
+}
+
+
+@pytest.fixture(autouse=True)
+def as_if_large(scratch, monkeypatch):
+    """Small arrays take the plans of those that are larger than memory."""
+    monkeypatch.setattr(reread, "HELD_BYTES", 0)
+    monkeypatch.setattr(reread, "SHARED_BYTES", 0)
+    monkeypatch.setattr(on_dask, "JOINED_BYTES", 0)
+    monkeypatch.setattr(whole_lanes, "TRANSPOSED_BYTES", 0)
+
+
+def source():
+    return da.from_array(VALUES, (8, 80))
+
+
+def dying_once(x, marker):
+    """`x`, but the first worker to compute one of its middle blocks ends without a word."""
+
+    def die(block, block_id):
+        if block_id == tuple(count // 2 for count in x_blocks) and not marker.exists():
+            marker.touch()
+            os._exit(1)
+        return block
+
+    x_blocks = x.numblocks
+    return x.map_blocks(die, meta=x._meta)
+
+
+def assert_exact(names, found):
+    for name, result in zip(names, found, strict=True):
+        bound = 1e-6 if "gamma" in name else 0
+        np.testing.assert_allclose(result, CALLS[name](VALUES), rtol=bound, atol=bound, strict=True)
+
+
+def scratch_files(client):
+    folders = client.run(lambda dask_worker: dask_worker.local_directory).values()
+    return [path for folder in folders for path in Path(folder).glob("shuffle-*/*")]
+
+
+def eventually(condition):
+    deadline = time.monotonic() + 60
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+
+
+def test_every_op_is_covered():
+    assert sorted(CALLS) == xops.list_ops()
+
+
+def test_a_worker_dies_while_the_source_is_read(client, scratch):
+    x = dying_once(source(), scratch / "died")
+    assert_exact(CALLS, dask.compute(*(call(x) for call in CALLS.values())))
+    assert (scratch / "died").exists()
+
+
+@pytest.mark.parametrize("name", ["median", "dynamic_stitch"])
+def test_a_worker_dies_with_its_share_of_an_exchange(client, scratch, name):
+    assert_exact([name], [dying_once(CALLS[name](source()), scratch / "died").compute()])
+    assert (scratch / "died").exists()
+
+
+@pytest.mark.parametrize("sample", [one for one in collect("BAD") if one.in_values], ids=str)
+def test_errors_reach_the_client(client, sample):
+    with pytest.raises(sample.error, match=rf"(?s)^{sample.op}: ") as caught:
+        dask.compute(getattr(xops, sample.op)(**sample.with_arrays(BACKENDS["dask"].put)))
+    assert re.search(sample.match, str(caught.value))
+
+
+def test_errors_keep_their_attributes(client):
+    x = source()
+    x[41, 7] = x[42, 0] = np.inf
+    with pytest.raises(xops.NumericsError) as caught:
+        CALLS["median"](xops.check_numerics(x)).compute()
+    error = caught.value
+    assert (error.nan_count, error.posinf_count, error.index) == (0, 2, (41, 7))
+
+
+@pytest.mark.parametrize("ending", ["finished", "failed", "cancelled"])
+def test_no_scratch_file_outlives_a_run(client, scratch, ending):
+    def wait(block):
+        while not go.exists():
+            time.sleep(0.02)
+        if ending == "failed":
+            raise ZeroDivisionError
+        return block
+
+    go = scratch / "go"
+    future = client.compute(CALLS["median"](source()).map_blocks(wait, meta=VALUES[0, :0]))
+    try:
+        eventually(lambda: scratch_files(client))
+        if ending == "cancelled":
+            future.cancel()
+    finally:
+        go.touch()
+    if ending != "cancelled":
+        assert isinstance(future.exception(), ZeroDivisionError) == (ending == "failed")
+    eventually(lambda: not scratch_files(client))
+
+
+def test_a_full_disk_on_the_workers_is_named(client):
+    from distributed.shuffle._disk import DiskShardsBuffer
+
+    def full(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    def swap():
+        own = DiskShardsBuffer
+        own._write_frames, own.spare = getattr(own, "spare", full), own._write_frames
+
+    client.run(swap)
+    try:
+        with pytest.raises(OSError, match="disk space"):
+            CALLS["dynamic_stitch"](source()).compute()
+    finally:
+        client.run(swap)
+    eventually(lambda: not scratch_files(client))
+
+
+def test_a_graph_for_local_scratch_files_is_refused(client):
+    workers = list(client.nthreads())
+    with (
+        dask.config.set(scheduler="threads"),
+        dask.annotate(workers=lambda key: workers[key[-1] % 2]),
+    ):
+        out = CALLS["median"](source())
+    with pytest.raises(xops.DomainError, match="create the Client before the call"):
+        out.compute(optimize_graph=False)
+
+
+def test_within_the_limit_a_graph_runs_on_a_cluster_that_came_later(client):
+    with dask.config.set({"scheduler": "threads", "xops.memory-limit": "1 MB"}):
+        outs = [CALLS[name](source()) for name in ("median", "dynamic_stitch")]
+    assert_exact(["median", "dynamic_stitch"], dask.compute(*outs))
+
+
+@pytest.mark.parametrize(
+    "name", sorted(CALLS.keys() - {"print_variable"})
+)  # which prints for each call
+@pytest.mark.parametrize("scheduler", ["threads", "dask.distributed"])
+def test_task_names_are_repeatable_and_name_the_op(name, scheduler):
+    with dask.config.set(scheduler=scheduler):
+        first, again = (CALLS[name](source()) for _ in range(2))
+    assert set(first.dask) == set(again.dask)
+    assert key_split(first.name).startswith(name)
+    assert all(re.fullmatch(r"[a-zA-Z_-]+(-p2p)?", key_split(key)) for key in first.dask)
+
+
+def test_progress_bars_reach_the_end(capsys):
+    with ProgressBar(dt=0.01):
+        dask.compute(*(call(source()) for call in CALLS.values()))
+    assert "100% Completed" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("name", CALLS)
+def test_tasks_start_no_threads(name, monkeypatch):
+    monkeypatch.setattr(threads, "_count", 3)
+    monkeypatch.setattr(threads._pool, "grow_to", lambda _: pytest.fail("a task took threads"))
+    CALLS[name](da.from_array(np.tile(VALUES, (512, 1)), (2**14, 80))).compute(scheduler="sync")
