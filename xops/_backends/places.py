@@ -125,9 +125,9 @@ def to_host(array: Array) -> np.ndarray[Any, Any]:
     place = place_of(array)
     if place.library == "cupy":
         return array.get()
-    if place.library == "torch":
-        widened = array.float() if array.dtype == place.xp.bfloat16 else array
-        return widened.numpy(force=True)
+    if place.library == "torch":  # under `torch.func` a tensor has values, but no buffer to show
+        dtype = place.dtype_name(array.dtype).replace("bfloat16", "float32")
+        return np.array(array.tolist(), dtype).reshape(array.shape)
     if place.library in ("numpy", "jax"):
         return np.asanyarray(array)
     return np.from_dlpack(array, device="cpu")

@@ -124,7 +124,7 @@ class Op(Generic[Plan]):
             else:
                 key.append(None if value is None else (type(value), value.shape, value.dtype))
         try:
-            key += [_exact(value) for name, value in arguments.items() if name not in arrays]
+            key += [option_key(value) for name, value in arguments.items() if name not in arrays]
             whole_key = tuple(key)
             planned = self._plans.get(whole_key)
         except TypeError:  # an option that no key can stand for
@@ -173,7 +173,7 @@ def _map_arrays(change: Callable[[Any], Any], arrays: dict[str, Any]) -> dict[st
     return {name: None if value is None else changed(value) for name, value in arrays.items()}
 
 
-def _exact(option: Any) -> Any:
+def option_key(option: Any) -> Any:
     """A key that tells apart options that only compare equal: 1, 1.0 and True; 0.0 and -0.0."""
     kind = type(option)
     if kind in _SELF_EVIDENT:
@@ -183,7 +183,7 @@ def _exact(option: Any) -> Any:
     if kind is float:
         return kind, option.hex()
     if kind is tuple or kind is list:
-        return kind, *map(_exact, option)
+        return kind, *map(option_key, option)
     if (kind is np.ndarray or isinstance(option, np.generic)) and option.dtype.kind in "biufmM":
         return kind, option.dtype, option.shape, option.tobytes()
     raise TypeError

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from xops._backends import fusion
-from xops._core.op import _exact
+from xops._core.op import option_key
 from xops.spec import ArraySpec, DomainError, DTypeError, ShapeError
 from xops.spec.dtypes import COMPLEX, FLOAT, INTEGER, name_of
 from xops.spec.shapes import broadcast, broadcasts_to
@@ -64,7 +64,7 @@ class Planner:
     def _formula(self, options: dict[str, Any]) -> fusion.Formula:
         """One for each set of options, so that calls of all shapes share its kernels."""
         try:
-            key = _exact(list(options.values()))
+            key = option_key(list(options.values()))
         except TypeError:
             return fusion.Formula(partial(self.function, **options))
         if len(self.formulas) >= _KEPT_FORMULAS:
