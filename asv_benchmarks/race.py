@@ -7,19 +7,30 @@ import argparse
 import json
 import pkgutil
 import re
+import sys
 import time
+from functools import cache
 from importlib import import_module
 from pathlib import Path
 from statistics import median
 
+import cpuinfo
+
+import xops
 from asv_benchmarks import benchmarks
 from asv_benchmarks.benchmarks._race import _Race
+
+LIBRARIES = "numpy numba scipy numbagg bottleneck fastpercentile torch jax dask cupy".split()  # noqa: SIM905
 
 
 def races():
     """Every race, by the name that asv gives it."""
     for found in pkgutil.iter_modules(benchmarks.__path__):
-        module = import_module(f"{benchmarks.__name__}.{found.name}")
+        try:
+            module = import_module(f"{benchmarks.__name__}.{found.name}")
+        except ModuleNotFoundError as error:
+            print(f"{found.name}: skipped, as {error.name} is not installed")
+            continue
         for name, kind in vars(module).items():
             if isinstance(kind, type) and issubclass(kind, _Race) and not name.startswith("_"):
                 yield f"{found.name}.{name}", kind
@@ -67,6 +78,20 @@ def fastest_peer(times, wrong):
     return min(times.keys() - {"xops", "floor", *wrong}, key=times.get, default=None)
 
 
+@cache
+def _processor():
+    return cpuinfo.get_cpu_info()["brand_raw"]
+
+
+def machine():
+    """The hardware, and the versions of the libraries that the races loaded."""
+    found = {"cpu": f"{_processor()}, {xops.get_num_threads()} threads"}
+    if cupy := sys.modules.get("cupy"):
+        found["gpu"] = cupy.cuda.runtime.getDeviceProperties(0)["name"].decode()
+    loaded = [name for name in LIBRARIES if name in sys.modules]
+    return found | {"versions": {name: sys.modules[name].__version__ for name in loaded}}
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("pattern", nargs="?", default="", help="matches 'module.Class case'")
@@ -87,7 +112,7 @@ def main():
             shown = (f"{who}{'(wrong)' * (who in wrong)} {t * 1e3:.4g}" for who, t in times.items())
             print(f"{name} {case}: {ratio}; ms: {', '.join(shown)}", flush=True)
             if options.save:
-                options.save.write_text(json.dumps(rows, indent=1))
+                options.save.write_text(json.dumps({"machine": machine(), "rows": rows}, indent=1))
 
 
 if __name__ == "__main__":

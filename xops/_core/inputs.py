@@ -60,7 +60,7 @@ def each(inputs: Mapping[str, Input], arrays: Mapping[str, Any]) -> Iterator[tup
 
 
 def gather(
-    inputs: Mapping[str, Input], given: Mapping[str, Any], specs: bool, masks: bool
+    inputs: Mapping[str, Input], given: Mapping[str, Any], specs: bool = True, masks: bool = True
 ) -> tuple[Place, dict[str, Any]]:
     """The place where a call runs, and its array arguments as arrays.
 

@@ -71,14 +71,14 @@ def _without_namespace(function: Callable[..., Any]) -> Signature:
 class _FormulaOp(Op[Call]):
     """Python's numbers pass by the rules for arrays: they stay on the host, and have no dtype."""
 
-    def _prepare(self, arguments: dict[str, Any], calling: bool) -> tuple[Place, Any, Call, Any]:
+    def _prepare(self, arguments: dict[str, Any], specs: bool) -> tuple[Place, Any, Call, Any]:
         numbers = {
             name: value
             for name in self.inputs
             if type(value := arguments[name]) in (bool, int, float, complex)
         }
         hidden = dict.fromkeys(numbers) | {NUMBERS: [(n, stand_in(v)) for n, v in numbers.items()]}
-        place, arrays, call, spec = super()._prepare(arguments | hidden, calling)
+        place, arrays, call, spec = super()._prepare(arguments | hidden, specs)
         for name, value in numbers.items():
             arrays[name] = np.asarray(value, call.number_dtypes[name])
         return place, arrays, call, spec
