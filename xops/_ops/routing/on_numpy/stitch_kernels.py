@@ -19,6 +19,7 @@ TILE = 4096
 # How many rows ahead to prefetch: enough to cover memory's delay, too few to overflow L1.
 _SCATTER_AHEAD = 256
 _GATHER_AHEAD = 24
+_INDICES_AHEAD = 512
 
 # The indices at a tile's start that must ascend: two cache lines, and rarely so by chance.
 _GLANCE = 16
@@ -134,6 +135,7 @@ def _scatter(
                 row = load(index, done, like) - first
                 if not _below(row, rows):
                     break
+                prefetch(index + (done + _INDICES_AHEAD) * like.itemsize)
                 put(block + row * width, source + done * stride, width)
                 done += 1
             found += done

@@ -14,8 +14,9 @@ from xops._ops.routing.on_numpy import stitch_kernels as kernels
 from xops._ops.routing.on_numpy.layout import PIECE_BYTES, address, fixed_width, packed
 from xops._ops.routing.rows import LengthFor, as_rows, native
 
-# Small blocks stay in the cache and balance the load; smaller than a huge page, threads collide.
-_BLOCK_BYTES = 2**21
+# Small blocks stay in the cache and balance the load; large ones share fewer huge pages, whose
+# faults make threads wait for each other.
+_BLOCK_BYTES = 3 * 2**20
 
 # Every block looks at every tile's range, so blocks must not grow in number with the data.
 _MOST_BLOCKS = 256
