@@ -73,11 +73,8 @@ def spread(work: Callable[[T], R], pieces: Sequence[T]) -> list[R]:
     helpers = min(available(), len(pieces)) - 1
     if helpers < 1:
         return [work(piece) for piece in pieces]
-    job = _Job(work, pieces)
     _pool.grow_to(helpers)
-    for _ in range(helpers):
-        _pool.calls.put(partial(copy_context().run, job.help))
-    return job.finish()
+    return _Job(work, pieces).run(helpers)
 
 
 class _Job(Generic[T, R]):
@@ -108,9 +105,11 @@ class _Job(Generic[T, R]):
             self.busy.append(lock)
             self.take_pieces()
 
-    def finish(self) -> list[R]:
+    def run(self, helpers: int) -> list[R]:
         """Take part, then wait for the helpers that began; the rest will find nothing to do."""
         try:
+            for _ in range(helpers):
+                _pool.calls.put(partial(copy_context().run, self.help))
             with alone():
                 self.take_pieces()
         finally:

@@ -1,5 +1,6 @@
 """Selection on the host: which algorithm suits the lanes, and the way to it and back."""
 
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -23,14 +24,17 @@ __all__ = [
     "survey_lanes",
 ]
 
-# Fewer elements are sorted in less time than it takes to lay out a call for the kernels.
-_SMALL = 10_000
+# Up to this much work, NumPy's sort is as fast as the kernels, and Numba need not be loaded. An
+# element counts as one and a lane as _WORK_PER_LANE; a tiny array is never worth that wait.
+_LITTLE_WORK = 2**15
+_WORK_PER_LANE = 24
+_TINY = 10_000
 # Loading Numba takes as long as NumPy does to count some thousands of such blocks.
 _FEW_WORDS = 2**16
 
 
 def select(place: Place, x: Array, axes: tuple[int, ...], where: Array | None, ranks: Ranks) -> Any:
-    if x.size < _SMALL:
+    if x.size < _TINY or _is_little_work(x, axes):
         return NotImplemented
     kept, reduced = memory_order(x.shape, x.strides, axes)
     order = kept + reduced
@@ -47,6 +51,12 @@ def count_digits(place: Place, words: Array, leading: Array | None) -> Any:
     from xops._ops.percentile.on_numpy import digits
 
     return digits.count_digits(words, leading)
+
+
+def _is_little_work(x: Array, axes: tuple[int, ...]) -> bool:
+    lanes = x.size // prod([x.shape[axis] for axis in axes])
+    sorts_fast = x.dtype.kind not in "mM"
+    return sorts_fast and x.size + lanes * _WORK_PER_LANE < _LITTLE_WORK
 
 
 def _select(lanes: Lanes, ranks: Ranks) -> Selected:

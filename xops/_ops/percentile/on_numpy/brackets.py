@@ -9,8 +9,10 @@ from typing import NamedTuple
 import numpy as np
 
 from xops._ops.percentile.on_numpy import histograms, passes, simd
-from xops._ops.percentile.on_numpy.keys import Coding, coding_of, encode, scratch
+from xops._ops.percentile.on_numpy.calling import scratch, vector_kernel
+from xops._ops.percentile.on_numpy.keys import Coding, coding_of, encode
 from xops._ops.percentile.on_numpy.layout import Array, Lanes
+from xops._ops.percentile.on_numpy.lowering import VECTOR_BYTES
 from xops._ops.percentile.on_numpy.quickselect import settle
 from xops._ops.percentile.selection import Ranks
 
@@ -18,10 +20,13 @@ from xops._ops.percentile.selection import Ranks
 _MARGIN = 3.5
 # Each bracket is a loop over all keys: with more, histograms are faster.
 _MOST_BRACKETS = 16
-# The share of a lane that may be kept, and that may be sampled.
-_MOST_KEPT = 0.07
+# The share of a lane that may be sampled, and that may be kept if that is more than a few tiles.
 _MOST_SAMPLED = 1 / 64
-# What a thread keeps before it hands that to Python. No lane is held to less.
+_MOST_KEPT = 0.07
+_FEW_TILES_BYTES = 2**21
+# Drawing the sample is one step, which Ctrl-C must wait for.
+_LARGEST_SAMPLE = 2**20
+# What a thread keeps before it hands that to Python.
 _ROOM_BYTES = 2**18
 
 
@@ -41,10 +46,10 @@ def find_keys(lane: Lanes, ranks: Ranks) -> tuple[Array, int, bool]:
     if spots > _MOST_BRACKETS:
         return histograms.find_keys(lane, ranks)
     # The time to sample grows with its size, and the time to keep falls with the root of that.
-    size = min(0.6 * (spots * lane.length) ** (2 / 3), _MOST_SAMPLED * lane.length)
+    size = min(0.6 * (spots * lane.length) ** (2 / 3), _MOST_SAMPLED * lane.length, _LARGEST_SAMPLE)
     bounds, share = _enclose(passes.sample(lane, int(size)), ranks)
     found = None
-    if share <= max(_MOST_KEPT, _ROOM_BYTES / lane.x.nbytes):
+    if share <= max(_MOST_KEPT, _FEW_TILES_BYTES / lane.x.nbytes):
         found = _look_between(lane, bounds, ranks)
     return found or histograms.find_keys(lane, ranks)
 
@@ -73,7 +78,7 @@ def _look_between(lane: Lanes, bounds: Array, ranks: Ranks) -> tuple[Array, int,
         inside = (below <= wanted) & (wanted < to_high)
         found |= inside
         low, high = bounds[number]
-        spare = np.empty(simd.VECTOR_BYTES, bounds.dtype)
+        spare = np.empty(VECTOR_BYTES, bounds.dtype)
         parts = [part for sieve in sieves for part in sieve.kept[number]]
         kept = np.concatenate([[low], *parts, [high], spare])
         length = len(kept) - len(spare)
@@ -109,7 +114,7 @@ def _sift_lane(lane: Lanes, bounds: Array) -> tuple[list[_Sieve], int, bool]:
     return passes.fold(lane, start, visit)
 
 
-@simd.vector_kernel
+@vector_kernel
 def _sift(
     bits: Array,
     where: Array,

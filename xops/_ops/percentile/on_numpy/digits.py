@@ -6,7 +6,8 @@ from functools import reduce
 import numpy as np
 
 from xops._ops.percentile.counting import DIGIT_BITS
-from xops._ops.percentile.on_numpy import passes, simd
+from xops._ops.percentile.on_numpy import passes
+from xops._ops.percentile.on_numpy.calling import dense, vector_kernel
 from xops._ops.percentile.on_numpy.keys import coding_of
 from xops._ops.percentile.on_numpy.layout import Array, Lanes
 from xops._ops.percentile.on_numpy.quickselect import encode_rows
@@ -17,11 +18,11 @@ def count_digits(words: Array, leading: Array | None) -> Array:
     base = 2 ** min(8 * words.itemsize, DIGIT_BITS)
     counts = np.zeros((1 if leading is None else len(leading), base), np.int64)
     if leading is None:
-        _add_first_digits(words, counts[0])
+        _add_first_digits(words, max(8 * words.itemsize - DIGIT_BITS, 0), counts[0])
     else:
         rows = np.full(base, -1, np.int32)
         rows[leading] = np.arange(len(leading))
-        _add_second_digits(words, rows, counts)
+        _add_second_digits(words, DIGIT_BITS, rows, counts)
     return counts
 
 
@@ -31,7 +32,7 @@ def find_keys(lane: Lanes, ranks: Ranks) -> tuple[Array, int, bool]:
 
     def visit(counts: Array, bits: Array, where: Array) -> tuple[int, bool]:
         keys, count, nans = encode_rows(bits[None], where[None], coding)
-        _add_first_digits(keys[0, : len(bits)].view(f"u{bits.itemsize}"), counts)
+        _add_first_digits(keys[0, : len(bits)].view(f"u{bits.itemsize}"), 0, counts)
         return int(count[0]), bool(nans[0])
 
     found, count, has_nan = passes.fold(
@@ -41,16 +42,17 @@ def find_keys(lane: Lanes, ranks: Ranks) -> tuple[Array, int, bool]:
     return stops.searchsorted(ranks(np.array([count]))[:, 0], "right") - half, count, has_nan
 
 
-@simd.vector_kernel
-def _add_first_digits(words: Array, counts: Array) -> None:
-    shift = DIGIT_BITS if simd.width(words) * 4 == simd.VECTOR_BYTES else 0
+@vector_kernel
+def _add_first_digits(words: Array, shift: int, counts: Array) -> None:
+    words, counts = dense(words), dense(counts)
     for i in range(len(words)):
         counts[np.uint64(words[i] >> shift)] += 1
 
 
-@simd.vector_kernel
-def _add_second_digits(words: Array, rows: Array, counts: Array) -> None:
+@vector_kernel
+def _add_second_digits(words: Array, shift: int, rows: Array, counts: Array) -> None:
+    words, rows, counts = dense(words), dense(rows), dense(counts)
     for i in range(len(words)):
-        row = rows[np.uint64(words[i] >> DIGIT_BITS)]
+        row = rows[np.uint64(words[i] >> shift)]
         if row >= 0:
-            counts[row, np.uint16(words[i])] += 1
+            counts[row, np.uint64(words[i] & ~(-1 << shift))] += 1

@@ -12,7 +12,8 @@ import numpy as np
 from xops._backends.cpu import threads
 from xops._backends.cpu.jit import helper
 from xops._ops.percentile.on_numpy import digits, passes, simd
-from xops._ops.percentile.on_numpy.keys import Coding, coding_of, encode, scratch
+from xops._ops.percentile.on_numpy.calling import dense, scratch, vector_kernel
+from xops._ops.percentile.on_numpy.keys import Coding, coding_of, encode
 from xops._ops.percentile.on_numpy.layout import Array, Lanes
 from xops._ops.percentile.selection import Ranks
 
@@ -88,8 +89,8 @@ def find_keys(lane: Lanes, ranks: Ranks) -> tuple[Array, int, bool]:
 
 def _root(sample: Array, size: int) -> _Root:
     keys = np.pad(sample.astype(np.int64), 1, "edge" if len(sample) else "constant")
-    widest = np.diff(keys).view(np.uint64).argmax()
-    low, gap_low, gap_high, high = keys[[0, widest, widest + 1, -1]].tolist()
+    widest = int(np.diff(keys).view(np.uint64).argmax())
+    low, gap_low, gap_high, high = keys.take([0, widest, widest + 1, -1]).tolist()
     span = (gap_low - low) + (high - gap_high)
     return _Root(low, gap_low, gap_high, high, (span // (size - 4)).bit_length())
 
@@ -164,7 +165,7 @@ def _drop_negative(keys: Array, rows: Array, n: int) -> int:
     return left
 
 
-@simd.vector_kernel
+@vector_kernel
 def _descend(
     bits: Array,
     where: Array,
@@ -181,7 +182,8 @@ def _descend(
 
     Return the run's totals, and how many were put.
     """
-    keys, places = tiles[0], tiles[1]
+    keys, places = dense(tiles[0]), dense(tiles[1])
+    divided, rows, cells = dense(divided), dense(rows), dense(cells)
     count, has_nan, kept = 0, False, 0
     for start in range(0, len(bits), len(keys)):
         n = min(len(keys), len(bits) - start)
@@ -203,8 +205,9 @@ def _descend(
             for i in range(n):
                 key, cell = keys[i], np.uint64(places[i] - len(rows))
                 cells[cell, 0] += 1
-                cells[cell, 1] = min(cells[cell, 1], key)
-                cells[cell, 2] = max(cells[cell, 2], key)
+                if key < cells[cell, 1] or key > cells[cell, 2]:  # rare, and so saves two stores
+                    cells[cell, 1] = min(cells[cell, 1], key)
+                    cells[cell, 2] = max(cells[cell, 2], key)
         else:
             for i in range(n):
                 room[kept + i] = keys[i]

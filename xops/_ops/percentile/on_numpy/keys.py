@@ -4,7 +4,6 @@ A value that is left out gets the largest key of all, which no rank reaches.
 """
 
 from functools import cache
-from math import prod
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -81,15 +80,3 @@ def encode(bits: Array, where: Array, coding: Coding, keys: Array) -> tuple[int,
         count += simd.count(counted)
         nans |= nan
     return count, nans != 0
-
-
-def scratch(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
-    """An empty array that starts on a cache line; a vector across two takes twice as long."""
-    size = prod(shape) * dtype.itemsize
-    room = np.empty(size + simd.VECTOR_BYTES, np.uint8)
-    return np.ndarray(shape, dtype, room, _to_next_line(room))
-
-
-@simd.vector_kernel
-def _to_next_line(room: Array) -> int:
-    return -int(room.ctypes.data) % simd.VECTOR_BYTES

@@ -12,6 +12,10 @@ Array: TypeAlias = np.ndarray[Any, Any]
 Index: TypeAlias = tuple[slice, ...]
 
 
+# NumPy copies slowly along an axis shorter than this, such as that of colours.
+_FEW = 8
+
+
 class Lanes(NamedTuple):
     """`x` and `where` with the kept axes first, then the reduced; in each the widest step first."""
 
@@ -26,6 +30,10 @@ class Lanes(NamedTuple):
     @property
     def length(self) -> int:
         return prod(self.x.shape[self.kept :])
+
+    @property
+    def lane_bytes(self) -> int:
+        return self.length * self.x.itemsize
 
     @property
     def interleaved(self) -> bool:
@@ -48,7 +56,10 @@ class Lanes(NamedTuple):
         """`x` or `where` with a lane to a row. It is copied, in its own order, if it must be."""
         if array.ndim == 2 and self.kept == 1:
             return array
-        if not _interleaved(array, self.kept):
+        if (
+            not _interleaved(array, self.kept)
+            or array.shape[self.kept - 1] < _FEW <= array.shape[-1]
+        ):
             return array.reshape(self.number, -1)
         rolled = array.transpose(*range(self.kept, array.ndim), *range(self.kept))
         return rolled.reshape(-1, self.number).T

@@ -5,13 +5,19 @@ rows: each comparator merges two sorted blocks in registers, which saves most lo
 """
 
 from collections.abc import Iterator
-from functools import lru_cache
+from functools import cache, lru_cache
+from typing import Any
 
 import numpy as np
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
 
 from xops._ops.percentile.on_numpy import simd
-from xops._ops.percentile.on_numpy.keys import Coding, load_keys, scratch
+from xops._ops.percentile.on_numpy.calling import scratch, vector_kernel
+from xops._ops.percentile.on_numpy.keys import Coding, load_keys
 from xops._ops.percentile.on_numpy.layout import Array
+from xops._ops.percentile.on_numpy.lowering import I64, VECTOR_BYTES, Memory, Vector, call
 
 # Two blocks fill half of the 32 vector registers that AVX-512 has.
 BLOCK = 8
@@ -36,20 +42,51 @@ def _sorting(places: range) -> Iterator[tuple[int, int]]:
         yield from _merging(places)
 
 
-_sort_block = simd.network(*_sorting(range(BLOCK)), block=BLOCK)
-_merge_blocks = simd.network(*_merging(range(2 * BLOCK)), block=BLOCK)
+def _in_registers(*pairs: tuple[int, int]) -> Any:
+    """`run(rows, starts)`: load a block from each start, order each pair of rows, and store."""
+
+    @intrinsic
+    def run(typing: Any, rows: Any, starts: Any) -> Any:
+        kind = Vector(rows.dtype).ir
+
+        def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
+            memory = Memory(context, builder, rows, args[0])
+            places = [
+                [builder.add(start, I64(step)), I64(0)]
+                for start in cgutils.unpack_tuple(builder, args[1])
+                for step in range(BLOCK)
+            ]
+            held = [memory.load(at, kind) for at in places]
+            for i, j in pairs:
+                both = kind, held[i], held[j]
+                held[i], held[j] = call(builder, "smin", *both), call(builder, "smax", *both)
+            for at, vector in zip(places, held, strict=True):
+                memory.store(at, vector)
+
+        return types.none(rows, starts), build
+
+    return run
+
+
+_sort_block = _in_registers(*_sorting(range(BLOCK)))
+_merge_blocks = _in_registers(*_merging(range(2 * BLOCK)))
+
+
+@cache
+def _pairs(bits: int) -> Array:
+    return np.array(list(_sorting(range(2**bits))), np.int64).reshape(-1, 2)
 
 
 @lru_cache(maxsize=32)
 def _merges(blocks: int) -> Array:
     """The first rows of the blocks to merge. Blocks past the end would hold the largest keys."""
-    pairs = _sorting(range(1 << (blocks - 1).bit_length()))
-    return BLOCK * np.array([pair for pair in pairs if pair[1] < blocks], np.int64).reshape(-1, 2)
+    pairs = _pairs((blocks - 1).bit_length())
+    return BLOCK * pairs[pairs[:, 1] < blocks]
 
 
 def sort_columns(bits: Array, where: Array, coding: Coding) -> tuple[Array, Array, Array]:
     """Sorted keys of shape (vectors, ranks, lanes in a vector); each lane's count, and its NaNs."""
-    (length, lanes), width = bits.shape, simd.VECTOR_BYTES // bits.itemsize
+    (length, lanes), width = bits.shape, VECTOR_BYTES // bits.itemsize
     vectors, blocks = -(-lanes // width), -(-length // BLOCK)
     keys = scratch((vectors, blocks * BLOCK, width), bits.dtype)
     tallies = np.zeros((2, vectors * width), np.int16)
@@ -57,7 +94,7 @@ def sort_columns(bits: Array, where: Array, coding: Coding) -> tuple[Array, Arra
     return keys, tallies[0, :lanes], tallies[1, :lanes]
 
 
-@simd.vector_kernel
+@vector_kernel
 def _sort_columns(
     bits: Array, where: Array, coding: Coding, merges: Array, keys: Array, tallies: Array
 ) -> None:

@@ -29,7 +29,7 @@ def sample(lane: Lanes, size: int) -> Array:
     """
     step = lane.length // size
     at = np.arange(0, lane.length - step + 1, step)
-    at += np.random.default_rng(0).integers(step, size=len(at), dtype=np.uint32)
+    at += np.random.default_rng(0).integers(step, size=len(at))
 
     def draw(array: Array) -> Array:
         return array.ravel().take(at) if array.flags.c_contiguous else array.flat[at]

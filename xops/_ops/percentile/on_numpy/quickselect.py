@@ -4,8 +4,10 @@ import numpy as np
 
 from xops._backends.cpu.jit import helper
 from xops._ops.percentile.on_numpy import simd
-from xops._ops.percentile.on_numpy.keys import Coding, encode, scratch
+from xops._ops.percentile.on_numpy.calling import scratch, vector_kernel
+from xops._ops.percentile.on_numpy.keys import Coding, encode
 from xops._ops.percentile.on_numpy.layout import Array
+from xops._ops.percentile.on_numpy.lowering import VECTOR_BYTES
 
 # With fewer keys than this to a rank, NumPy's sort is done sooner than all the partitions.
 KEYS_PER_RANK = 128
@@ -17,7 +19,7 @@ _SCRAMBLE = 6364136223846793005
 
 def encode_rows(bits: Array, where: Array, coding: Coding) -> tuple[Array, Array, Array]:
     """Keys with a lane to a row and a vector's room to spare; each lane's count, and its NaNs."""
-    (lanes, length), width = bits.shape, simd.VECTOR_BYTES // bits.itemsize
+    (lanes, length), width = bits.shape, VECTOR_BYTES // bits.itemsize
     keys = scratch((lanes, (length // width + 2) * width), bits.dtype)
     tallies = np.empty((2, lanes), np.int64)
     _encode_rows(bits, where, coding, keys, tallies)
@@ -37,7 +39,7 @@ def settle(keys: Array, length: int, ranks: Array) -> None:
         _settle_rows(keys, length, np.sort(ranks, axis=0), spare, stack)
 
 
-@simd.vector_kernel
+@vector_kernel
 def _encode_rows(bits: Array, where: Array, coding: Coding, keys: Array, tallies: Array) -> None:
     for row in range(len(bits)):
         wanted = where[row if where.size else 0]
@@ -88,7 +90,7 @@ def _copy(source: Array, n: int, keys: Array, start: int) -> None:
     _store_first(keys, start + last, simd.load(source, last, width), n - last)
 
 
-@simd.vector_kernel
+@vector_kernel
 def _settle_rows(keys: Array, length: int, ranks: Array, spare: Array, stack: Array) -> None:
     """Segments that hold a rank are taken from left to right, as are the sorted `ranks`."""
     width, noise = simd.width(keys), 1

@@ -5,18 +5,25 @@ from functools import cache
 import numpy as np
 
 from xops._ops.percentile.on_numpy import brackets, network, quickselect, simd
+from xops._ops.percentile.on_numpy.calling import vector_kernel
 from xops._ops.percentile.on_numpy.groups import GROUP_BYTES, in_groups
 from xops._ops.percentile.on_numpy.keys import Coding, coding_of, key_type, recode, recode_vector
 from xops._ops.percentile.on_numpy.layout import Array, Lanes
+from xops._ops.percentile.on_numpy.lowering import VECTOR_BYTES
 from xops._ops.percentile.on_numpy.packing import packed_lanes
+from xops._ops.percentile.on_numpy.transposing import SQUARE
 from xops._ops.percentile.selection import Ranks, Selected
 
 # The network's cost per value grows as the square of log(length), and quickselect's not at all.
-# Lanes that lie interleaved, as the network wants them, or that want many ranks, repay it longer.
-_SHORT = 512
-_SHORT_IF_SUITED = 2048
+# But that grows with the ranks, and is higher for interleaved lanes, which it must transpose.
+_SHORT_PER_RANK = 192
+_SHORT_AT_MOST = 4096
 # A longer lane is not copied: sampling it takes less time, let alone memory.
 _LONG_BYTES = 2**21
+# Threads share out long lanes up to this size, and beyond it the runs of each, to heed Ctrl-C.
+_HUGE_BYTES = 2**24
+# Interleaved lanes share cache lines, so it pays to copy more of them at a time.
+_INTERLEAVED_GROUP_BYTES = 2**22
 
 _NO_NAN = np.zeros(1, bool)
 _NO_COLUMNS = np.zeros(0, np.int16)
@@ -25,12 +32,10 @@ _NO_COLUMNS = np.zeros(0, np.int16)
 def select_by_keys(lanes: Lanes, ranks: Ranks) -> Selected:
     length, number, itemsize = lanes.length, lanes.number, lanes.x.itemsize
     wanted = len(ranks(np.array([length])))
-    width = simd.VECTOR_BYTES // itemsize
-    many = wanted * quickselect.KEYS_PER_RANK > length
-    short = _SHORT_IF_SUITED if many or lanes.interleaved else _SHORT
-    if length <= short and number >= width:
+    short = _SHORT_PER_RANK * max(wanted, 2) * (2 if lanes.interleaved else 1)
+    if length <= min(short, _SHORT_AT_MOST) and number * itemsize >= VECTOR_BYTES:
         return _select_short(lanes, ranks)
-    if length * itemsize <= _LONG_BYTES or many:
+    if lanes.lane_bytes <= _LONG_BYTES or length < wanted * quickselect.KEYS_PER_RANK:
         return _select_cached(lanes, ranks)
     return _select_long(lanes, ranks)
 
@@ -52,8 +57,8 @@ def _select_short(lanes: Lanes, ranks: Ranks) -> Selected:
             _take(keys, ranks(count.astype(int)), _NO_COLUMNS, coding, bits)
         return count.astype(int), nans != 0
 
-    vectors = GROUP_BYTES // (max(length, network.BLOCK) * simd.VECTOR_BYTES)
-    return in_groups(lanes, ranks, vectors * simd.VECTOR_BYTES // lanes.x.itemsize, work)
+    vectors = GROUP_BYTES // (max(length, network.BLOCK) * VECTOR_BYTES)
+    return in_groups(lanes, ranks, vectors * VECTOR_BYTES // lanes.x.itemsize, work)
 
 
 def _select_cached(lanes: Lanes, ranks: Ranks) -> Selected:
@@ -68,9 +73,9 @@ def _select_cached(lanes: Lanes, ranks: Ranks) -> Selected:
         _take(keys[..., None], wanted, _NO_COLUMNS, coding, values.view(keys.dtype))
         return count, nans != 0
 
-    size = GROUP_BYTES // (length * lanes.x.itemsize)
-    if lanes.interleaved:  # a square's worth share their cache lines, and transpose as vectors
-        size = max(size, min(simd.SQUARE, 8 * GROUP_BYTES // (length * lanes.x.itemsize)))
+    size = GROUP_BYTES // lanes.lane_bytes
+    if lanes.interleaved:
+        size = max(size, min(SQUARE, _INTERLEAVED_GROUP_BYTES // lanes.lane_bytes))
     return in_groups(lanes, ranks, size, work)
 
 
@@ -84,10 +89,10 @@ def _select_long(lanes: Lanes, ranks: Ranks) -> Selected:
         ]
         return np.array([count]), np.array([has_nan])
 
-    return in_groups(lanes, ranks, 1, work)
+    return in_groups(lanes, ranks, 1, work, on_threads=lanes.lane_bytes <= _HUGE_BYTES)
 
 
-@simd.vector_kernel
+@vector_kernel
 def _take(keys: Array, ranks: Array, columns: Array, coding: Coding, bits: Array) -> None:
     """Decode the keys at `ranks`, which has one column, one for each lane, or those `columns`."""
     vectors, _, width = keys.shape

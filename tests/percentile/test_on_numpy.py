@@ -1,0 +1,294 @@
+"""The host's `select`, with each of its algorithms forced in turn on small arrays."""
+
+import tracemalloc
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+import xops
+from xops._backends.places import HOST
+from xops._ops.percentile import on_numpy
+from xops._ops.percentile.counting import count_digits
+from xops._ops.percentile.on_numpy import brackets, groups, histograms, passes, quickselect, routes
+from xops._ops.percentile.quantiles import Quantiles
+from xops._ops.percentile.selection import as_lanes, select
+
+NOT_SHORT = {(routes, "_SHORT_AT_MOST"): 0}
+LONG = {
+    **NOT_SHORT,
+    (routes, "_LONG_BYTES"): 0,
+    (quickselect, "KEYS_PER_RANK"): 0,
+    (passes, "_COPIED_RUN_BYTES"): 2**12,
+    (passes, "TILE_BYTES"): 2**8,
+}
+BRACKETS = {
+    **LONG,
+    (brackets, "_MOST_SAMPLED"): 1,
+    (brackets, "_MOST_BRACKETS"): 256,
+    (brackets, "_MARGIN"): 10,
+}
+HISTOGRAMS = {**LONG, (brackets, "_MOST_BRACKETS"): 0}
+ROUTES = {
+    "network": {(routes, "_SHORT_PER_RANK"): 2**12},
+    "quickselect": {**NOT_SHORT, (quickselect, "KEYS_PER_RANK"): 0},
+    "sort": {**NOT_SHORT, (quickselect, "KEYS_PER_RANK"): 2**20},
+    "brackets": BRACKETS,
+    "narrow brackets": {**BRACKETS, (brackets, "_MARGIN"): 0, (routes, "_HUGE_BYTES"): 0},
+    "histograms": HISTOGRAMS,
+    "deep histograms": {
+        **HISTOGRAMS,
+        (histograms, "_MOST_CELLS"): 16,
+        (histograms, "_MOST_KEPT"): 0,
+        (histograms, "_SAMPLE"): 8,
+    },
+    "no numba": {(on_numpy, "has_numba"): lambda: False},
+}
+DTYPES = [
+    *["bool", "int8", "uint8", "int16", "uint16", "int32", "uint32", "int64", "uint64"],
+    *["float16", "float32", "float64", "longdouble", "datetime64[ns]", "timedelta64[s]"],
+    ml_dtypes.bfloat16,
+]
+QUANTILES = [(0.5,), (1.0, 0.3, 0.0, 0.3, 0.95), tuple(np.linspace(0, 1, 41))]
+
+
+@pytest.fixture
+def force(monkeypatch):
+    def force(settings):
+        small_groups = {(routes, "GROUP_BYTES"): 2**15, (groups, "GROUP_BYTES"): 2**15}
+        for (module, name), value in (small_groups | settings).items():
+            monkeypatch.setattr(module, name, value)
+
+    force({(on_numpy, "_TINY"): 0, (on_numpy, "_LITTLE_WORK"): 0})
+    return force
+
+
+@pytest.fixture(params=ROUTES)
+def shape(request, force):
+    """Force a route, and give the number and length of lanes to try it on."""
+    force(ROUTES[request.param])
+    return (2, 6006) if (routes, "_LONG_BYTES") in ROUTES[request.param] else (70, 210)
+
+
+@pytest.fixture
+def calls(monkeypatch):
+    """`calls(module, name)` is a list that gains what each call of that function returns."""
+
+    def watch(module, name):
+        function, results = getattr(module, name), []
+
+        def watched(*args, **kwargs):
+            results.append(function(*args, **kwargs))
+            return results[-1]
+
+        monkeypatch.setattr(module, name, watched)
+        return results
+
+    return watch
+
+
+def any_bits(rng, dtype, shape):
+    """Values from all of a dtype's range, its ends and NaN among them."""
+    dtype = np.dtype(dtype)
+    if dtype.kind == "b":
+        return rng.random(shape) < 0.5
+    if dtype.itemsize > 8:
+        return any_bits(rng, "float64", shape).astype(dtype) * (1 + np.finfo(dtype).eps)
+    limits = np.iinfo(f"i{dtype.itemsize}")
+    bits = rng.integers(limits.min, limits.max, shape, limits.dtype, endpoint=True)
+    edges = [limits.min, limits.min + 1, -1, 0, 1, limits.max]
+    if dtype.kind not in "iumM":
+        edges += np.array([np.inf, -np.inf], dtype).view(limits.dtype).tolist()
+    bits.flat[rng.integers(bits.size, size=bits.size // 8)] = np.array(edges, limits.dtype)
+    return bits.view(dtype)
+
+
+def check(x, axes, where=None, quantiles=QUANTILES):
+    """Hold the tuned version to a plain sort of each lane, and to the portable version."""
+    rows = as_lanes(HOST, x.astype(np.float32) if x.dtype.kind == "V" else x, axes)
+    wanted = np.ones(rows.shape, bool) if where is None else as_lanes(HOST, where, axes)
+    nan = rows != rows
+    lanes = [np.sort(row[counts]) for row, counts in zip(rows, wanted & ~nan, strict=True)]
+    count = np.array([len(lane) for lane in lanes])
+    for q in quantiles:
+        ranks = Quantiles(q, "linear")
+        truth = [lane[at] for lane, at in zip(lanes, ranks(count).T, strict=True) if len(lane)]
+        for version in on_numpy.select, select.__wrapped__:
+            found = version(HOST, x, axes, where, ranks)
+            assert found.values.dtype.newbyteorder("=") == x.dtype.newbyteorder("=")
+            assert found.values.shape == (2 * len(q), len(rows))
+            assert (found.count == count).all()
+            assert (found.has_nan == (nan & wanted).any(axis=1)).all()
+            assert not truth or (found.values.T[count > 0] == truth).all()
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@np.errstate(all="ignore")
+def test_every_dtype(shape, dtype, rng):
+    x = any_bits(rng, dtype, shape)
+    check(x, (1,), quantiles=QUANTILES[1:])
+    check(x, (1,), rng.random(shape) < 0.7, QUANTILES[:1])
+
+
+DISTRIBUTIONS = {
+    "normal": lambda rng, n: rng.standard_normal(n),
+    "rising": lambda rng, n: np.arange(n),
+    "falling": lambda rng, n: -np.arange(n),
+    "constant": lambda rng, n: np.full(n, 7),
+    "periodic": lambda rng, n: np.arange(n) % 64,
+    "tied": lambda rng, n: rng.standard_normal(n).round(),
+    "mostly zero": lambda rng, n: rng.exponential(size=n) * (rng.random(n) < 0.3),
+    "clustered": lambda rng, n: 10.0 ** rng.integers(-30, 30, n) * (1 + 1e-6 * rng.random(n)),
+    "mostly NaN": lambda rng, n: np.where(rng.random(n) < 0.995, np.nan, rng.random(n)),
+    "all NaN": lambda rng, n: np.full(n, np.nan),
+}
+
+
+@pytest.mark.parametrize("name", DISTRIBUTIONS)
+def test_every_distribution(shape, name, rng):
+    for dtype in "float32", "float64":
+        check(DISTRIBUTIONS[name](rng, np.prod(shape)).astype(dtype).reshape(shape), (1,))
+
+
+def misaligned(x):
+    return np.frombuffer(b"\0" + x.tobytes(), x.dtype, offset=1).reshape(x.shape)
+
+
+LAYOUTS = {
+    "C": lambda x: x,
+    "Fortran": np.asfortranarray,
+    "strided": lambda x: np.repeat(x, 3, axis=-1)[..., ::3],
+    "cropped": lambda x: np.pad(x, 1)[(slice(1, -1),) * x.ndim],
+    "reversed": np.flip,
+    "broadcast": lambda x: np.broadcast_to(x[..., :1], x.shape),
+    "broadcast first": lambda x: np.broadcast_to(x[:1], x.shape),
+    "big-endian": lambda x: x.astype(x.dtype.newbyteorder(">")),
+    "misaligned": misaligned,
+}
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_every_layout_and_axis(shape, layout, threads, rng):
+    (lanes, length), arrange = shape, LAYOUTS[layout]
+    for sizes, axes in [
+        ((length, lanes), (0,)),
+        ((2, length, lanes // 2), (1,)),
+        ((lanes // 2, length, 2), (1,)),
+        ((length // 21, lanes, 21), (0, 2)),
+    ]:
+        x = rng.standard_normal(sizes, np.float32)
+        x[rng.random(sizes) < 0.002] = np.nan
+        where = rng.random(sizes) < 0.8
+        check(arrange(x), axes, None, QUANTILES[1:2])
+        check(x, axes, arrange(where), QUANTILES[:1])
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "int16", "int32", "int64"])
+@pytest.mark.parametrize("route", ["network", "quickselect"])
+def test_lengths_around_blocks_and_vectors(force, route, dtype, rng):
+    force(ROUTES[route])
+    for length in 1, 2, 3, 7, 8, 9, 15, 16, 17, 31, 33, 63, 64, 65, 129, 1025:
+        x = any_bits(rng, dtype, (length, 67))
+        check(x, (0,), quantiles=QUANTILES[2:])
+        check(x.T.copy(), (1,), (rng.random(x.shape) < 0.5).T, QUANTILES[1:2])
+
+
+def test_random_calls(force, threads, rng):
+    force({(routes, "_LONG_BYTES"): 2**14})
+    for _ in range(150):
+        sizes = rng.choice([1, 2, 3, 5, 17, 40], rng.integers(1, 5))
+        if sizes.prod() > 50_000:
+            continue
+        order = rng.permutation(len(sizes))
+        arrange = LAYOUTS[rng.choice(list(LAYOUTS))]
+        x = arrange(any_bits(rng, rng.choice(["u1", "i2", "f4", "f8"]), sizes)).transpose(order)
+        axes = tuple(np.flatnonzero(rng.random(x.ndim) < 0.6).tolist())
+        mask = rng.random(np.where(rng.random(x.ndim) < 0.5, x.shape, 1)) < 0.8
+        check(x, axes, np.broadcast_to(mask, x.shape) if rng.random() < 0.5 else None, [(0.4, 1)])
+
+
+def test_lanes_that_lose_values_in_some_groups_only(shape, rng):
+    x = rng.standard_normal(shape)
+    x[-1, ::2] = np.nan
+    check(x, (1,))
+
+
+def test_brackets_read_once_and_a_miss_falls_back(force, calls, rng):
+    x = rng.standard_normal(50_000)
+    looked, tallied = calls(brackets, "_look_between"), calls(histograms, "_tally")
+    force(BRACKETS)
+    check(x, (0,), quantiles=QUANTILES[:1])
+    assert (len(looked), len(tallied)) == (1, 0)
+    force({(brackets, "_MARGIN"): 0})
+    check(x, (0,), quantiles=QUANTILES[:1])
+    assert looked[1] is None
+    assert tallied
+
+
+def test_a_sample_that_misleads(force, monkeypatch, rng):
+    force(BRACKETS | {(brackets, "_ROOM_BYTES"): 2**13})
+    x = rng.integers(1000, size=50_000)
+    for keys in [-5] * 100, [2000] * 100, [-(2**63), 2**63 - 1], []:
+        monkeypatch.setattr(passes, "sample", lambda *_, keys=keys: np.array(keys, np.int64))
+        check(x, (0,), quantiles=QUANTILES[:2])
+
+
+def test_brackets_that_would_keep_too_much_are_not_tried(force, calls, rng):
+    force(BRACKETS | {(brackets, "_FEW_TILES_BYTES"): 0})
+    looked = calls(brackets, "_look_between")
+    check(rng.standard_normal(50_000), (0,), quantiles=QUANTILES[2:])
+    assert not looked
+
+
+@pytest.mark.parametrize("name", DISTRIBUTIONS)
+def test_a_long_lane_is_read_a_few_times_at_most(calls, name, rng):
+    x = DISTRIBUTIONS[name](rng, 2**20).astype(np.float64)
+    reads = calls(passes, "fold")
+    xops.nanmedian(x)
+    assert len(reads) == 1
+    xops.nanpercentile(x, range(101))
+    assert len(reads) <= 5
+
+
+@pytest.mark.parametrize(
+    ("shape", "axis", "q"),
+    [
+        (2**24, None, 50),
+        (2**24, None, [5, 25, 50, 75, 95]),
+        (2**24, None, range(101)),
+        ((256, 2**16), 0, 50),
+        ((2**13, 2**11), 1, 50),
+        ((2**6, 2**12, 2**6), 1, 50),
+    ],
+)
+def test_a_mapped_file_is_read_in_place(mapped, threads, shape, axis, q):
+    x = mapped.reshape(shape)
+    xops.percentile(x, q, axis)
+    tracemalloc.start()
+    xops.percentile(x, q, axis)
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert peak < (x.nbytes / 10 if axis is None else threads * 4 * groups.GROUP_BYTES)
+
+
+@pytest.fixture(scope="module")
+def mapped(tmp_path_factory):
+    path = tmp_path_factory.mktemp("mapped") / "x.npy"
+    np.save(path, np.random.default_rng(0).standard_normal(2**24, np.float32))
+    yield np.load(path, mmap_mode="r")
+    path.unlink()
+
+
+def test_more_values_than_32_bits_can_count():
+    x = np.broadcast_to(np.arange(2**16).astype(np.uint8), (2**16 + 1, 2**16))
+    assert xops.percentile(x, 75, method="higher") == 192
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "uint16", "uint32"])
+def test_count_digits(dtype, rng):
+    words = any_bits(rng, dtype, 2**16 + 3)
+    words.setflags(write=False)
+    leading = [None, np.array([0xFFFF, 7, 0])] if dtype == "uint32" else [None]
+    for digits in leading:
+        expected = count_digits.__wrapped__(HOST, words, digits)
+        assert np.array_equal(on_numpy.count_digits(HOST, words, digits), expected)

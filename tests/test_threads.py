@@ -1,0 +1,154 @@
+"""The thread pool, as calls meet it: from many threads, after a fork, and under Ctrl-C."""
+
+import os
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+import xops
+from tests.processes import run
+from xops._backends.cpu.threads import alone, spread
+
+posix = pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork and signals")
+affinity = pytest.mark.skipif(not hasattr(os, "sched_getaffinity"), reason="needs CPU affinity")
+COUNT = "import xops; print(xops.get_num_threads())"
+
+
+@affinity
+@pytest.mark.parametrize("asked", ["", "1", "1,4", "0", "many", "4096"])
+def test_the_default_follows_omp_num_threads(asked):
+    expected = 1 if asked.startswith("1") else len(os.sched_getaffinity(0))
+    assert run(COUNT, OMP_NUM_THREADS=asked) == str(expected)
+
+
+@affinity
+def test_the_default_follows_affinity():
+    pinned = "os.sched_setaffinity(0, [min(os.sched_getaffinity(0))]); "
+    assert run(pinned + COUNT, OMP_NUM_THREADS="") == "1"
+
+
+@pytest.mark.parametrize("n", [0, -1, 1.5, "2", None])
+def test_a_bad_count_is_refused(n, threads):
+    with pytest.raises(xops.DomainError, match="set_num_threads"):
+        xops.set_num_threads(n)
+    assert xops.get_num_threads() == threads
+
+
+def test_as_many_threads_work_as_were_set(threads):
+    together = threading.Barrier(threads, timeout=60)
+
+    def meet(_):
+        together.wait()
+        return threading.get_ident()
+
+    assert len(set(spread(meet, range(4 * threads)))) == threads
+
+
+def test_work_stays_put_when_alone_or_nested(threads):
+    def stays(_):
+        return set(spread(lambda _: threading.get_ident(), range(50))) == {threading.get_ident()}
+
+    assert all(spread(stays, range(8)))
+    with alone():
+        assert stays(None)
+
+
+def test_the_earliest_error_is_raised(threads):
+    def work(piece):
+        if piece >= 5:
+            raise ValueError(piece)
+
+    with pytest.raises(ValueError, match=r"^5$"):
+        spread(work, range(100))
+    assert spread(abs, range(-3, 0)) == [3, 2, 1]
+
+
+def test_calls_from_many_threads(threads, rng):
+    x = rng.standard_normal((101, 101, 101), np.float32)
+    expected = {axis: np.median(x, axis) for axis in (None, 0, 2, (0, 1))}
+    axes = list(expected) * 12
+    with ThreadPoolExecutor(8) as pool:
+        for axis, result in zip(axes, pool.map(xops.median, [x] * len(axes), axes), strict=True):
+            assert np.array_equal(result, expected[axis])
+
+
+FORK = """
+import signal, threading, warnings
+import xops
+
+def fork_and_call():
+    with warnings.catch_warnings(action="ignore"):  # Python's, on forking with threads
+        child = os.fork()
+    if child == 0:
+        signal.alarm(120)
+        right = (xops.median(x, axis=1) == medians).all()
+        os._exit(0 if right and threading.active_count() == 3 else 1)
+    assert os.waitpid(child, 0)[1] == 0
+
+xops.set_num_threads(3)
+"""
+
+
+@posix
+def test_a_forked_child_has_its_own_pool():
+    run(FORK + "xops.median(x, axis=1); fork_and_call(); xops.median(x, axis=1)")
+
+
+@posix
+def test_a_fork_while_another_thread_compiles():
+    run(
+        FORK
+        + """
+import time
+import xops._backends.cpu.jit
+from numba.core.compiler_lock import global_compiler_lock
+
+def compile_slowly():
+    with global_compiler_lock:
+        begun.set()
+        time.sleep(0.2)
+
+begun = threading.Event()
+threading.Thread(target=compile_slowly).start()
+begun.wait()
+fork_and_call()
+"""
+    )
+
+
+def test_a_call_while_python_exits():
+    call = "print((xops.median(x, axis=1) == medians).all())"
+    assert run(f"import atexit, xops; atexit.register(lambda: {call})") == "True"
+
+
+@posix
+def test_ctrl_c_stops_a_long_call():
+    # Each call has 65,536 pieces to read, in one lane, in four, or in many.
+    run("""
+        import signal, threading
+        import xops
+        from xops._ops.percentile.on_numpy import packing
+
+        xops.set_num_threads(3)
+        pack, pieces = packing._packed, []
+
+        def interrupt_once(matrix):
+            pieces.append(token := object())
+            if len(pieces) > 50 and pieces[50] is token:
+                signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+            return pack(matrix)
+
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        packing._packed = interrupt_once
+        for shape in (1, 2**19), (4, 2**17), (2**13, 2**6):
+            pieces.clear()
+            try:
+                xops.median(np.broadcast_to(x[0, : 2**14], (*shape, 2**14)), axis=(1, 2))
+            except KeyboardInterrupt:
+                assert len(pieces) < 10_000
+            else:
+                raise AssertionError("not interrupted")
+        assert (xops.median(x, axis=1) == medians).all()
+    """)
