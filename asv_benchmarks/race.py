@@ -9,8 +9,8 @@ import pkgutil
 import re
 import sys
 import time
-from functools import cache
 from importlib import import_module
+from importlib.metadata import packages_distributions, version
 from pathlib import Path
 from statistics import median
 
@@ -78,18 +78,14 @@ def fastest_peer(times, wrong):
     return min(times.keys() - {"xops", "floor", *wrong}, key=times.get, default=None)
 
 
-@cache
-def _processor():
-    return cpuinfo.get_cpu_info()["brand_raw"]
-
-
 def machine():
     """The hardware, and the versions of the libraries that the races loaded."""
-    found = {"cpu": f"{_processor()}, {xops.get_num_threads()} threads"}
+    found = {"cpu": f"{cpuinfo.get_cpu_info()['brand_raw']}, {xops.get_num_threads()} threads"}
     if cupy := sys.modules.get("cupy"):
         found["gpu"] = cupy.cuda.runtime.getDeviceProperties(0)["name"].decode()
+    packages = packages_distributions()
     loaded = [name for name in LIBRARIES if name in sys.modules]
-    return found | {"versions": {name: sys.modules[name].__version__ for name in loaded}}
+    return found | {"versions": {name: version(packages[name][0]) for name in loaded}}
 
 
 def main():
@@ -111,8 +107,8 @@ def main():
             ratio = f"{times[peer] / times['xops']:.2f}x {peer}" if peer else "no peer"
             shown = (f"{who}{'(wrong)' * (who in wrong)} {t * 1e3:.4g}" for who, t in times.items())
             print(f"{name} {case}: {ratio}; ms: {', '.join(shown)}", flush=True)
-            if options.save:
-                options.save.write_text(json.dumps({"machine": machine(), "rows": rows}, indent=1))
+    if options.save:
+        options.save.write_text(json.dumps({"machine": machine(), "rows": rows}, indent=1))
 
 
 if __name__ == "__main__":
