@@ -15,12 +15,13 @@ from tests.contract.test_every_op import (
     strided,
 )
 from tests.routing.truth import assert_same_bits, noise, partitioned, stitched
+from xops._backends.cpu.threads import spans
 from xops._backends.places import HOST
 from xops._ops.routing import on_numpy, rows
 from xops._ops.routing.on_numpy import stitching
 
 LARGE = 700_001
-"""So many rows of four bytes make more than one block or piece, and some are prefetched."""
+"""So many rows of four bytes make more than one piece."""
 
 ROWS = [
     ("uint8", ()),
@@ -77,7 +78,7 @@ def path(request, monkeypatch):
     """Each way of the tuned primitives, whatever the size, with many blocks and no joining."""
     monkeypatch.setattr(on_numpy, "_COMPILED_BYTES", 1 if request.param == "compiled" else np.inf)
     monkeypatch.setattr(on_numpy, "_JOINED_BYTES", 0)
-    monkeypatch.setattr(stitching, "_BLOCK_BYTES", 64)
+    monkeypatch.setattr(stitching, "_blocks", lambda length, *_: spans(length, length // 5 + 1))
 
 
 @pytest.mark.parametrize("order", ORDERS)
@@ -89,6 +90,14 @@ def test_the_last_write_wins_on_any_number_of_threads(threads, rng, order, count
     found = xops.dynamic_stitch(indices, data, fill_value=-1)
     length = max(index.max(initial=0) for index in indices) + 1
     assert_same_bits(found, portable_stitch(indices, data, length, np.array(-1, "float32")))
+
+
+@pytest.mark.parametrize("row", [(), (9,)])
+def test_repeats_in_a_result_too_large_for_the_cache(threads, rng, row):
+    length = 7_000_000 if row == () else 1_500_000
+    targets = rng.choice(length, 30_000, replace=False)
+    index, data = rng.choice(targets, 90_001), noise(rng, (90_001, *row), "int32")
+    assert_same_bits(xops.dynamic_stitch([index], [data]), stitched([index], [data]))
 
 
 @pytest.mark.parametrize(

@@ -24,8 +24,8 @@ _INDICES_AHEAD = 512
 # The indices at a tile's start that must ascend: two cache lines, and rarely so by chance.
 _GLANCE = 16
 
-# Writes that stay within this many bytes are faster without prefetching.
-_CACHED_BYTES = 2**21
+# Writes that stay within this many bytes hit the cache, and are faster without prefetching.
+CACHED_BYTES = 2**23
 
 
 @kernel
@@ -120,7 +120,7 @@ def _scatter(
             continue
         index, count = tiles[t, INDEX], tiles[t, COUNT]
         source, stride = tiles[t, SOURCE], tiles[t, STRIDE]
-        if (min(greatest, rows) - max(least, 0)) * width > _CACHED_BYTES:
+        if (min(greatest, rows) - max(least, 0)) * width > CACHED_BYTES:
             done = max(count - _SCATTER_AHEAD, 0)
             for k in range(count - done):
                 prefetch(target(index, k))

@@ -82,6 +82,8 @@ def _tiles(pairs: Sequence[tuple[Array, Array]], like: Array) -> Array:
 def _blocks(length: int, width: int, disorder: float) -> list[slice]:
     """As many blocks as pay, given that each reads the share `disorder` of the indices again."""
     affordable = int(max(width / _BYTES_PER_REREAD, 0.25) / disorder)
+    if not affordable and fixed_width(width) and length * width <= kernels.CACHED_BYTES:
+        return [slice(0, length)]  # to pass over a row would cost as much as to write it
     workers = min(threads.available(), max(affordable, _MOST_REREADS))
     useful = min(-(-length * width // _BLOCK_BYTES), _MOST_BLOCKS)
     count = min(max(affordable // workers, 1) * workers, useful)
