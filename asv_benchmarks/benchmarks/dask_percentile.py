@@ -1,8 +1,10 @@
 """Percentiles of 2 GB of float32 in Zarr, in chunks of 32 MB along axis 0, on threads."""
 
+import atexit
+import shutil
 import tempfile
 from collections import Counter
-from functools import lru_cache, partial
+from functools import cache, lru_cache, partial
 from typing import ClassVar
 
 import dask
@@ -19,17 +21,27 @@ CHUNKS = 8, *SHAPE[1:]
 ALL = 0, 1, 2
 
 
+@cache
+def _folder(name):
+    path = tempfile.mkdtemp(prefix=f"xops-{name}-")
+    atexit.register(shutil.rmtree, path)
+    return path
+
+
+def _create(name, dtype):
+    return zarr.create_array(_folder(name), shape=SHAPE, chunks=CHUNKS, dtype=dtype, overwrite=True)
+
+
 @lru_cache(maxsize=1)
 def _stored(dtype, nan_share):
-    """Noise whose mean drifts along axis 0, and the folder that is deleted when it is dropped."""
-    folder, rng = tempfile.TemporaryDirectory(), np.random.default_rng(0)
-    array = zarr.create_array(folder.name, shape=SHAPE, chunks=CHUNKS, dtype=dtype)
+    """Noise whose mean drifts along axis 0."""
+    array, rng = _create("source", dtype), np.random.default_rng(0)
     for start in range(0, SHAPE[0], CHUNKS[0]):
         block = 1000 * (rng.standard_normal(CHUNKS, "float32") + 10 + 10 * start / SHAPE[0])
         if nan_share:
             block[rng.random(CHUNKS, "float32") < nan_share] = np.nan
         array[start : start + CHUNKS[0]] = block.astype(dtype)
-    return array, folder
+    return da.from_zarr(array)
 
 
 def _case(function, q, axis, dtype="float32", limit=None):
@@ -39,7 +51,7 @@ def _case(function, q, axis, dtype="float32", limit=None):
         with dask.config.set({"xops.memory-limit": limit}):
             return getattr(library, function)(x, q, axis=axis)
 
-    return da.from_zarr(_stored(dtype, 0.1 if function == "nanquantile" else 0)[0]), call
+    return _stored(dtype, 0.1 if function == "nanquantile" else 0), call
 
 
 CASES = {
@@ -93,17 +105,11 @@ class Normalise:
     timeout = 600
 
     def setup(self):
-        self.x, self.folder = da.from_zarr(_stored("float32", 0)[0]), tempfile.TemporaryDirectory()
-
-    def teardown(self):
-        self.folder.cleanup()
+        self.x, self.target = _stored("float32", 0), _create("target", "float32")
 
     def time_store(self):
         low, high = xops.percentile(self.x, [0.1, 99.9])
-        target = zarr.create_array(
-            self.folder.name, shape=SHAPE, chunks=CHUNKS, dtype="float32", overwrite=True
-        )
-        da.store((self.x - low) / (high - low), target, lock=False)
+        da.store((self.x - low) / (high - low), self.target, lock=False)
 
     def peakmem_store(self):
         self.time_store()

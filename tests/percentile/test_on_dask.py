@@ -12,6 +12,7 @@ from xops._backends.dask import reread
 from xops._ops.percentile import on_dask
 from xops._ops.percentile.methods import METHODS
 from xops._ops.percentile.on_dask import brackets, passes, tails, whole_lanes
+from xops._ops.percentile.on_dask.ends import Ends
 from xops._ops.percentile.quantiles import Quantiles
 
 PLANS = {
@@ -22,6 +23,7 @@ PLANS = {
         (on_dask, "FEW_LANES", 10**6),
         (passes, "MOST_CELLS", 0),
         (brackets.ByBrackets, "stretch", 50),
+        (brackets, "FEW_BRACKETS", 2),
     ],
     "tails": [
         (on_dask, "JOINED_BYTES", 0),
@@ -250,7 +252,7 @@ def test_many_lanes_under_any_limit(monkeypatch, tmp_path, limit, q, thickness, 
 def test_the_ends_hold_every_rank_among_fewer_values(method, rng):
     for length, q in zip(rng.integers(2, 300, 200).tolist(), rng.integers(0, 41, 200), strict=True):
         quantiles, counts = Quantiles((q / 40,), method, length), np.arange(1, length + 1)
-        ends, ranks = tails.Ends.holding(quantiles, length), quantiles(counts)
+        ends, ranks = Ends.holding(quantiles, length), quantiles(counts)
         assert ((ranks < ends.low) | (ranks >= counts - ends.high)).all()
 
 

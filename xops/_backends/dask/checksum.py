@@ -4,7 +4,7 @@ import zlib
 
 import numpy as np
 
-from xops._backends.places import Array, place_of, to_host
+from xops._backends.places import HOST, Array, place_of, to_host
 
 # Words are summed in this many columns, which takes no longer than reading them, and the sums are
 # hashed. It is prime so that the rows of an image do not line up.
@@ -13,13 +13,13 @@ _COLUMNS = 4099
 
 def checksum(values: Array, seed: int = 0) -> int:
     """A hash of a contiguous vector, continuing from `seed`."""
-    xp = place_of(values).xp
     if values.itemsize > 8:  # a longdouble, whose padding holds anything
         rounded = values.astype(np.float64)
         return checksum((values - rounded).astype(np.float64), checksum(rounded, seed))
-    octets = values.view(xp.uint8)
-    whole = octets.size - octets.size % (8 * _COLUMNS)
+    # The widest words are summed fastest, but only the host can read them from any address.
+    width = 8 if place_of(values) is HOST else values.itemsize
+    whole = values.size - values.size % (_COLUMNS * width // values.itemsize)
     if whole:
-        columns = octets[:whole].view(xp.uint64).reshape(-1, _COLUMNS)
-        seed = zlib.crc32(to_host(columns.sum(axis=0)).data, seed)
-    return zlib.crc32(to_host(octets[whole:]).data, seed)
+        sums = values[:whole].view(f"u{width}").reshape(-1, _COLUMNS).sum(axis=0)
+        seed = zlib.crc32(to_host(sums).tobytes(), seed)
+    return zlib.crc32(to_host(values[whole:]).tobytes(), seed)

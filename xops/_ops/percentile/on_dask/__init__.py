@@ -10,10 +10,13 @@ from xops.spec import ArraySpec
 
 # Blocks that share lanes are simply joined if they come to no more than this many bytes.
 JOINED_BYTES = 32 * 2**20
-# Up to this many lanes to a block are searched one by one, where they lie. More are cheaper to
-# move, unless one alone has more bytes than a task should hold.
-FEW_LANES = 32
-LONGEST_LANE_BYTES = 128 * 2**20
+# Lanes are searched one by one, where they lie, if a block has only a few; or several, each with
+# enough bytes to repay a search of its own. More are cheaper to move, unless one alone has more
+# bytes than a task should hold.
+FEW_LANES = 4
+_SEVERAL_LANES = 32
+_LONG_STRETCH_BYTES = 2**17
+_LONGEST_LANE_BYTES = 128 * 2**20
 
 
 def run(
@@ -28,7 +31,8 @@ def run(
     lanes, column = call.lanes_per_block, call.column_bytes
     if not call.crosses_blocks or not plan.quantiles.q or isnan(lanes) or column <= JOINED_BYTES:
         return whole_lanes.joined(call)
-    if lanes <= FEW_LANES or column / lanes > LONGEST_LANE_BYTES:
+    few = max(FEW_LANES, min(_SEVERAL_LANES, call.block_bytes / _LONG_STRETCH_BYTES))
+    if lanes <= few or column / lanes > _LONGEST_LANE_BYTES:
         return passes.searched(call)
     ends = tails.ends_to_keep(call)
     return whole_lanes.transposed(call) if ends is None else tails.folded(call, ends)

@@ -17,7 +17,7 @@ from xops._backends.dask.rechunk import rechunk
 from xops._backends.dask.reread import Source, bytes_of
 from xops._backends.places import HOST, Array, Place, common_place
 from xops._backends.running import Deferred
-from xops._core.inputs import is_masked
+from xops._core.inputs import is_masked, refuse_masked
 from xops._ops.percentile.plan import Plan
 from xops.spec import ShapeError
 
@@ -76,6 +76,11 @@ class Call:
         """The size of the largest column, estimated if it is unknown."""
         lanes = prod(self.x.shape[axis] for axis in self.kept)
         return bytes_of(self.x) * self.lanes_per_block / lanes if lanes else 0
+
+    @property
+    def block_bytes(self) -> float:
+        """The mean size of that column's blocks."""
+        return self.column_bytes / prod(self.x.numblocks[axis] for axis in self.plan.axes)
 
     @property
     def meta(self) -> Array:
@@ -144,13 +149,22 @@ def result_shape(plan: Plan, shape: Sizes) -> Sizes:
     return laid_out(plan, plan.q_shape, shape, 1)
 
 
-def located(x: Array, *others: Array | None) -> tuple[Place, list[Array]]:
+def cut_up(sizes: Sizes, most: int) -> Sizes:
+    """Each of `sizes` in about equal parts of at most `most`."""
+    counts = [-(-size // most) for size in sizes]
+    pairs = zip(sizes, counts, strict=True)
+    return tuple((size + part) // count for size, count in pairs for part in range(count))
+
+
+def located(*blocks: Array) -> tuple[Place, list[Array]]:
     """Where a task works, and its blocks as arrays: Dask also hands out scalars and memmaps."""
-    place = common_place([x, *others])
-    blocks = [place.put(x), *others]
+    place = common_place(blocks)
     if place is HOST:
-        blocks = [one if one is None or is_masked(one) else np.asarray(one) for one in blocks]
-    return place, blocks
+        return place, [one if one is None or is_masked(one) else np.asarray(one) for one in blocks]
+    for name, block in zip(("x", "where", "weights"), blocks, strict=True):
+        refuse_masked(name, block)
+    with place.current():
+        return place, [*map(place.put, blocks)]
 
 
 def _lazy(array: Array, chunks: Any) -> Array:

@@ -9,6 +9,7 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
+from xops._backends.cpu.threads import spans
 from xops._backends.places import Array, Place, to_host
 from xops._ops.percentile.fixed_point import FixedPoint
 from xops._ops.percentile.on_dask.lane import Census, Stretch, as_keys, from_keys
@@ -17,6 +18,8 @@ from xops._ops.percentile.weights import reach
 
 # More than the share of the total by which each weight can put a float sum off the exact one.
 _ROUNDING = 2.0**-50
+# Picking out one bracket's keys costs about an eighth of sorting them all.
+FEW_BRACKETS = 8
 
 
 class _Sketch(NamedTuple):
@@ -34,7 +37,7 @@ class _Sketch(NamedTuple):
 
 
 class _Brackets(NamedTuple):
-    """Ranges of keys, ends included, that hold every rank; and the census that they rest on."""
+    """Ascending ranges of keys, ends included, that hold every rank; and the lane's census."""
 
     low: Array
     high: Array
@@ -131,7 +134,10 @@ class ByBrackets:
         if self.weighted:  # the ends are known, and may be far from any weight worth the name
             high[q == 0] = 0
             low[q == 1] = high[q == 1] = upto.size - 1
-        low, high = (sketch.keys[place.put(np.sort(ends))] for ends in (low, high))
+        low, high = np.sort(low), np.sort(high)
+        apart = np.flatnonzero(low[1:] > high[:-1])  # the others overlap, and become one
+        low, high = low[np.r_[0, apart + 1]], high[np.r_[apart, -1]]
+        low, high = sketch.keys[place.put(low)], sketch.keys[place.put(high)]
         return _Brackets(low, high, sketch.keys[-1:].copy(), census)
 
 
@@ -145,29 +151,34 @@ def _digits(place: Place, weights: Array, brackets: _Brackets) -> Array:
 
 def _keep(place: Place, keys: Array, digits: Array | None, brackets: _Brackets) -> _Tally:
     """Tally the keys inside the brackets one by one, and all others on the next bracket's end."""
+    xp, count = place.xp, brackets.low.size
+    groups = spans(count, 1 if count <= FEW_BRACKETS else count)
+    found = [_inside(place, keys, digits, brackets.low[one], brackets.high[one]) for one in groups]
+    total = xp.full((1, 1), keys.size) if digits is None else xp.sum(digits, axis=1, keepdims=True)
+    kept, upto = zip(*found, (brackets.greatest, total), strict=True)
+    return _Tally(xp.concat(kept), _steps(xp.concat(upto, axis=1)))
+
+
+def _inside(
+    place: Place, keys: Array, digits: Array | None, low: Array, high: Array
+) -> tuple[Array, Array]:
+    """The distinct keys in some brackets, their ends among them, and the mass up to each."""
     xp = place.xp
-    below = keys < brackets.low[0]
-    near = xp.flatnonzero(~below & (keys <= brackets.high[-1]))
+    below = keys < low[0]
+    near = xp.flatnonzero(~below & (keys <= high[-1]))
     if digits is None:
-        before, total = xp.count_nonzero(below), xp.full((1, 1), keys.size)
         keys = xp.sort(keys[near], stable=False)
     else:
-        before = xp.sum(digits * below, axis=1, keepdims=True)
-        total = xp.sum(digits, axis=1, keepdims=True)
         near = near[xp.argsort(keys[near], stable=False)]
-        keys, digits = keys[near], digits[:, near]
-    starts = to_host(xp.searchsorted(keys, brackets.low, side="right"))
-    stops = to_host(xp.searchsorted(keys, brackets.high))
-    starts[1:] = np.maximum(starts[1:], stops[:-1])  # brackets may overlap
-    inside = [keys[start:stop] for start, stop in zip(starts, stops, strict=True) if start < stop]
-    kept = xp.unique(xp.concat([brackets.low, brackets.high, *inside]))
-    upto = xp.searchsorted(keys, kept, side="right")
+        keys = keys[near]
+    starts, stops = xp.searchsorted(keys, low, side="right"), xp.searchsorted(keys, high)
+    between = (keys[one] for one in map(slice, starts.tolist(), stops.tolist()))
+    kept = xp.unique(xp.concat([low, high, *between]))
+    places = xp.searchsorted(keys, kept, side="right")
     if digits is None:
-        upto = upto[None]
-    else:
-        upto = xp.cumulative_sum(digits, axis=1, include_initial=True)[:, upto]
-    mass = _steps(xp.concat([before + upto, total], axis=1))
-    return _Tally(xp.concat([kept, brackets.greatest]), mass)
+        return kept, xp.count_nonzero(below) + places[None]
+    upto = xp.cumulative_sum(digits[:, near], axis=1, include_initial=True)
+    return kept, xp.sum(digits * below, axis=1, keepdims=True) + upto[:, places]
 
 
 def _steps(upto: Array) -> Array:

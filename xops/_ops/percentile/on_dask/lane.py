@@ -6,7 +6,7 @@ from typing import Any, ClassVar, NamedTuple, Protocol
 import numpy as np
 
 from xops._backends.dask.checksum import checksum
-from xops._backends.places import Array, Place
+from xops._backends.places import HOST, Array, Place
 from xops._ops.percentile.plan import Plan
 from xops._ops.percentile.selection import screen
 from xops._ops.percentile.weights import weigh
@@ -70,7 +70,7 @@ def stretch_of(place: Place, plan: Plan, x: Array, where: Array, weights: Array)
     xp, length = place.xp, x.shape[0]
     if weights is None:
         counts, has_nan = screen(place, x[None], None if where is None else where[None])
-        values = xp.ascontiguousarray(x if counts is None else xp.compress(counts[0], x))
+        values = _packed(place, x) if counts is None else xp.compress(counts[0], x)
         census = Census(length, values.size, bool(has_nan[0]), 1.0, 1.0, checksum(values))
         return Stretch(values, None, census)
     lanes, weights, survey = weigh(place, replace(plan, axes=(0,)), x, where, weights)
@@ -93,6 +93,12 @@ def as_keys(values: Array) -> Array:
 
 def from_keys(keys: Array, dtype: np.dtype[Any]) -> Array:
     return (_mirrored(keys) if _is_narrow(dtype) else keys).view(dtype)
+
+
+def _packed(place: Place, x: Array) -> Array:
+    return (
+        np.require(x, requirements=["C", "A"]) if place is HOST else place.xp.ascontiguousarray(x)
+    )
 
 
 def _is_narrow(dtype: np.dtype[Any]) -> bool:

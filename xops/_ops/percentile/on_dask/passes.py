@@ -38,10 +38,10 @@ class _Finding(NamedTuple):
 
 def searched(call: Call) -> Array:
     """Narrow down each column's ranks pass by pass, reading its blocks anew for each."""
-    graph = Graph(call.arrays, call.plan, call.where is None)
-    source = Source(graph, call.arrays)
     dtype = call.x.dtype.newbyteorder("=")
     work = _Pass(call.plan, dtype, _search_for(call, dtype))
+    graph = Graph(call.arrays, work, call.where is None)
+    source = Source(graph, call.arrays)
     look, merge, conclude = Deferred(work.look), Deferred(work.merge), Deferred(work.conclude)
     for column in call.columns():
         clues, first = None, column[0]

@@ -8,7 +8,7 @@ from xops._backends.dask.reread import reread
 from xops._backends.places import Array
 from xops._backends.running import Deferred
 from xops._ops.percentile import steps
-from xops._ops.percentile.on_dask.blocks import Call, Sizes, located, result_shape
+from xops._ops.percentile.on_dask.blocks import Call, Sizes, cut_up, located, result_shape
 from xops._ops.percentile.plan import Plan
 from xops.spec import ArraySpec
 
@@ -24,10 +24,8 @@ def joined(call: Call) -> Array:
 
 def transposed(call: Call) -> Array:
     """Cut each column the other way, into blocks of fewer lanes that are whole."""
-    column = call.column_bytes
-    block = column * len(list(call.columns())) / call.x.npartitions
     lanes = call.lanes_per_block
-    room = max(1, int(lanes * min(1, max(TRANSPOSED_BYTES, block) / column)))
+    room = max(1, int(lanes * max(TRANSPOSED_BYTES, call.block_bytes) / call.column_bytes))
     chunks: dict[int, Sizes | None] = dict.fromkeys(call.plan.axes)
     for axis in call.kept:  # outer axes first, which leaves the pieces contiguous
         if lanes > room and not any(isnan(one.shape[axis]) for one in call.arrays):
@@ -36,13 +34,6 @@ def transposed(call: Call) -> Array:
             chunks[axis], lanes = cut_up(call.x.chunks[axis], step), inner * step
     apart = (None if one is None else reread(one, call.arrays) for one in call.arguments)
     return _blockwise(Call(call.plan, *apart).rechunked(chunks))
-
-
-def cut_up(sizes: Sizes, most: int) -> Sizes:
-    """Each of `sizes` in about equal parts of at most `most`."""
-    counts = [-(-size // most) for size in sizes]
-    pairs = zip(sizes, counts, strict=True)
-    return tuple((size + part) // count for size, count in pairs for part in range(count))
 
 
 def _blockwise(call: Call) -> Array:

@@ -1,0 +1,118 @@
+"""Keeping only the least and greatest values of lanes, as their blocks come by."""
+
+from dataclasses import dataclass
+from functools import reduce
+from operator import add, or_
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from xops._backends.places import Array, Place, place_of
+from xops._ops.percentile.finishing import finish
+from xops._ops.percentile.on_dask.blocks import Sizes, located, result_shape
+from xops._ops.percentile.plan import Plan
+from xops._ops.percentile.quantiles import Quantiles
+from xops._ops.percentile.selection import Selected, as_lanes, select
+from xops._ops.percentile.steps import prepare
+
+
+@dataclass(frozen=True)
+class Ends:
+    """The `Ranks` of the `low` least and the `high` greatest values of a lane, ascending."""
+
+    low: int
+    high: int
+
+    @classmethod
+    def holding(cls, quantiles: Quantiles, length: int) -> Self:
+        """The ends in which the ranks of `quantiles` lie, among `length` values or fewer."""
+        ranks = quantiles(np.array([length]))[:, 0].tolist()
+        low = max((rank + 1 for rank in ranks if 2 * rank < length), default=0)
+        # Among fewer values, rounding may put a rank one further from the top.
+        high = max((length - rank + 1 for rank in ranks if 2 * rank >= length), default=0)
+        return cls(low, high)
+
+    @property
+    def size(self) -> int:
+        return self.low + self.high
+
+    def __call__(self, count: Array) -> Array:
+        xp = place_of(count).xp
+        rows = xp.arange(self.size)[:, None]
+        ranks = rows + (rows >= self.low) * self.dropped(count)
+        return xp.minimum(ranks, xp.maximum(count - 1, 0))
+
+    def dropped(self, count: Array) -> Array:
+        """How many of so many values lie between the ends."""
+        return place_of(count).xp.maximum(count - self.size, 0)
+
+
+class Tails(NamedTuple):
+    """The ends of some stretch of lanes. `found.count` is that of the whole stretch."""
+
+    found: Selected
+    masked: bool
+
+
+class _Rows(NamedTuple):
+    """Part of a block, with a lane to a column."""
+
+    values: Array
+    where: Array | None
+    masked: bool
+
+
+@dataclass(frozen=True)
+class Folding:
+    """The tasks of the plan. They take the lanes in slabs, which are slices along `axis`."""
+
+    plan: Plan
+    ends: Ends
+    axis: int
+
+    def fold(self, slab: slice, tails: Tails | None, *blocks: list[Array]) -> Tails:
+        """`tails` with one slab of some more blocks folded in; each is `[x, where, weights]`."""
+        place, _ = located(*blocks[0])
+        with place.current():
+            rows = [self._rows(slab, block) for block in blocks]
+            return self._ends_of(place, [] if tails is None else [tails], rows)
+
+    def merge(self, *tails: Tails) -> Tails:
+        with (place := place_of(tails[0].found.values)).current():
+            return self._ends_of(place, list(tails), [])
+
+    def finish(self, shape: Sizes, tails: Tails) -> Array:
+        values, count, has_nan = tails.found
+        with (place := place_of(values)).current():
+            ranks = self.plan.quantiles(count)
+            rows = ranks - (ranks >= self.ends.low) * self.ends.dropped(count)
+            rows = place.xp.broadcast_to(rows, (rows.shape[0], values.shape[1]))
+            found = Selected(place.xp.take_along_axis(values, rows, axis=0), count, has_nan)
+            return finish(place, self.plan, found, result_shape(self.plan, shape), tails.masked)
+
+    def _rows(self, slab: slice, arrays: list[Array]) -> _Rows:
+        place, arrays = located(*arrays)
+        key = (slice(None),) * self.axis + (slab,)
+        cut = (one if one is None or one.shape[self.axis] == 1 else one[key] for one in arrays)
+        x, where, _, masked = prepare(place, *cut)
+        where = None if where is None else as_lanes(place, where, self.plan.axes).T
+        return _Rows(as_lanes(place, x, self.plan.axes).T, where, masked)
+
+    def _ends_of(self, place: Place, earlier: list[Tails], rows: list[_Rows]) -> Tails:
+        xp, size = place.xp, self.ends.size
+        for (values, count, _), masked in earlier:
+            filled = None if xp.all(count >= size) else xp.arange(size)[:, None] < count
+            rows.append(_Rows(values, filled, masked))
+        where = None
+        if any(one.where is not None for one in rows):
+            flags = [xp.asarray(True) if one.where is None else one.where for one in rows]
+            shapes = [one.values.shape for one in rows]
+            where = _stacked(place, [*map(xp.broadcast_to, flags, shapes)])
+        found = select(place, _stacked(place, [one.values for one in rows]), (0,), where, self.ends)
+        count = reduce(add, (self.ends.dropped(one.found.count) for one in earlier), found.count)
+        has_nan = reduce(or_, (one.found.has_nan for one in earlier), found.has_nan)
+        return Tails(Selected(found.values, count, has_nan), any(one.masked for one in rows))
+
+
+def _stacked(place: Place, arrays: list[Array]) -> Array:
+    return arrays[0] if len(arrays) == 1 else place.xp.concat(arrays)
