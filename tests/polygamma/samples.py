@@ -38,11 +38,11 @@ GOOD = [
 ]
 
 BAD = [
-    bad("negative order", -1, X, DomainError, "n is -1; an order must be a whole number", True),
-    bad("fractional order", 1.5, X, DomainError, "n is 1.5", True),
-    bad("infinite order", np.inf, X, DomainError, "n is inf", True),
-    bad("one negative", np.array([0, -2, 1], "int32"), X, DomainError, r"n\[1\] is -2", True),
-    bad("one NaN", np.array([np.nan, 1, 1], "float32"), X, DomainError, r"n\[0\] is nan", True),
+    bad("negative order", -1, X, DomainError, "n holds -1; an order must be a whole number", True),
+    bad("fractional order", 1.5, X, DomainError, "n holds 1.5", True),
+    bad("infinite order", np.inf, X, DomainError, "n holds inf", True),
+    bad("one negative", np.array([0, -2, 1], "int32"), X, DomainError, "n holds -2", True),
+    bad("one NaN", np.array([np.nan, 1, 1], "float32"), X, DomainError, "n holds nan", True),
     bad("complex x", 1, X.astype("complex64"), DTypeError, "x has dtype complex64"),
     bad("complex n", 1j, X, DTypeError, "n has dtype complex"),
     bad("shapes", np.array([1, 2], "int32"), X, ShapeError, "do not broadcast"),

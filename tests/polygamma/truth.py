@@ -63,10 +63,10 @@ def worst(n, x, found):
 def hard_points(rng, n, dtype, count):
     """About `count` arguments of each kind that could go wrong at order `n`."""
     info = np.finfo(dtype)
-    low, high = np.log2(info.tiny), np.log2(info.max)
+    low, high = info.minexp, info.maxexp
 
     def powers(first, last):
-        return np.exp2(rng.uniform(first, last, count).astype(dtype))
+        return np.exp2(rng.uniform(first, last, count).astype(np.longdouble))
 
     def either_side(sizes):
         return sizes * rng.choice([-1, 1], count)
@@ -88,5 +88,6 @@ def hard_points(rng, n, dtype, count):
         either_side(powers(-info.nmant - 4, -2)) + 0.5 - whole,
         0.5 - np.ceil(powers(-1, 2 + np.log2(n + 1))),
     ]
-    x = np.concatenate(points).astype(dtype)
+    x = np.concatenate(points)
+    x = x[abs(x) <= info.max].astype(dtype)
     return x[(x > 0) | (x != np.floor(x))]

@@ -9,14 +9,15 @@ from xops._backends.fusion.extras import lookup, patch
 from xops._backends.fusion.formula import Formula, carried_as
 from xops._backends.fusion.program import Unfusable
 from xops._backends.fusion.recording import record
-from xops._backends.fusion.symbols import NeedsValues, Symbol, branching_error
+from xops._backends.fusion.symbols import BRANCHES, OVERWRITES, NeedsValues, Symbol
 
 __all__ = [
+    "BRANCHES",
+    "OVERWRITES",
     "Formula",
     "NeedsValues",
     "Symbol",
     "Unfusable",
-    "branching_error",
     "carried_as",
     "evaluate",
     "lookup",

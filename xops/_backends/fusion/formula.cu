@@ -25,6 +25,20 @@ INLINE T choose(bool condition, T first, T second) { return condition ? first : 
 INLINE float product(float x, float y) { return __fmul_rn(x, y); }
 INLINE double product(double x, double y) { return __dmul_rn(x, y); }
 
+// The hardware's estimate of 1 / x, refined to within about half an ulp. It takes a third of the
+// instructions of a division, which branches to a slow path for subnormal numbers.
+template <typename T>
+INLINE T quick_reciprocal(T x) {
+    T estimate = 1 / x;
+#ifdef __CUDA_ARCH__
+    if constexpr (sizeof(T) == 4) asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(estimate) : "f"(x));
+    else asm("rcp.approx.ftz.f64 %0, %1;" : "=d"(estimate) : "d"(x));
+#endif
+    T error = fma(-x, estimate, T(1));
+    if constexpr (sizeof(T) == 8) error = fma(error, error, error);
+    return fabs(error) < 1 ? fma(estimate, error, estimate) : estimate;
+}
+
 template <typename T>
 INLINE T logaddexp(T x, T y) {
     return x == y ? x + log(T(2)) : x > y ? x + log1p(exp(y - x)) : y + log1p(exp(x - y));

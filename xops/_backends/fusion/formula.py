@@ -20,19 +20,19 @@ _HALVES = ("float16", "bfloat16")
 class Formula:
     """`function(xp, *arrays)`, each element of whose result follows from those elements alone.
 
-    Kernels round after every step, as plain calls do, unless `fma` lets them skip that between a
-    product and a sum. They carry 16-bit floats as float32 from start to finish.
+    Kernels round as plain calls do, except that they carry 16-bit floats as float32. If `relaxed`,
+    they may also fuse a product into a sum, and take subnormal numbers for zero in `1 / x`.
     """
 
-    def __init__(self, function: Callable[..., Array], fma: bool = False) -> None:
-        self.function, self.fma = function, fma
+    def __init__(self, function: Callable[..., Array], relaxed: bool = False) -> None:
+        self.function, self.relaxed = function, relaxed
         self._kernels: dict[Any, Any] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Formula, (self.function, self.fma)
+        return Formula, (self.function, self.relaxed)
 
     def kernel(self, build: Callable[..., K], arrays: Sequence[Array], dtype: str) -> K | None:
-        """What `build(program, operands, fma)` makes for such arrays; None if it cannot.
+        """What `build(program, operands, relaxed)` makes for such arrays; None if it cannot.
 
         `operands` has each one's dtype in the kernel, and whether it is passed as one number.
         """
@@ -43,7 +43,7 @@ class Formula:
         if key not in self._kernels:
             operands = [(carried_as(one), number) for one, number in given]
             try:
-                self._kernels[key] = build(self._program(operands, dtype), operands, self.fma)
+                self._kernels[key] = build(self._program(operands, dtype), operands, self.relaxed)
             except Unfusable:
                 self._kernels[key] = None
         return self._kernels[key]

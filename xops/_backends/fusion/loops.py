@@ -15,11 +15,11 @@ from xops._backends.places import Array
 class Loop:
     """Fills a contiguous array from operands that broadcast to it."""
 
-    def __init__(self, program: Program, operands: list[tuple[Dtype, bool]], fma: bool) -> None:
-        source = Source(program, [number for _, number in operands], fma)
+    def __init__(self, program: Program, operands: list[tuple[Dtype, bool]], relaxed: bool) -> None:
+        source = Source(program, [number for _, number in operands], relaxed)
         self.operands, self.dtype = operands, program.steps[program.result].dtype
-        self.inner_loops = np.array([_inner_loop(program, one) for one in source.calls], np.uintp)
-        self.inner_loops = self.inner_loops.ravel()
+        addresses = [address for step in source.calls for address in _inner_loop(program, step)]
+        self.inner_loops = np.array(addresses, np.uintp)
         self.compiled = jit.generated(source.text + intrinsics.VERSION, "formula", intrinsics.SCOPE)
 
     def __call__(self, out: Array, arrays: Sequence[Array]) -> None:
@@ -66,9 +66,10 @@ def _inner_loop(program: Program, step: Step) -> tuple[int, int]:
     """
     ufunc = getattr(np, step.action, None)
     types = "".join(program.steps[one].dtype.char for one in step.inputs) + f"->{step.dtype.char}"
-    may_raise = ufunc is np.power and step.dtype.kind == "i"
-    # A float32 step is no float16 step, so `nextafter` needs the dtype that the caller gave.
-    if not isinstance(ufunc, np.ufunc) or may_raise or ufunc in (np.nextafter, np.spacing):
+    if not isinstance(ufunc, np.ufunc) or types not in ufunc.types:
+        raise Unfusable
+    # The first raises on a negative exponent. The others would mistake float16 for float32.
+    if (ufunc is np.power and step.dtype.kind == "i") or ufunc in (np.nextafter, np.spacing):
         raise Unfusable
     found, position = _Ufunc.from_address(id(ufunc)), ufunc.types.index(types)
     if not found.functions[position]:

@@ -22,8 +22,8 @@ _SHORT = 300
 class Kernel:
     """A formula for operands of given dtypes."""
 
-    def __init__(self, program: Program, operands: list[tuple[Dtype, bool]], fma: bool) -> None:
-        dense, strided = to_cuda.sources(program, operands, fma)
+    def __init__(self, program: Program, operands: list[tuple[Dtype, bool]], relaxed: bool) -> None:
+        dense, strided = to_cuda.sources(program, operands, relaxed)
         self.dense = cuda.Kernel(dense, "dense", subnormals=True)
         self.strided = cuda.Kernel(strided, "strided", subnormals=True)
         self.operands, self.dtype = operands, program.steps[program.result].dtype

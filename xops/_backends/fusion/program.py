@@ -113,10 +113,10 @@ def type_name(dtype: Dtype) -> str:
     return "boolean" if dtype.kind == "b" else dtype.name
 
 
-def expression(program: Program, step: Step, names: Sequence[str], fma: bool) -> str | None:
+def expression(program: Program, step: Step, names: Sequence[str], relaxed: bool) -> str | None:
     """The value of `step` from the `names` of its inputs; None if it takes a library's function."""
     source = program.steps[step.inputs[0]].dtype
-    table = _ROUNDED if source.kind == "f" and not fma else _EXPRESSIONS[source.kind]
+    table = _ROUNDED if source.kind == "f" and not relaxed else _EXPRESSIONS[source.kind]
     if step.action not in table:
         return None
     text = table[step.action].format(*names, T=type_name(source))

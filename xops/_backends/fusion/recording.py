@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from xops._backends.fusion.program import Dtype, Program, Step, Unfusable
-from xops._backends.fusion.symbols import Symbol
+from xops._backends.fusion.symbols import OVERWRITES, Symbol
 from xops.spec import DTypeError, XopsError
 
 _SCALARS = bool | int | float | complex | np.generic
@@ -59,6 +59,8 @@ class Recorder:
         if ufunc.nout != 1 or ufunc.signature is not None:
             raise Unfusable
         *taken, given = ufunc.resolve_dtypes((*map(_promoted_as, inputs), None))
+        if ufunc is np.divide and given.kind == "f" and type(inputs[0]) is int and inputs[0] == 1:
+            return self.reciprocal(self.asarray(inputs[1], dtype=given))
         if ufunc is np.power and isinstance(inputs[1], int | float):
             shortcut = (_FLOAT_POWERS if given.kind == "f" else _POWERS).get(inputs[1])
             if shortcut:
@@ -69,9 +71,7 @@ class Recorder:
 
     def overwrite(self, target: Symbol, value: Symbol) -> None:
         if self.steps[target.number].action == "operand":
-            raise DTypeError(
-                "the formula changes an argument in place; write x = x + y, not x += y"
-            )
+            raise DTypeError(OVERWRITES)
         target.number = self.asarray(value, dtype=target.dtype).number
 
     def patch(self, condition: Symbol, costly: Callable[[], Symbol], otherwise: Symbol) -> Symbol:

@@ -12,6 +12,12 @@ from xops.spec import DTypeError
 if TYPE_CHECKING:
     from xops._backends.fusion.recording import Recorder
 
+BRANCHES = (
+    "the formula branches in Python on an array's values (if, while, and, or, min, max); "
+    "write xp.where(condition, a, b), or make the argument keyword-only if it is an option"
+)
+OVERWRITES = "the formula changes an argument in place; write x = x + y, or x = xp.where(...)"
+
 
 class NeedsValues(Unfusable):
     """The formula hands an array to a function that converts it to NumPy."""
@@ -50,11 +56,4 @@ class Symbol(NDArrayOperatorsMixin):
         raise NeedsValues
 
     def __bool__(self) -> NoReturn:
-        raise branching_error()
-
-
-def branching_error() -> DTypeError:
-    return DTypeError(
-        "the formula branches in Python on an array's values (if, while, and, or, min, max); "
-        "write xp.where(condition, a, b), or make the argument keyword-only if it is an option"
-    )
+        raise DTypeError(BRANCHES)

@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
+
 from xops._backends import cuda
 from xops._backends.fusion.program import Dtype, Program, Step, Unfusable, expression, type_name
 
@@ -48,7 +50,7 @@ KERNEL strided({result} *__restrict__ out, i64 size, Layout<RANK, {arrays}> layo
 """  # fmt: skip
 
 
-def sources(program: Program, operands: list[tuple[Dtype, bool]], fma: bool) -> list[str]:
+def sources(program: Program, operands: list[tuple[Dtype, bool]], relaxed: bool) -> list[str]:
     """The source of the kernel `dense`, and of `strided`."""
     types = [type_name(dtype) for dtype, _ in operands]
     arrays = [position for position, (_, number) in enumerate(operands) if not number]
@@ -65,7 +67,7 @@ def sources(program: Program, operands: list[tuple[Dtype, bool]], fma: bool) -> 
         _SHARED,
         *_tables(program),
         f"INLINE {result} formula({each('{1} a{0}', '{1} a{0}')}) {{",
-        *(_statement(program, number, step, fma) for number, step in program.steps.items()),
+        *(_statement(program, number, step, relaxed) for number, step in program.steps.items()),
         f"return v{program.result};\n}}",
     ]
     fields = {
@@ -88,14 +90,23 @@ def _tables(program: Program) -> Iterator[str]:
         if step.action == "lookup":
             entries = ", ".join(_literal(step.dtype.type(one)) for one in step.detail)
             yield f"__device__ const {type_name(step.dtype)} table{number}[] = {{{entries}}};"
+        elif _is_long(step):
+            yield f"__constant__ double long{number} = {_literal(step.detail)};"
 
 
-def _statement(program: Program, number: int, step: Step, fma: bool) -> str:
+def _is_long(step: Step) -> bool:
+    """Whether it is a constant too long to be part of an instruction, which would take two more."""
+    return isinstance(step.detail, np.float64) and int(step.detail.view(np.uint64)) % 2**32 != 0
+
+
+def _statement(program: Program, number: int, step: Step, relaxed: bool) -> str:
     names = [f"v{one}" for one in step.inputs]
     declared = f"{type_name(step.dtype)} v{number} ="
     match step.action:
         case "operand":
             return f"{declared} a{step.detail};"
+        case "constant" if _is_long(step):
+            return f"{declared} long{number};"
         case "constant":
             return f"{declared} {_literal(step.detail)};"
         case "lookup":
@@ -104,7 +115,9 @@ def _statement(program: Program, number: int, step: Step, fma: bool) -> str:
             return f"{declared} {names[1]};\nif ({names[0]}) {{"
         case "close":
             return f"{names[0]} = {names[2]};\n}}"
-    if text := expression(program, step, names, fma):
+        case "reciprocal" if relaxed and step.dtype.kind == "f":
+            return f"{declared} quick_reciprocal({names[0]});"
+    if text := expression(program, step, names, relaxed):
         return f"{declared} {text};"
     functions = _FLOAT_FUNCTIONS if step.dtype.kind == "f" else _ANY_FUNCTIONS
     if step.action not in functions:

@@ -20,8 +20,8 @@ _STACK = 2**18
 class Source:
     """Defines `formula(out, loops, *operands)`. `loops` holds two addresses for each of `calls`."""
 
-    def __init__(self, program: Program, numbers: Sequence[bool], fma: bool) -> None:
-        self.program, self.numbers, self.fma = program, numbers, fma
+    def __init__(self, program: Program, numbers: Sequence[bool], relaxed: bool) -> None:
+        self.program, self.numbers, self.relaxed = program, numbers, relaxed
         self.calls: list[Step] = []
         self.globals: list[str] = []
         self.tiles: set[int] = set()
@@ -63,7 +63,7 @@ class Source:
             self._assign(number, f"pointer(table{number}, {self._value(step.inputs[0])})[0]")
         elif step.action != "operand":
             names = [self._name(one) for one in step.inputs]
-            if text := expression(self.program, step, names, self.fma):
+            if text := expression(self.program, step, names, self.relaxed):
                 for one in step.inputs:
                     self._value(one)
                 self._assign(number, text)

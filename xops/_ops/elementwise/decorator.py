@@ -11,7 +11,7 @@ import numpy as np
 from xops._backends import fusion
 from xops._backends.places import Array, Place
 from xops._core import Input, Op, primitive
-from xops._ops.elementwise.planning import NUMBERS, Call, Planner, stand_in
+from xops._ops.elementwise.planning import NUMBERS, VERSION, Call, Planner, stand_in
 from xops.spec import ArraySpec, DTypeError
 from xops.spec.dtypes import BOOL, COMPLEX, REAL
 
@@ -24,8 +24,13 @@ def elementwise(function: Callable[..., Any]) -> Callable[..., Any]:
     The op is called without `xp`. Its arguments broadcast. It runs as one threaded loop on NumPy,
     as one kernel on CuPy, lazily on Dask, and as plain calls elsewhere; `xops.infer` knows it.
 
-    Keyword-only parameters are options: they reach `function` as they are, and each value gets a
-    kernel of its own. Global variables are read when a kernel is made, not at each call.
+    Args:
+        function: Takes an array API namespace, then arrays or numbers, and returns one array.
+            Its keyword-only parameters are options, which reach it as they are. Each value of an
+            option, or of a global variable that it reads, gets a kernel of its own.
+
+    Returns:
+        A function with the same name and docstring, and the parameters that follow `xp`.
     """
     own = _without_namespace(function)
     operands = [name for name, one in own.parameters.items() if one.kind in _POSITIONAL]
@@ -71,13 +76,19 @@ def _without_namespace(function: Callable[..., Any]) -> Signature:
 class _FormulaOp(Op[Call]):
     """Python's numbers pass by the rules for arrays: they stay on the host, and have no dtype."""
 
+    plan: Planner
+
     def _prepare(self, arguments: dict[str, Any], specs: bool) -> tuple[Place, Any, Call, Any]:
         numbers = {
             name: value
             for name in self.inputs
             if type(value := arguments[name]) in (bool, int, float, complex)
         }
-        hidden = dict.fromkeys(numbers) | {NUMBERS: [(n, stand_in(v)) for n, v in numbers.items()]}
+        hidden: dict[str, Any] = {
+            **dict.fromkeys(numbers),
+            NUMBERS: [stand_in(numbers.get(name)) for name in self.inputs] if numbers else None,
+            VERSION: self.plan.surroundings.version(),
+        }
         place, arrays, call, spec = super()._prepare(arguments | hidden, specs)
         for name, value in numbers.items():
             arrays[name] = np.asarray(value, call.number_dtypes[name])

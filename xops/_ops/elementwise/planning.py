@@ -10,12 +10,14 @@ import numpy as np
 
 from xops._backends import fusion
 from xops._core.op import option_key
+from xops._ops.elementwise.surroundings import Surroundings
 from xops.spec import ArraySpec, DomainError, DTypeError, ShapeError
 from xops.spec.dtypes import COMPLEX, FLOAT, INTEGER, name_of
 from xops.spec.shapes import broadcast, broadcasts_to
 
-NUMBERS = "python numbers"
-"""The option that lists the operands that are Python numbers. No parameter can have this name."""
+# Options that a call adds to its own, under names that no parameter can have.
+NUMBERS = "the operands that are Python numbers"
+VERSION = "the version of the surroundings"
 
 _KEPT_FORMULAS = 256
 
@@ -34,37 +36,42 @@ class Planner:
 
     def __init__(self, function: Callable[..., Any], operands: Sequence[str]) -> None:
         self.function, self.operands = function, operands
+        self.surroundings = Surroundings(function)
         self.formulas: dict[Any, fusion.Formula] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Planner, (self.function, self.operands)
 
     def __call__(self, /, **arguments: Any) -> Call:
-        numbers = dict(arguments.pop(NUMBERS))
-        specs = {name: arguments.pop(name) for name in self.operands}
-        specs = {name: spec for name, spec in specs.items() if name not in numbers}
-        for name, spec in specs.items():
+        listed = zip(self.operands, arguments[NUMBERS] or (), strict=False)
+        numbers = {name: number for name, number in listed if number is not None}
+        arrays = {name: arguments[name] for name in self.operands if name not in numbers}
+        for name, spec in arrays.items():
             if spec is None:
                 raise DTypeError(f"{name} is None; it must be an array, or else keyword-only")
-        shape = broadcast({name: spec.shape for name, spec in specs.items()})
-        # NumPy knows no bfloat16, which promotes as float16 does.
-        dtypes = {name: spec.dtype.replace("bfloat", "float") for name, spec in specs.items()}
-        weak = {name: _joining(name, one, [*dtypes.values()]) for name, one in numbers.items()}
-        specs |= {name: ArraySpec((), dtype) for name, dtype in weak.items()}
+        shape = broadcast({name: spec.shape for name, spec in arrays.items()})
 
+        # NumPy knows no bfloat16, which promotes as float16 does.
+        dtypes = {name: spec.dtype.replace("bfloat", "float") for name, spec in arrays.items()}
+        dtypes |= {name: _joining(name, one, [*dtypes.values()]) for name, one in numbers.items()}
+        operands = [
+            ArraySpec(arrays[name].shape if name in arrays else (), dtypes[name])
+            for name in self.operands
+        ]
         formula = self._formula(arguments)
-        operands = [ArraySpec(specs[name].shape, (dtypes | weak)[name]) for name in self.operands]
         dtype, elementwise = _outcome(formula.function, operands)
-        given = {spec.dtype for name, spec in specs.items() if name not in numbers}
+        given = {spec.dtype for spec in arrays.values()}
         if dtype == "float16" and "bfloat16" in given:
             dtype = "float32" if "float16" in given else "bfloat16"
-        carried = {name: fusion.carried_as(dtype) for name, dtype in weak.items()}
+        carried = {name: fusion.carried_as(dtypes[name]) for name in numbers}
         return Call(formula, ArraySpec(shape, dtype), carried, elementwise)
 
-    def _formula(self, options: dict[str, Any]) -> fusion.Formula:
+    def _formula(self, arguments: dict[str, Any]) -> fusion.Formula:
         """One for each set of options, so that calls of all shapes share its kernels."""
+        others = {*self.operands, NUMBERS, VERSION}
+        options = {name: value for name, value in arguments.items() if name not in others}
         try:
-            key = option_key(list(options.values()))
+            key = option_key([arguments[VERSION], *options.values()])
         except TypeError:
             return fusion.Formula(partial(self.function, **options))
         if len(self.formulas) >= _KEPT_FORMULAS:
@@ -73,7 +80,7 @@ class Planner:
         return self.formulas.setdefault(key, fresh)
 
 
-def stand_in(number: complex) -> complex:
+def stand_in(number: complex | None) -> complex | None:
     """A number that fits the same dtypes, so that one plan serves many values."""
     if type(number) is not int:
         return type(number)()
@@ -107,13 +114,18 @@ def _outcome(function: Callable[..., Any], operands: list[ArraySpec]) -> tuple[s
 
 
 def _tried(function: Callable[..., Any], operands: list[ArraySpec]) -> str:
-    """The dtype that the function gives for small NumPy arrays."""
-    small = [np.ones([1 if size == 1 else 2 for size in one.shape], one.dtype) for one in operands]
+    """The dtype that the function gives for small, read-only NumPy arrays."""
+    small = [
+        np.broadcast_to(np.ones((), one.dtype), [1 if size == 1 else 2 for size in one.shape])
+        for one in operands
+    ]
     try:
         found = function(np, *small)
     except ValueError as error:
         if "truth value" in str(error):
-            raise fusion.branching_error() from error
+            raise DTypeError(fusion.BRANCHES) from error
+        if "read-only" in str(error):
+            raise DTypeError(fusion.OVERWRITES) from error
         raise
     if not isinstance(found, np.ndarray | np.generic):
         raise DTypeError(f"the formula returns a {type(found).__name__}; it must return one array")

@@ -54,7 +54,7 @@ def bernoulli(m: int) -> Fraction:
 @cache
 def digamma_steps(shift: int) -> tuple[list[float], list[float]]:
     """P and Q with P(x) / Q(x) = (ROOT + shift) * sum of 1 / ((ROOT + k)(x + k)), k < shift."""
-    top, bottom = [Fraction(0)], [Fraction(1)]
+    top, bottom = [Fraction(0)], [Fraction(4)]  # 4 keeps Q normal wherever 1 / x is finite
     for k in range(shift):
         weight = (ROOT + shift) / (ROOT + k)
         top = _combined((k, top), (1, [0, *top]), (weight, bottom))

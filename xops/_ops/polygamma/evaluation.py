@@ -30,7 +30,7 @@ def psi(place: Place, n: Order, x: Array, dtype: str) -> Array:
 def _formula(place: Place, dtype: str, *n: int) -> fusion.Formula:
     working = "float32" if dtype in ("float16", "bfloat16") else dtype
     function = partial(formula.polygamma, working=working, widest=place.narrowed("float64"))
-    return fusion.Formula(partial(function, n=n[0]) if n else function, fma=True)
+    return fusion.Formula(partial(function, n=n[0]) if n else function, relaxed=True)
 
 
 def without_gradient(place: Place, n: Order, x: Array, dtype: str) -> Array:

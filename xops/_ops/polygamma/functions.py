@@ -18,7 +18,7 @@ def _plan(x: ArraySpec, **n: ArraySpec) -> ArraySpec:
 
 
 def _run_polygamma(place: Place, plan: ArraySpec, result: ArraySpec, n: Array, x: Array) -> Array:
-    return psi(place, orders.checked(n), x, result.dtype)
+    return psi(place, orders.bound_for(place, orders.checked(n)), x, result.dtype)
 
 
 def _run_digamma(place: Place, plan: ArraySpec, result: ArraySpec, x: Array) -> Array:
@@ -58,11 +58,15 @@ DIGAMMA = Op(
 def polygamma(n: Any, x: Any) -> Any:
     """The `n`-th derivative of digamma at `x`, for any order and on the whole real line.
 
-    `n` holds whole numbers of 0 or more, and broadcasts with `x`. The result has `x`'s float
-    dtype, or float64 for integers. For `x > 0` its relative error is at most `(8 + 2n) eps`.
+    For `x > 0` the relative error is at most `(8 + 2n) eps`. At ±0 the result is the one-sided
+    limit. At negative integers it is +inf for odd `n`, and NaN for even `n`.
 
-    At ±0 the result is the one-sided limit. At negative integers it is +inf for odd `n`, and NaN
-    for even `n`.
+    Args:
+        n: Whole numbers of 0 or more, of an integer or float dtype. Broadcasts with `x`.
+        x: Real numbers.
+
+    Returns:
+        An array with the float dtype of `x`, or float64 if `x` holds integers.
     """
     return POLYGAMMA(**locals())
 
@@ -72,5 +76,11 @@ def digamma(x: Any) -> Any:
     """The derivative of log-gamma at `x`: `polygamma(0, x)`.
 
     For `x > 0` the relative error is at most `8 eps`, also at the root near 1.4616.
+
+    Args:
+        x: Real numbers.
+
+    Returns:
+        An array with the float dtype of `x`, or float64 if `x` holds integers.
     """
     return DIGAMMA(**locals())

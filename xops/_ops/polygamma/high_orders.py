@@ -47,7 +47,8 @@ def periodic(xp: Any, rest: Array, n: Order) -> Array:
 
 def _as_float(xp: Any, n: Order, like: Array) -> Array:
     if isinstance(n, int):
-        return xp.asarray(float(n), dtype=like.dtype, device=array_api_compat.device(like))
+        held = min(float(n), float(xp.finfo(like.dtype).max) / 8)  # and so is its reciprocal
+        return xp.asarray(held, dtype=like.dtype, device=array_api_compat.device(like))
     return xp.astype(n, like.dtype)
 
 

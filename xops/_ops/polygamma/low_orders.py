@@ -34,15 +34,18 @@ def digamma(xp: Any, x: Array) -> Array:
     for part in leading:
         distance = distance - part
     z = distance * u - last * u  # in this form, XLA cannot fold the root's parts into one
-    logarithm = xp.log1p(z)
+    # log1p(z) is log(rounded) + lost / rounded, and faster so. `abs` keeps XLA from simplifying.
+    rounded = 1 + z
+    lost = z - (xp.abs(rounded) - 1)
 
     vast = x > precision.vast  # all else has reached its limit there, and could only overflow
     x, z = xp.where(vast, precision.vast, x), xp.where(vast, precision.vast * u, z)
     top, bottom = constants.digamma_steps(precision.shift)
-    steps = (z * polynomial(top, x)) / (x * polynomial(bottom[1:], x))
+    steps = z * polynomial(top, x) * (1 / (x * polynomial(bottom[1:], x)))
     v = 1 / (x + precision.shift)
     series = polynomial(constants.digamma_tail(precision.shift, precision.terms), v * v)
-    return logarithm + (z * v * (0.5 + (u + v) * series) + steps)
+    tail = z * (0.5 + (u + v) * series) + xp.where(vast, 0.0, lost * (1 / u))
+    return xp.log(rounded) + (v * tail + steps)
 
 
 def trigamma(xp: Any, x: Array) -> Array:

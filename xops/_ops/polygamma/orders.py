@@ -1,12 +1,11 @@
 """The order `n`: an int where one holds for the whole array, and otherwise an array."""
 
-from functools import partial
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from xops._backends import fusion
-from xops._backends.places import HOST, Array, has_values, place_of, to_host
+from xops._backends.places import HOST, Array, Place, has_values, place_of, to_host
 from xops._backends.running import when_known
 from xops._core.inputs import is_masked
 from xops.spec import DomainError
@@ -36,18 +35,26 @@ def checked(n: Array) -> Order:
     allowed = fusion.evaluate(place, _ALLOWED, n, dtype="bool")
     if not has_values(allowed) or not xp.all(allowed):
         first = xp.argmin(xp.astype(xp.reshape(allowed, (-1,)), xp.int8))
-        order = xp.reshape(n, (-1,))[first]
-        when_known(partial(_require, shape=tuple(n.shape)), xp.all(allowed), order, first)
+        when_known(_require, xp.all(allowed), xp.reshape(n, (-1,))[first])
     return n
 
 
 _ALLOWED = fusion.Formula(lambda xp, n: (n >= 0) & xp.isfinite(n) & (xp.floor(n) == n))
 
 
-def _require(allowed: Any, order: Any, position: Any = 0, shape: tuple[int, ...] = ()) -> None:
+def _require(allowed: Any, order: Any) -> None:
     if not allowed:
-        index = f"[{', '.join(map(str, np.unravel_index(position, shape)))}]" if shape else ""
-        raise DomainError(f"n{index} is {order}; an order must be a whole number of 0 or more")
+        raise DomainError(f"n holds {order}; an order must be a whole number of 0 or more")
+
+
+def bound_for(place: Place, n: Order) -> Order:
+    """Checked orders in a dtype that a 32-bit device will not round or wrap on their way there."""
+    if not isinstance(n, np.ndarray) or place.narrowed("float64") == "float64":
+        return n
+    dtype = place.narrowed("int64")
+    if (largest := n.max(initial=0).item()) >= np.iinfo(dtype).max:
+        raise DomainError(f"n holds {largest}; an array of orders for {place} must fit {dtype}")
+    return n.astype(dtype)
 
 
 def following(n: Order) -> Order:

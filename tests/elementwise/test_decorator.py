@@ -1,0 +1,244 @@
+import inspect
+import pickle
+import tracemalloc
+
+import numpy as np
+import pytest
+from scipy import special
+
+import xops
+from tests.backends import BACKENDS
+from xops import ArraySpec
+from xops._backends.places import place_of
+from xops._core.op import spec_of
+
+
+@xops.elementwise
+def blend(xp, x, y, weight=0.25):
+    """Mix two arrays."""
+    return xp.where(x > y, (1 - weight) * x + weight * y, xp.exp(-xp.abs(y)))
+
+
+@xops.elementwise
+def scaled(xp, x, factor):
+    return x * factor
+
+
+GAIN = 2
+
+
+def amplified(x):
+    return GAIN * x
+
+
+def plainly(op, *args, **options):
+    return op.__wrapped__(np, *args, **options)
+
+
+def test_every_backend(backend, rng):
+    x, y = rng.normal(size=(3, 1, 5)).astype("float32"), rng.normal(size=(4, 5)).astype("float32")
+    given = backend.put(x), backend.put(y)
+    with backend.computing_nothing():
+        found = blend(*given, weight=0.5)
+    assert place_of(found) is place_of(given[0])
+    assert spec_of(found) == xops.infer(blend, *given) == ArraySpec((3, 4, 5), "float32")
+    np.testing.assert_allclose(backend.get(found), plainly(blend, x, y, 0.5), atol=1e-6)
+
+
+def test_a_result_has_the_broadcast_shape_whatever_it_uses(backend):
+    first = xops.elementwise(lambda xp, x, y: x)
+    found = first(backend.put([1, 2], "int32"), backend.put([[0], [0]], "int32"))
+    np.testing.assert_array_equal(backend.get(found), [[1, 2], [1, 2]])
+
+
+LAYOUTS = {
+    "transposed": lambda x: (x.transpose(2, 0, 1), x.transpose(2, 0, 1)[::-1]),
+    "offset": lambda x: (x.ravel()[1:], x.ravel()[:-1]),
+    "broadcast": lambda x: (x[:, :1, ::2], x[0, :, ::2]),
+    "dense": lambda x: (x, x[::-1].copy()),
+    "0-d": lambda x: (x[0, 0, 0, ...], x[1, 1, 1, ...]),
+    "empty": lambda x: (x[:0], x[0]),
+}
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_layouts_on_the_host(layout, rng, threads):
+    x, y = LAYOUTS[layout](rng.normal(size=(3, 401, 400)).astype("float32"))
+    np.testing.assert_array_equal(blend(x, y), plainly(blend, x, y), strict=True)
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_layouts_in_cuda(layout, rng, gpu):
+    values = rng.normal(size=(3, 41, 40)).astype("float32")
+    found = gpu.get(blend(*LAYOUTS[layout](gpu.put(values))))
+    np.testing.assert_allclose(found, plainly(blend, *LAYOUTS[layout](values)), atol=1e-6)
+
+
+def test_memory_beyond_the_result_is_a_few_pieces(threads):
+    x = np.ones((2000, 4000), ">f4")[:, ::2]
+    blend(x[:1], x[0])
+    tracemalloc.start()
+    blend(x, x[0])
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 1.25 * x.nbytes
+
+
+@pytest.mark.parametrize(
+    ("dtype", "number", "result"),
+    [
+        ("float32", 0.1, "float32"),
+        ("float32", 3, "float32"),
+        ("float32", np.float64(3), "float64"),
+        ("float16", 0.5, "float16"),
+        ("longdouble", 2, "longdouble"),
+        ("float32", 2j, "complex64"),
+        ("complex64", 0.5, "complex64"),
+        ("uint8", 100, "uint8"),
+        ("uint8", -1000, "int64"),
+        ("int32", 0.5, "float64"),
+        ("bool", True, "bool"),
+    ],
+)
+def test_python_numbers_take_the_dtype_of_the_arrays(dtype, number, result):
+    x = np.array([0, 1, 2]).astype(dtype)
+    expected = x.astype(result) * number
+    np.testing.assert_array_equal(scaled(x, number), expected, strict=True)
+    assert xops.infer(scaled, number, ArraySpec((None,), dtype)) == ArraySpec((None,), result)
+
+
+def test_lists_and_numbers_alone_join_numpy():
+    assert scaled(2, 1.5) == np.float64(3)
+    np.testing.assert_array_equal(scaled(factor=2, x=[1, 2]), np.array([2, 4]), strict=True)
+
+
+def test_bfloat16_stays_bfloat16():
+    torch = pytest.importorskip("torch")
+    x = torch.tensor([1.5, -3], dtype=torch.bfloat16)
+    assert scaled(x, 2.0).equal(x * 2)
+    assert scaled(x, 2.0).dtype == torch.bfloat16
+
+
+def test_new_numbers_and_shapes_reuse_the_kernel():
+    calls = []
+    shifted = xops.elementwise(lambda xp, x, by: calls.append(1) or x + by)
+    shifted(np.ones(3), 0.0)
+    before = len(calls)
+    assert [shifted(np.ones(3), by)[0] for by in (1.0, 2.0)] == [2, 3]
+    assert len(calls) == before
+
+
+def test_reassigned_variables_are_seen(monkeypatch):
+    offset = 1
+    shifted = xops.elementwise(lambda xp, x: amplified(x) + offset)
+    assert shifted(1.0) == 3
+    offset = 10
+    assert shifted(1.0) == 12
+    monkeypatch.setitem(globals(), "GAIN", 5)
+    assert shifted(1.0) == 15
+
+
+def test_options_reach_the_function_as_they_are():
+    @xops.elementwise
+    def horner(xp, x, *, coefficients, squared=False):
+        total = xp.zeros_like(x)
+        for coefficient in coefficients:
+            total *= x
+            total += coefficient
+        return total**2 if squared else total
+
+    x, coefficients = np.arange(4.0), [1, 2]
+    np.testing.assert_array_equal(horner(x, coefficients=coefficients), x + 2)
+    coefficients.append(3)
+    np.testing.assert_array_equal(horner(x, coefficients=coefficients), x * x + 2 * x + 3)
+    np.testing.assert_array_equal(horner(x, coefficients=range(2), squared=True), 1)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda xp, x: special.erf(x) + 1,
+        lambda xp, x: special.sinc(np.asarray(x)),
+        lambda xp, x: xp.nextafter(x, x + 1),
+        lambda xp, x: x - xp.mean(x),
+        lambda xp, x: x / x.shape[0],
+        lambda xp, x: xops.digamma(x) * 2,
+        lambda xp, x: scaled(x, 2.0) + 1,
+    ],
+)
+@pytest.mark.parametrize("name", ["numpy", "dask"])
+def test_functions_that_the_fuser_does_not_know(function, name):
+    backend, x = BACKENDS[name].require(), np.linspace(0.5, 3, 6)
+    with backend.computing_nothing():
+        found = xops.elementwise(function)(backend.put(x))
+    np.testing.assert_allclose(backend.get(found), function(np, x), rtol=1e-15, strict=True)
+
+
+@pytest.mark.parametrize(
+    ("function", "error", "match"),
+    [
+        (lambda xp, x: x if x > 0 else -x, xops.DTypeError, "xp.where"),
+        (lambda xp, x: max(x, 0), xops.DTypeError, "xp.where"),
+        (lambda xp, x: x if xp.sinc(x) > 0 else -x, xops.DTypeError, "xp.where"),
+        (lambda xp, x: x.__iadd__(1), xops.DTypeError, "changes an argument in place"),
+        (lambda xp, x: x.__setitem__(x < 0, 0), xops.DTypeError, "changes an argument in place"),
+        (lambda xp, x: (x, x), xops.DTypeError, "returns a tuple"),
+        (lambda xp, x: None, xops.DTypeError, "returns a NoneType"),
+        (lambda xp, x: xp.stack([x, x]), xops.ShapeError, "changes the shape"),
+        (lambda xp, x: xp.expp(x), AttributeError, "expp"),
+    ],
+)
+def test_bad_formulas(function, error, match):
+    with pytest.raises(error, match=match):
+        xops.elementwise(function)(np.ones(3))
+
+
+@pytest.mark.parametrize("function", [lambda x: x, lambda xp, *x: x[0], lambda xp, x, **more: x])
+def test_bad_signatures(function):
+    with pytest.raises(xops.DTypeError, match="must take xp and at least one array"):
+        xops.elementwise(function)
+
+
+@pytest.mark.parametrize(
+    ("factor", "error", "match"),
+    [
+        (np.ones(2), xops.ShapeError, r"scaled: x of shape \(3,\) and factor of shape \(2,\)"),
+        ("two", xops.DTypeError, "scaled: factor has dtype <U3"),
+        (None, xops.DTypeError, "scaled: factor is None"),
+        (2**70, xops.DomainError, "scaled: factor is an int of more than 64 bits"),
+    ],
+)
+def test_bad_arguments(factor, error, match):
+    with pytest.raises(error, match=match):
+        scaled(np.arange(3), factor)
+
+
+def test_it_looks_and_pickles_like_a_function():
+    assert str(inspect.signature(blend)) == "(x, y, weight=0.25)"
+    assert (blend.__name__, blend.__doc__) == ("blend", "Mix two arrays.")
+    assert pickle.loads(pickle.dumps(blend)) is blend
+
+
+def test_masks_combine():
+    x, y = np.ma.array([1.0, 2, 3], mask=[1, 0, 0]), np.ma.array([0.0, 0, 0], mask=[0, 0, 1])
+    assert blend(x, y).tolist() == [None, 1.5, None]
+
+
+def test_dask_fuses_it_with_its_neighbours_and_can_ship_it():
+    dask, cloudpickle = pytest.importorskip("dask"), pytest.importorskip("cloudpickle")
+    import dask.array as da
+
+    x = da.ones((6, 4), chunks=(2, 4))
+    found = blend(x + 1, 0.0) * 2
+    assert len(dask.optimize(found)[0].dask) == 3
+    assert blend(x, 0.0).name == blend(x, 0.0).name != blend(x, 1.0).name
+    assert scaled(x, np.ones((6, 1))).chunks == x.chunks
+    np.testing.assert_array_equal(pickle.loads(cloudpickle.dumps(found)).compute(), 3)
+
+
+def test_gradients_flow():
+    torch, jax = pytest.importorskip("torch"), pytest.importorskip("jax")
+    x = torch.ones(2, requires_grad=True)
+    blend(x, 0.0).sum().backward()
+    assert x.grad.tolist() == [0.75, 0.75]
+    assert jax.jit(jax.grad(blend))(1.0, 0.0) == 0.75

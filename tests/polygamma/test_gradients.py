@@ -1,0 +1,72 @@
+"""Under PyTorch and JAX, the derivative of each order is the next."""
+
+import numpy as np
+import pytest
+from scipy import special
+
+import xops
+
+X = np.float32([1e-3, 0.5, 1.4616321, 4, 1e20, -0.25, -7.5])
+
+
+@np.errstate(over="ignore")
+def assert_order(found, n, x=X):
+    expected = xops.polygamma(n, x.astype("float64")).astype("float32")
+    np.testing.assert_allclose(np.asarray(found), expected, rtol=1e-5, atol=1e-37)
+
+
+class TestTorch:
+    @pytest.fixture
+    def torch(self):
+        return pytest.importorskip("torch")
+
+    @pytest.mark.parametrize("n", [0, 1, 31, np.arange(7)])
+    def test_first_and_second_derivatives(self, torch, n):
+        x = torch.tensor(X, requires_grad=True)
+        (first,) = torch.autograd.grad(xops.polygamma(n, x).sum(), x, create_graph=True)
+        (second,) = torch.autograd.grad(first.sum(), x)
+        assert_order(first.detach(), n + 1)
+        assert_order(second, n + 2)
+
+    def test_against_finite_differences_with_broadcasting(self, torch):
+        x = torch.tensor([0.7, -1.3, 9.0], dtype=torch.float64, requires_grad=True)
+        n = torch.tensor([[0], [2]])
+        assert torch.autograd.gradcheck(lambda x: xops.polygamma(n, x), x)
+
+    def test_the_largest_order_of_a_dtype_has_a_next(self, torch):
+        x = torch.tensor([90.0], requires_grad=True)
+        xops.polygamma(torch.tensor([255], dtype=torch.uint8), x).backward()
+        assert_order(x.grad, 256, np.float32([90]))
+
+    @pytest.mark.filterwarnings("ignore:.*torch.jit.script.*:DeprecationWarning")
+    def test_function_transforms(self, torch):
+        x = torch.tensor(X)
+        assert_order(torch.func.vmap(torch.func.grad(xops.digamma))(x), 1)
+        assert_order(torch.func.jvp(xops.digamma, (x,), (torch.ones(7),))[1], 1)
+        rows = torch.func.vmap(lambda x: xops.polygamma(torch.tensor([1, 2]), x))(x)
+        assert_order(rows, [1, 2], X[:, None])
+
+    def test_bfloat16(self, torch):
+        x = torch.tensor([0.5, 3.0], dtype=torch.bfloat16, requires_grad=True)
+        found = xops.digamma(x)
+        found.sum().backward()
+        assert found.equal(torch.tensor(special.digamma([0.5, 3.0])).bfloat16())
+        assert x.grad.equal(torch.tensor(special.polygamma(1, [0.5, 3.0])).bfloat16())
+
+
+class TestJax:
+    @pytest.fixture
+    def jax(self):
+        return pytest.importorskip("jax")
+
+    @pytest.mark.parametrize("n", [0, 31, np.arange(7)])
+    def test_first_and_second_derivatives(self, jax, n):
+        first = jax.grad(lambda x: xops.polygamma(n, x).sum())
+        assert_order(first(X), n + 1)
+        assert_order(jax.grad(lambda x: first(x).sum())(X), n + 2)
+
+    def test_traced_orders_under_jit_and_vmap(self, jax):
+        slope = jax.jit(jax.vmap(jax.grad(xops.polygamma, argnums=1)))
+        assert_order(slope(np.arange(7), X), np.arange(1, 8))
+        with pytest.raises(Exception, match="polygamma: n holds -1"):
+            slope(np.arange(-1, 6), X).block_until_ready()
