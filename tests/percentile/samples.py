@@ -44,6 +44,10 @@ GOOD = [
     percentile("float64 does not overflow", np.array([-1.5e308, 1.5e308]), 50, np.float64(0)),
     percentile("float32 does not overflow", f32([-3e38, 3e38]), 50, f32(0)),
     percentile("float16 does not overflow", np.float16([-60000, 60000]), 75, np.float16(30000)),
+    percentile("subnormals", f32([2**-140, 2**-138]), [0, 50], f32([2**-140, 5 * 2**-141])),
+    percentile(
+        "a subnormal picked", f32([[1e-40], [nan]]), 5, f32([1e-40, nan]), axis=1, method="lower"
+    ),
     percentile("a rank a hair too high", i32(range(1, 26)), 28, i32(7), method="inverted_cdf"),
     percentile("one NaN", f32([1, 2, 3, nan, 5, 6]), 25, f32(nan)),
     percentile("ties go low", i32([1, 2, 3, 4]), 50, i32(2), method="nearest_lower"),

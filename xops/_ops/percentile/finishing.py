@@ -6,9 +6,11 @@ from typing import Any
 import numpy as np
 
 from xops._backends.cpu import threads
+from xops._backends.fusion import Formula
 from xops._backends.places import HOST, Array, Place
 from xops._backends.running import when_known
 from xops._core.fill import fill_array
+from xops._ops.percentile.fusing import evaluate, fuses
 from xops._ops.percentile.interpolation import between_numbers, between_times
 from xops._ops.percentile.plan import Plan
 from xops._ops.percentile.selection import Selected
@@ -17,36 +19,53 @@ from xops.spec import DomainError
 # Results interpolated at a time on the host: their float64 temporaries stay in the cache, and
 # are enough to make the cost of a NumPy call small.
 _TILE = 2**15
+_NOWHERE = np.array(False)
+
+
+def _mend(xp: Any, result: Array, spoilt: Array, empty: Array, nan: Array, fill: Array) -> Array:
+    """A NaN spoils its lane, even one that holds nothing else."""
+    return xp.where(spoilt | empty, xp.where(spoilt, nan, fill), result)
+
+
+def _between_and_mend(xp: Any, low: Array, high: Array, share: Array, *gaps: Array) -> Array:
+    return _mend(xp, between_numbers(xp, low, high, share), *gaps)
+
+
+_MEND, _BETWEEN_AND_MEND = Formula(_mend), Formula(_between_and_mend)
 
 
 def finish(
     place: Place, plan: Plan, found: Selected, shape: tuple[Any, ...], masked: bool = False
 ) -> Array:
     """The result for the lanes of `found`, in `shape`: that of `q`, then any that holds them."""
-    xp = place.xp
     whole = plan.is_whole(masked)
-    # Knowing the count saves a device from working out shares. It is wrong only for lanes that
-    # hold a NaN, whose results are replaced.
+    # Knowing the count saves working out shares. It is wrong only for lanes that a NaN spoils.
     count = np.array([plan.quantiles.longest]) if whole else found.count
-    result = _combine(place, plan, found.values, count)
+    spoilt = _NOWHERE if plan.skip_nan or plan.nan is None else found.has_nan
+    empty = _NOWHERE if whole else count == 0
+    if plan.fill_value is None and not (whole or masked):
+        when_known(partial(refuse_empty_lane, plan), place.xp.any(empty))
 
-    poisoned = not plan.skip_nan and plan.nan is not None and _may_hold(place, found.has_nan)
-    if poisoned:
-        result = xp.where(found.has_nan, fill_array(place, plan.nan, result.dtype), result)
-    if whole:
-        return xp.reshape(result, shape)
+    values, rows = found.values, len(plan.quantiles.q)
+    if fuses(place) and not plan.quantiles.picks:
+        share = plan.quantiles.shares(place, count)
+        lone = whole and rows == 1  # it goes to the kernel by value
+        operands = values[:rows], values[rows:], share.reshape(()) if lone else share
+        gaps = spoilt, empty, *_stand_ins(place, plan)
+        result = evaluate(place, _BETWEEN_AND_MEND, *operands, *gaps, dtype=plan.dtype)
+    else:
+        result = _combine(place, plan, values, count)
+        if _may_hold(place, spoilt) or _may_hold(place, empty):
+            result = evaluate(
+                place, _MEND, result, spoilt, empty, *_stand_ins(place, plan), dtype=plan.dtype
+            )
 
-    empty = (found.count == 0) & ~found.has_nan if poisoned else found.count == 0
-    if plan.fill_value is None and not masked:
-        when_known(partial(refuse_empty_lane, plan), xp.any(empty))
-    elif _may_hold(place, empty):
-        result = xp.where(empty, fill_array(place, plan.fill_value, result.dtype), result)
     if masked:
-        mask = empty | np.zeros(result.shape, bool)
+        mask = empty & ~spoilt | np.zeros(result.shape, bool)
         return np.ma.MaskedArray(
             result.reshape(shape), mask.reshape(shape), fill_value=plan.fill_value
         )
-    return xp.reshape(result, shape)
+    return place.xp.reshape(result, shape)
 
 
 def refuse_empty_lane(plan: Plan, found_one: Any) -> None:
@@ -59,7 +78,15 @@ def refuse_empty_lane(plan: Plan, found_one: Any) -> None:
 
 def _may_hold(place: Place, flags: Array) -> bool:
     """False if no flag is set. Looking saves the host a pass, but would make a device wait."""
-    return place is not HOST or bool(np.count_nonzero(flags))
+    return flags is not _NOWHERE and (place is not HOST or bool(np.count_nonzero(flags)))
+
+
+def _stand_ins(place: Place, plan: Plan) -> list[Array]:
+    """The results of a spoilt lane and of an empty one. A kernel takes them from the host."""
+    home = HOST if fuses(place) else place
+    return [
+        fill_array(home, value, home.dtype(plan.dtype)) for value in (plan.nan, plan.fill_value)
+    ]
 
 
 def _combine(place: Place, plan: Plan, values: Array, count: Array) -> Array:
@@ -82,9 +109,10 @@ def _combine(place: Place, plan: Plan, values: Array, count: Array) -> Array:
 
 def _interpolate(place: Place, plan: Plan, values: Array, count: Array) -> Array:
     rows = len(plan.quantiles.q)
-    share = plan.quantiles.shares(place, count)
+    low, high = values[:rows, :], values[rows:, :]
+    share = place.put(plan.quantiles.shares(place, count))
     if place is HOST and values.dtype.kind in "mM":
-        return between_times(values[:rows], values[rows:], share)
-    wide = np.longdouble if place is HOST and values.dtype.char == "g" else share.dtype
-    values = place.xp.astype(values, wide, copy=False)
-    return between_numbers(place, values[:rows, :], values[rows:, :], share)
+        return between_times(low, high, share)
+    if place is HOST and values.dtype.char == "g":
+        share = share.astype(np.longdouble)
+    return between_numbers(place.xp, low, high, share)

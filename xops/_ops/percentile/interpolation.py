@@ -4,18 +4,20 @@ Every step is rounded by itself. A fused multiply-add would round otherwise, and
 result would then depend on whether its array was large enough to be worth compiling for.
 """
 
+from typing import Any
+
 import numpy as np
 
-from xops._backends.places import HOST, Array, Place
+from xops._backends.places import Array
 
 
-def between_numbers(place: Place, low: Array, high: Array, share: Array) -> Array:
-    """Given `low <= high` and `0 < share < 1`: a float in [low, high] that rises with `share`."""
-    xp = place.xp
+def between_numbers(xp: Any, low: Array, high: Array, share: Array) -> Array:
+    """Given `low <= high` and `0 < share < 1`: a float like `share`, rising with it between them."""
+    low, high = xp.astype(low, share.dtype, copy=False), xp.astype(high, share.dtype, copy=False)
     fall = low - high  # not the rise, which would turn -0.0 into 0.0
     near = low - share * fall
     finite = xp.isfinite(fall)
-    if place is HOST and np.count_nonzero(finite) == finite.size:
+    if xp is np and np.count_nonzero(finite) == finite.size:
         return near
     # Here one is infinite, or their signs differ, so that this sum cannot overflow or wobble.
     return xp.where(finite, near, (1 - share) * low + share * high)

@@ -11,6 +11,9 @@ from xops._backends.places import Array
 SLACK_ULPS = 4
 """A rank this close to a whole or half number is that number: 0.28 * 25 is 7, not a hair more."""
 
+# Adding this part of a float64 to it gives the next one up, in kernels that have no `nextafter`.
+_OVER_HALF_AN_ULP = 2.0**-53 + 2.0**-105
+
 Rounding = Callable[[Any, Array], Array]
 
 
@@ -67,16 +70,27 @@ METHODS = {
 
 def slack(xp: Any, rank: Array) -> Array:
     """How far rounding errors may have moved a float64 rank."""
-    return SLACK_ULPS * (xp.nextafter(rank, 2 * rank) - rank)
+    return SLACK_ULPS * ((rank + rank * _OVER_HALF_AN_ULP) - rank)
 
 
-def locate(xp: Any, method: Method, q: Array, count: Array) -> tuple[Array, Array | None]:
-    """The ranks, from 0, that `q` of shape (k, 1) needs among counts of shape (m,), all float64.
+def neighbour(method: Method, xp: Any, q: Array, count: Array, upper: Array) -> Array:
+    """The index, from 0, of the value below `q` among `count` values, or where `upper` above it."""
+    _, below, above = _locate(method, xp, q, count)
+    return xp.where(upper, above, below)
 
-    A method that picks gives k rows and None. The others give the k lower neighbours, then the k
-    upper ones, and the upper ones' share of the result. That share is never 0 or 1: a rank that
-    falls on a value has it for both neighbours, so that no infinity is ever multiplied by zero.
+
+def share(method: Method, xp: Any, q: Array, count: Array) -> Array:
+    """The upper neighbour's share of the result, which is never 0 or 1.
+
+    A rank that falls on a value has it for both neighbours, so no infinity is multiplied by zero.
     """
+    rank, below, above = _locate(method, xp, q, count)
+    return xp.where((below == above) | method.halfway, 0.5, rank - xp.floor(rank))
+
+
+def _locate(method: Method, xp: Any, q: Array, count: Array) -> tuple[Array, Array, Array]:
+    """The rank of a float64 `q`, and the indices of its neighbours."""
+    count = xp.astype(count, q.dtype)
     rank = (count + method.stretch) * q + method.shift
     mark = xp.round(2 * rank) / 2
     rank = xp.where(xp.abs(rank - mark) <= slack(xp, mark), mark, rank)
@@ -86,8 +100,4 @@ def locate(xp: Any, method: Method, q: Array, count: Array) -> tuple[Array, Arra
         return xp.where(inside > 0, inside, 0.0)
 
     below = index(method.below)
-    if method.above is None:
-        return below, None
-    above = index(method.above)
-    share = xp.full_like(rank, 0.5) if method.halfway else rank - xp.floor(rank)
-    return xp.concat([below, above]), xp.where(below == above, 0.5, share)
+    return rank, below, below if method.above is None else index(method.above)

@@ -7,9 +7,14 @@ from typing import Any
 
 import numpy as np
 
+from xops._backends.fusion import Formula
 from xops._backends.places import HOST, Array, Place, place_of, to_host
 from xops._core import primitive
-from xops._ops.percentile.methods import METHODS, locate
+from xops._ops.percentile.fusing import evaluate
+from xops._ops.percentile.methods import METHODS, neighbour, share
+
+_NEIGHBOUR = {name: Formula(partial(neighbour, method)) for name, method in METHODS.items()}
+_SHARE = {name: Formula(partial(share, method)) for name, method in METHODS.items()}
 
 
 @dataclass(frozen=True)
@@ -38,8 +43,8 @@ class Quantiles:
         return place.xp.minimum(place.put(self(np.array([self.longest]))), last)
 
     def shares(self, place: Place, count: Array) -> Array:
-        """The upper neighbour's share of each result, strictly between 0 and 1: a row to a `q`."""
-        return place.put(self._look_up(_shares if has_float64(place) else _narrow_shares, count))
+        """The upper neighbours' shares, a row to a `q`: strictly between 0 and 1 in `place`."""
+        return self._look_up(_shares if has_float64(place) else _narrow_shares, count)
 
     def _look_up(self, rule: "Rule", count: Array) -> Array:
         place = place_of(count)
@@ -73,17 +78,16 @@ def by_way_of_host(
     return place.put(work(to_host(counts)))
 
 
-def _locate(place: Place, quantiles: Quantiles, count: Array) -> tuple[Array, Array]:
-    q = place.put(np.array(quantiles.q)[:, None])
-    return locate(place.xp, METHODS[quantiles.method], q, place.xp.astype(count, q.dtype))
-
-
 def _ranks(place: Place, quantiles: Quantiles, count: Array) -> Array:
-    return place.xp.astype(_locate(place, quantiles, count)[0], place.dtype("int64"))
+    sides = [False] if quantiles.picks else [False, True]
+    q, upper = np.tile(quantiles.q, len(sides)), np.repeat(sides, len(quantiles.q))
+    formula = _NEIGHBOUR[quantiles.method]
+    return evaluate(place, formula, q[:, None], count, upper[:, None], dtype="int64")
 
 
 def _shares(place: Place, quantiles: Quantiles, count: Array) -> Array:
-    return _locate(place, quantiles, count)[1]
+    q = np.array(quantiles.q)[:, None]
+    return evaluate(place, _SHARE[quantiles.method], q, count, dtype="float64")
 
 
 def _narrow_shares(place: Place, quantiles: Quantiles, count: Array) -> Array:

@@ -1,0 +1,50 @@
+"""On a GPU, ranks and results come from fused kernels, with the bits that the host gives."""
+
+import numpy as np
+import pytest
+
+import xops
+from xops._backends.places import HOST
+from xops._ops.percentile import quantiles
+from xops._ops.percentile.finishing import finish
+from xops._ops.percentile.methods import slack
+from xops._ops.percentile.plan import make_plan
+from xops._ops.percentile.selection import Selected, select
+
+
+@pytest.fixture
+def only_kernels(monkeypatch):
+    """A formula that the fuser cannot take would quietly run as plain calls."""
+    monkeypatch.delattr("xops._backends.fusion.evaluation.call_plainly")
+
+
+def test_slack_is_four_ulps(rng):
+    powers = 2.0 ** np.arange(-1, 60)
+    ranks = np.r_[powers, np.nextafter(powers, 0), rng.integers(1, 10**9, 999) / 2]
+    np.testing.assert_array_equal(slack(np, ranks), 4 * np.spacing(ranks))
+
+
+@pytest.mark.usefixtures("only_kernels")
+@pytest.mark.parametrize("method", ["nearest", "averaged_inverted_cdf", "median_unbiased"])
+def test_ranks_and_shares(gpu, method):
+    asked, counts = quantiles.Quantiles((0, 0.28, 1 / 3, 0.5, 1), method), np.arange(60)
+    for rule in [quantiles._ranks] if asked.picks else [quantiles._ranks, quantiles._shares]:
+        found = gpu.get(rule(gpu.place, asked, gpu.put(counts)))
+        np.testing.assert_array_equal(found, rule(HOST, asked, counts), strict=True)
+
+
+@pytest.mark.usefixtures("only_kernels")
+@pytest.mark.parametrize(
+    ("q", "method", "skip_nan"),
+    [(0.3, "linear", False), ([0, 0.3], "linear", True), ([0.3, 1], "lower", False)],
+)
+def test_finish(gpu, q, method, skip_nan, rng):
+    edges = [np.nan, np.nan, -np.inf, np.inf, -3e38, 3e38, 1e-40, 3e-40, 0.1, 0.7]
+    x = rng.choice(np.float32(edges), (2, 300))
+    spec = xops.ArraySpec(x.shape, x.dtype)
+    plan = make_plan(spec, q, 0, False, None, -1, method, top=1, skip_nan=skip_nan)
+    with np.errstate(all="ignore"):
+        found = select(HOST, x, (0,), None, plan.quantiles)
+        expected = finish(HOST, plan, found, plan.shape)
+    result = finish(gpu.place, plan, Selected(*map(gpu.put, found)), plan.shape)
+    np.testing.assert_array_equal(gpu.get(result), expected, strict=True)
