@@ -24,7 +24,7 @@ POINTS = floats(0.25, 1, 7.5)
 GOOD = {
     "a tie goes down": ("percentile", [GRID], {"t_args": [50], "i_args": [1]}, [ints(20, 6)]),
     "nearest": ("percentile", [GRID], {"t_args": [60, 2.0], "i_args": [-1]}, [ints(30, 7)]),
-    "lower": ("percentile", [GRID], {"t_args": [60, 0], "i_args": [1]}, [ints(20, 6)]),
+    "lower": ("percentile", [GRID], {"t_args": floats(60, 0), "i_args": ints(1)}, [ints(20, 6)]),
     "higher, all axes": ("percentile", [GRID], {"t_args": (45, 1.0, 1.0)}, [ints([10])]),
     "stitch": (
         "dynamic_stitch",

@@ -181,6 +181,7 @@ def test_infer_leaves_a_file_unread(cube, tmp_path):
         (lambda x: xops.median(x.to_dataset() * 1j), DTypeError, "variable 'heat': x has dtype"),
         (lambda x: xops.median(x, where=x[:5] > 0), ShapeError, "lacks 19 of x's labels along"),
         (lambda x: xops.median(x, where=x[..., :1] > 0), ShapeError, "x and where do not align"),
+        (lambda x: xops.median(x, where=x[[0, 0, 1]] > 0), ShapeError, "duplicate values"),
         (lambda x: xops.median(x[0], where=x > 0), ShapeError, "where has dimensions"),
         (lambda x: xops.median(x, where=x.to_dataset() > 0), DTypeError, "where is a Dataset"),
         (lambda x: xops.median(x.data, where=x > 0), DTypeError, r"pass where\.data"),

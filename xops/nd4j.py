@@ -140,7 +140,8 @@ def _check_numerics(call: _Call) -> list[Any]:
     x, message = _array("x", call.inputs[0], FLOAT), _message(call.inputs[1])
     if call.inplace or call.inferring:
         return [call.forward(call.inputs[0], message)]
-    return [place_of(x).xp.astype(call.forward(x, message), x.dtype, copy=True)]
+    checked = call.forward(x, message)
+    return [place_of(checked).xp.astype(checked, checked.dtype, copy=True)]
 
 
 def _print_variable(call: _Call) -> list[Any]:
@@ -180,7 +181,9 @@ def _dispatch(
         raise DomainError(f"{op.name}: only check_numerics and print_variable accept inplace")
     lists = {"inputs": inputs, "t_args": t_args, "i_args": i_args, "b_args": b_args}
     for kind, given in lists.items():
-        if not isinstance(given, list | tuple):
+        if kind != "inputs" and isinstance(given, np.ndarray) and given.ndim == 1:
+            lists[kind] = given.tolist()
+        elif not isinstance(given, list | tuple):
             raise DTypeError(f"{op.name}: {kind} is of type {type(given).__name__}, not a list")
     call = _Call(op.name, **lists, inplace=inplace, inferring=inferring)
     return run_as(op.name, _CONVENTIONS[op.name], call)

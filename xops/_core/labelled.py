@@ -51,10 +51,7 @@ class _Elementwise:
         self.op, self.arguments, self.inferring = op, arguments, inferring
         given = {name: arguments[name] for name in op.inputs}
         labelled = {name: one for name, one in given.items() if sort_of(type(one)) == "labelled"}
-        try:
-            self.labelled = self.aligned({n: _container(n, one) for n, one in labelled.items()})
-        except xr.AlignmentError as error:
-            raise ShapeError(f"{' and '.join(labelled)} do not align: {error}") from None
+        self.labelled = self.aligned({name: _container(name, labelled[name]) for name in labelled})
         self.datasets = [one for one in self.sources if isinstance(one, xr.Dataset)]
 
     @property
@@ -63,8 +60,7 @@ class _Elementwise:
         return list(self.labelled.values())
 
     def aligned(self, labelled: Labelled) -> Labelled:
-        join = xr.get_options()["arithmetic_join"]
-        return dict(zip(labelled, xr.align(*labelled.values(), join=join, copy=False), strict=True))
+        return _joined(labelled, xr.get_options()["arithmetic_join"])
 
     def results(self) -> dict[Hashable, _Result]:
         """The result's variables, by their names in a Dataset; a lone array's is None."""
@@ -215,11 +211,18 @@ def _following(x: Any, name: str, control: Any) -> Any:
     """`control` with the labels of `x`, in their order. It may have more, but not fewer."""
     if isinstance(control, xr.Dataset) and not isinstance(x, xr.Dataset):
         raise DTypeError(f"{name} is a Dataset; beside one array it must be a DataArray")
-    common, _ = xr.align(x.coords, control.coords, join="inner")
+    common = _joined({"x": x.coords, name: control.coords}, "inner")["x"]
     for dim, size in common.sizes.items():
         if size < x.sizes[dim]:
             raise ShapeError(f"{name} lacks {x.sizes[dim] - size} of x's labels along {dim!r}")
-    return xr.align(x, control, join="left", copy=False)[1]
+    return _joined({"x": x, name: control}, "left")[name]
+
+
+def _joined(labelled: Labelled, join: str) -> Labelled:
+    try:
+        return dict(zip(labelled, xr.align(*labelled.values(), join=join, copy=False), strict=True))
+    except ValueError as error:
+        raise ShapeError(f"{' and '.join(labelled)} do not align: {error}") from None
 
 
 def _named_axes(axis: Any, x: Any) -> Dims:

@@ -35,7 +35,7 @@ def show(place: Place, plan: Print, result: ArraySpec, x: Array) -> Array:
     printout = Printout("", x.shape, options)
     excerpt = x
     for axis in printout.cut_axes:
-        excerpt = da.take(excerpt, printout.shown(axis), axis)
+        excerpt = excerpt[(*[slice(None)] * axis, printout.shown(axis))]
     done = excerpt.map_blocks(
         Deferred(_print_once, plan, printout),
         drop_axis=range(x.ndim),
