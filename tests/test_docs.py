@@ -22,14 +22,16 @@ SMALL = {
     "cloud_free_composite.py": ["--size", "8"],
     "daily_thresholds.py": ["--size", "2"],
     "dirichlet_fit.py": ["--size", "10"],
+    "normalise_stack.py": [],
     "tour.py": ["--pixels", "1"],
 }
 
 
 @pytest.fixture(autouse=True)
 def scratch(tmp_path, monkeypatch):
-    """Files go to a scratch folder, and xarray spends no time compiling numbagg's kernels."""
+    """Files go to a scratch folder, and the peers spend no time compiling numbagg's kernels."""
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("dask.array.reductions.numbagg", None, raising=False)
     with xr.set_options(use_numbagg=False):
         yield
 

@@ -23,7 +23,8 @@ def thresholds(cube):
 
 
 def thresholds_in_xarray(cube):
-    return samples(cube).chunk(dict.fromkeys(POOLED, -1)).quantile(0.9, POOLED)
+    """xarray at its best: over two dimensions at once, its quantile is many times slower."""
+    return samples(cube).chunk(year=-1).stack(pooled=POOLED).quantile(0.9, "pooled")
 
 
 def temperatures(side):
@@ -38,5 +39,5 @@ def temperatures(side):
 
 
 if __name__ == "__main__":
-    cube = temperatures(size_option(__doc__, "cells along each side of the grid", 32)).persist()
+    cube = temperatures(size_option(__doc__, "cells along each side of the grid", 64)).persist()
     compare(thresholds(cube).compute, thresholds_in_xarray(cube).compute, "xarray")
