@@ -35,7 +35,8 @@ def show(place: Place, plan: Print, result: ArraySpec, x: Array) -> Array:
     printout = Printout("", x.shape, options)
     excerpt = x
     for axis in printout.cut_axes:
-        excerpt = excerpt[(*[slice(None)] * axis, printout.shown(axis))]
+        before = (slice(None),) * axis
+        excerpt = da.concatenate([excerpt[*before, end] for end in printout.ends], axis)
     done = excerpt.map_blocks(
         Deferred(_print_once, plan, printout),
         drop_axis=range(x.ndim),

@@ -1,5 +1,6 @@
 """What is printed of an array: a header, and the values that NumPy's print options would show."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from math import prod
 from typing import Any
@@ -32,18 +33,19 @@ class Printout:
     def _edge(self) -> int:
         return self.options["edgeitems"]
 
-    def shown(self, axis: int) -> list[int]:
-        """The positions that are shown along an axis. NumPy always shows the last."""
-        size = self.shape[axis]
-        if axis not in self.cut_axes:
-            return list(range(size))
-        return [*range(self._edge), *range(size - max(self._edge, 1), size)]
+    @property
+    def ends(self) -> tuple[slice, slice]:
+        """What is shown of an axis that is cut. NumPy always shows the last item."""
+        return slice(self._edge), slice(-max(self._edge, 1), None)
 
     def excerpt(self, place: Place, x: Array) -> Array:
         """The values of `x` that are shown, still where `x` lives."""
         if not self.cut_axes:
             return x
-        return x[tuple(map(place.put, np.ix_(*map(self.shown, range(x.ndim)))))]
+        shown: list[Sequence[int]] = [range(size) for size in self.shape]
+        for axis in self.cut_axes:
+            shown[axis] = [position for end in self.ends for position in shown[axis][end]]
+        return x[tuple(map(place.put, np.ix_(*shown)))]
 
     def text(self, excerpt: np.ndarray[Any, Any]) -> str:
         """The whole text, given the excerpt on the host."""

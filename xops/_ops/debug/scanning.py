@@ -25,7 +25,7 @@ _OTHER_TILE = 2**25
 @primitive
 def any_found(place: Place, x: Array, nan: bool, inf: bool) -> bool:
     """Whether `x`, float or complex, holds a NaN (if `nan`) or an infinity (if `inf`)."""
-    return any(bool(place.xp.any(found(place, tile, nan, inf))) for _, tile in walk(place, x))
+    return any(place.xp.count_nonzero(found(place, tile, nan, inf)) for _, tile in walk(place, x))
 
 
 def found(place: Place, x: Array, nan: bool, inf: bool) -> Array:
