@@ -53,6 +53,7 @@ def test_a_result_has_the_broadcast_shape_whatever_it_uses(backend):
 
 LAYOUTS = {
     "transposed": lambda x: (x.transpose(2, 0, 1), x.transpose(2, 0, 1)[::-1]),
+    "fortran": lambda x: (x.T, x.T),
     "offset": lambda x: (x.ravel()[1:], x.ravel()[:-1]),
     "broadcast": lambda x: (x[:, :1, ::2], x[0, :, ::2]),
     "dense": lambda x: (x, x[::-1].copy()),
@@ -119,6 +120,20 @@ def test_bfloat16_stays_bfloat16():
     assert scaled(x, 2.0).dtype == torch.bfloat16
 
 
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda xp, x: xp.minimum(x * 1000, xp.finfo(x.dtype).max),
+        lambda xp, x: xp.nextafter(x, xp.zeros_like(x)),
+        lambda xp, x: xp.astype(xp.astype(x, xp.float32) + 1e-4, xp.float16) - x,
+    ],
+)
+def test_float16_shows_where_the_formula_asks_for_it(function):
+    x = np.float16([1, 100])
+    with np.errstate(over="ignore"):
+        np.testing.assert_array_equal(xops.elementwise(function)(x), function(np, x), strict=True)
+
+
 def test_new_numbers_and_shapes_reuse_the_kernel():
     calls = []
     shifted = xops.elementwise(lambda xp, x, by: calls.append(1) or x + by)
@@ -159,7 +174,7 @@ def test_options_reach_the_function_as_they_are():
     [
         lambda xp, x: special.erf(x) + 1,
         lambda xp, x: special.sinc(np.asarray(x)),
-        lambda xp, x: xp.nextafter(x, x + 1),
+        lambda xp, x: xp.sinc(x),
         lambda xp, x: x - xp.mean(x),
         lambda xp, x: x / x.shape[0],
         lambda xp, x: xops.digamma(x) * 2,
@@ -182,6 +197,7 @@ def test_functions_that_the_fuser_does_not_know(function, name):
         (lambda xp, x: x if xp.sinc(x) > 0 else -x, xops.DTypeError, "xp.where"),
         (lambda xp, x: x.__iadd__(1), xops.DTypeError, "changes an argument in place"),
         (lambda xp, x: x.__setitem__(x < 0, 0), xops.DTypeError, "changes an argument in place"),
+        (lambda xp, x: x + np.arange(3), xops.DTypeError, "pass it as an argument"),
         (lambda xp, x: (x, x), xops.DTypeError, "returns a tuple"),
         (lambda xp, x: None, xops.DTypeError, "returns a NoneType"),
         (lambda xp, x: xp.stack([x, x]), xops.ShapeError, "changes the shape"),

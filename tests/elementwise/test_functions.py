@@ -15,7 +15,7 @@ ARITHMETIC = (
     "abs add subtract multiply divide negative positive square sign minimum maximum remainder "
     "floor_divide ceil floor trunc round isnan isinf isfinite real imag conj"
 )
-EXACT = f"{COMPARISONS} {ARITHMETIC} sqrt reciprocal copysign signbit"
+EXACT = f"{COMPARISONS} {ARITHMETIC} sqrt reciprocal copysign signbit nextafter"
 ROUNDED = (
     "exp expm1 log log1p log2 log10 logaddexp pow hypot sin cos tan asin acos atan atan2 "
     "sinh cosh tanh asinh acosh atanh"

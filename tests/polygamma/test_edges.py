@@ -101,11 +101,18 @@ def test_dask_checks_eager_orders_at_the_call_and_takes_unknown_chunks():
     np.testing.assert_allclose(found, special.digamma(np.arange(1, 6)))
 
 
+def test_blocks_of_unknown_size_that_do_not_fit():
+    x = pytest.importorskip("dask.array").arange(6.0)
+    with pytest.raises(xops.ShapeError, match="do not broadcast"):
+        xops.polygamma(x[x > 2], x[x > 3]).compute()
+
+
 def test_bfloat16_is_the_rounded_float32_result():
     bfloat16 = pytest.importorskip("ml_dtypes").bfloat16
     x = np.array([0.01, 1.5, 300, -2.25], bfloat16)
     expected = special.polygamma(1, x.astype(float)).astype(bfloat16)
     np.testing.assert_array_equal(xops.polygamma(1, x), expected, strict=True)
+    np.testing.assert_array_equal(xops.polygamma(np.ones_like(x), x), expected, strict=True)
 
 
 @pytest.mark.parametrize(

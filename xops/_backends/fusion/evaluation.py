@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Callable
 from functools import lru_cache, partial
+from typing import Any
 
 import numpy as np
 
@@ -18,13 +19,16 @@ def evaluate(place: Place, formula: Formula, *arrays: Array, dtype: str) -> Arra
     """
     if place is HOST:
         return on_host.evaluate(formula, arrays, dtype)
-    if place.library == "cupy":
-        from xops._backends.fusion import on_gpu
-
-        if kernel := formula.kernel(on_gpu.Kernel, arrays, dtype):
-            return kernel(place, arrays, dtype)
+    if place.library == "cupy" and (kernel := formula.kernel(_cuda_kernel, arrays, dtype)):
+        return kernel(place, arrays, dtype)
     plain = _jitted if place.library == "jax" else _plain
     return plain(place, formula, dtype)(*map(place.put, arrays))
+
+
+def _cuda_kernel(*recorded: Any) -> Callable[..., Array]:
+    from xops._backends.fusion.on_gpu import Kernel
+
+    return Kernel(*recorded)
 
 
 def _plain(place: Place, formula: Formula, dtype: str) -> Callable[..., Array]:

@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from xops._backends.fusion.program import DTYPES, Dtype, Program, Unfusable
+from xops._backends.fusion.program import DTYPES, Dtype, Operands, Program, Step, Unfusable
 from xops._backends.fusion.recording import record
 from xops._backends.places import Array
 
@@ -32,29 +32,44 @@ class Formula:
         return Formula, (self.function, self.relaxed)
 
     def kernel(self, build: Callable[..., K], arrays: Sequence[Array], dtype: str) -> K | None:
-        """What `build(program, operands, relaxed)` makes for such arrays; None if it cannot.
-
-        `operands` has each one's dtype in the kernel, and whether it is passed as one number.
-        """
+        """What `build(program, operands, relaxed)` makes for such arrays; None if it cannot."""
         given = [(one.dtype, one.ndim == 0 and isinstance(one, _NUMPY)) for one in arrays]
         if all(number for _, number in given):  # so that a lone number needs no kernel of its own
             given[0] = arrays[0].dtype, False
         key = build, dtype, *given
         if key not in self._kernels:
-            operands = [(carried_as(one), number) for one, number in given]
-            try:
-                self._kernels[key] = build(self._program(operands, dtype), operands, self.relaxed)
-            except Unfusable:
-                self._kernels[key] = None
+            self._kernels[key] = self._built(build, given, dtype)
         return self._kernels[key]
 
-    def _program(self, operands: list[tuple[Dtype, bool]], dtype: str) -> Program:
-        dtypes = [one for one, _ in operands]
-        program = record(self.function, dtypes, carried_as(dtype))
-        steps = program.steps.values()
-        if len(steps) > _MOST_STEPS or not {*dtypes, *(one.dtype for one in steps)} <= DTYPES:
-            raise Unfusable
-        return program
+    def _built(self, build: Callable[..., K], given: Operands, dtype: str) -> K | None:
+        operands = [(carried_as(one), number) for one, number in given]
+        try:
+            recorded = record(
+                self.function, [np.dtype(one.name) for one, _ in given], carried_as(dtype)
+            )
+            steps = {number: _carried(recorded, step) for number, step in recorded.steps.items()}
+            dtypes = {one.dtype for one in steps.values()} | {one for one, _ in operands}
+            if len(steps) > _MOST_STEPS or dtypes - DTYPES:
+                return None
+            return build(Program(steps, recorded.result), operands, self.relaxed)
+        except Unfusable:
+            return None
+
+
+def _carried(program: Program, step: Step) -> Step:
+    """`step` in the dtype that a kernel carries it in, unless its point is to round."""
+    dtype = carried_as(step.dtype)
+    if dtype != step.dtype and (
+        step.action in ("nextafter", "spacing")
+        or (
+            step.action == "astype"
+            and not np.can_cast(program.steps[step.inputs[0]].dtype, step.dtype)
+        )
+    ):
+        raise Unfusable
+    return step._replace(
+        dtype=dtype, detail=dtype.type(step.detail) if step.action == "constant" else step.detail
+    )
 
 
 def carried_as(dtype: Dtype | str) -> Dtype:

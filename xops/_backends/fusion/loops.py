@@ -7,7 +7,7 @@ import numpy as np
 
 from xops._backends.cpu import jit
 from xops._backends.fusion import intrinsics
-from xops._backends.fusion.program import Dtype, Program, Step, Unfusable
+from xops._backends.fusion.program import Dtype, Operands, Program, Step, Unfusable
 from xops._backends.fusion.to_numba import Source
 from xops._backends.places import Array
 
@@ -15,7 +15,7 @@ from xops._backends.places import Array
 class Loop:
     """Fills a contiguous array from operands that broadcast to it."""
 
-    def __init__(self, program: Program, operands: list[tuple[Dtype, bool]], relaxed: bool) -> None:
+    def __init__(self, program: Program, operands: Operands, relaxed: bool) -> None:
         source = Source(program, [number for _, number in operands], relaxed)
         self.operands, self.dtype = operands, program.steps[program.result].dtype
         addresses = [address for step in source.calls for address in _inner_loop(program, step)]
@@ -68,8 +68,7 @@ def _inner_loop(program: Program, step: Step) -> tuple[int, int]:
     types = "".join(program.steps[one].dtype.char for one in step.inputs) + f"->{step.dtype.char}"
     if not isinstance(ufunc, np.ufunc) or types not in ufunc.types:
         raise Unfusable
-    # The first raises on a negative exponent. The others would mistake float16 for float32.
-    if (ufunc is np.power and step.dtype.kind == "i") or ufunc in (np.nextafter, np.spacing):
+    if ufunc is np.power and step.dtype.kind == "i":  # it raises on a negative exponent
         raise Unfusable
     found, position = _Ufunc.from_address(id(ufunc)), ufunc.types.index(types)
     if not found.functions[position]:

@@ -8,6 +8,7 @@ import numpy as np
 from xops._backends.places import HOST, Array, common_place, place_of
 from xops._backends.running import Deferred, current_op
 from xops.spec import ShapeError
+from xops.spec.shapes import broadcast
 
 
 def map_blocks(work: Callable[..., Array], arrays: Sequence[Array], dtype: str) -> Array:
@@ -49,6 +50,7 @@ def _chunked(array: Array, lazy: Sequence[Array]) -> Array:
 
 def _on_blocks(work: Callable[..., Array], *blocks: Array) -> Array:
     arrays = [np.asanyarray(one) if isinstance(one, np.generic) else one for one in blocks]
+    broadcast({f"block {number}": one.shape for number, one in enumerate(arrays)})
     place = common_place(arrays)
     with place.current():
         return work(place, *arrays)

@@ -8,7 +8,7 @@ from xops._backends import cuda
 from xops._backends.cuda import driver
 from xops._backends.fusion import to_cuda
 from xops._backends.fusion.on_host import memory_order
-from xops._backends.fusion.program import Dtype, Program
+from xops._backends.fusion.program import Operands, Program
 from xops._backends.places import Array, Place
 
 _THREADS = 256
@@ -22,39 +22,47 @@ _SHORT = 300
 class Kernel:
     """A formula for operands of given dtypes."""
 
-    def __init__(self, program: Program, operands: list[tuple[Dtype, bool]], relaxed: bool) -> None:
+    def __init__(self, program: Program, operands: Operands, relaxed: bool) -> None:
         dense, strided = to_cuda.sources(program, operands, relaxed)
         self.dense = cuda.Kernel(dense, "dense", subnormals=True)
         self.strided = cuda.Kernel(strided, "strided", subnormals=True)
         self.operands, self.dtype = operands, program.steps[program.result].dtype
+        self.dtype_name = self.dtype.name
         moved = [self.dtype, *(dtype for dtype, number in operands if not number)]
         self.width = min(_PACK_BYTES // max(dtype.itemsize for dtype in moved), 4)
         self.packs = _PACKS if len(program.steps) <= _SHORT else 1
 
     def __call__(self, place: Place, arrays: Sequence[Array], dtype: str) -> Array:
-        xp, shape = place.xp, np.broadcast_shapes(*(one.shape for one in arrays))
-        given, views = [], []
+        given, there = [], []
         for one, (carried, number) in zip(arrays, self.operands, strict=True):
             if number:
                 given.append(carried.type(one))
             else:
-                there = place.put(one).astype(carried, copy=False)
-                views.append(there if there.shape == shape else xp.broadcast_to(there, shape))
-                given.append(views[-1])
-        order = memory_order(views, shape)
-        out = xp.empty(tuple(shape[axis] for axis in order), dtype=self.dtype)
-        if out.size:
-            self._launch(out, cuda.Layout.of(views, order), views, given)
-        out = out.transpose([order.index(axis) for axis in range(len(order))])
-        return out.astype(place.dtype(dtype), copy=False)
+                given.append(place.put(one if one.dtype == carried else one.astype(carried)))
+                there.append(given[-1])
+        shape = there[0].shape
+        if all(one.shape == shape and one.flags.c_contiguous for one in there):
+            out = place.xp.empty(shape, dtype=self.dtype)
+            self._fill(out, given, there)
+        else:
+            shape = np.broadcast_shapes(*(one.shape for one in there))
+            views = [place.xp.broadcast_to(one, shape) for one in there]
+            order = memory_order(views, shape)
+            out = place.xp.empty(tuple(shape[axis] for axis in order), dtype=self.dtype)
+            self._fill(out, given, [one.transpose(order) for one in views])
+            out = out.transpose([order.index(axis) for axis in range(len(order))])
+        return out if dtype == self.dtype_name else out.astype(place.dtype(dtype))
 
-    def _launch(
-        self, out: Array, layout: cuda.Layout, views: list[Array], given: list[Array]
-    ) -> None:
-        aligned = all(driver.address(one) % (self.width * one.itemsize) == 0 for one in views)
-        if layout.dense and aligned:
+    def _fill(self, out: Array, given: list[Array], views: list[Array]) -> None:
+        """`views` shows the arrays among `given` in the shape of `out`."""
+        if out.size == 0:
+            return
+        if all(
+            one.flags.c_contiguous and driver.address(one) % (self.width * one.itemsize) == 0
+            for one in views
+        ):
             blocks = -(-out.size // (_THREADS * self.width * self.packs))
             self.dense(blocks, _THREADS, out, out.size, *given, WIDTH=self.width, PACKS=self.packs)
         else:
-            blocks = cuda.blocks_for(out.size, _THREADS, _THREADS)
+            blocks, layout = cuda.blocks_for(out.size, _THREADS, _THREADS), cuda.Layout.of(views)
             self.strided(blocks, _THREADS, out, out.size, layout, *given, RANK=layout.rank)

@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 Dtype = np.dtype[Any]
+Operands = list[tuple[Dtype, bool]]
+"""The dtype of each argument of a kernel, and whether it is passed as one number."""
 
 
 class Step(NamedTuple):

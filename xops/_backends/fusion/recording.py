@@ -10,7 +10,7 @@ from xops._backends.fusion.program import Dtype, Program, Step, Unfusable
 from xops._backends.fusion.symbols import OVERWRITES, Symbol
 from xops.spec import DTypeError, XopsError
 
-_SCALARS = bool | int | float | complex | np.generic
+_SCALARS = bool | int | float | complex | np.generic | np.ndarray
 _AS_IN_NUMPY = {"e", "inf", "nan", "pi", "finfo", "iinfo", "isdtype", "__array_api_version__"}
 _POWERS: dict[float, Callable[[Any, Symbol], Symbol]] = {
     2: lambda xp, x: x * x,
@@ -84,7 +84,9 @@ class Recorder:
         if isinstance(x, Symbol):
             same = dtype is None or x.dtype == dtype
             return x if same else self.step("astype", np.dtype(dtype), x)
-        if not isinstance(x, _SCALARS) and not (type(x) is np.ndarray and x.ndim == 0):
+        if isinstance(x, np.ndarray) and x.ndim:
+            raise DTypeError("the formula uses an array from outside; pass it as an argument")
+        if not isinstance(x, _SCALARS):
             raise Unfusable
         constant = np.asarray(x, dtype)[()]
         return self.step("constant", constant.dtype, detail=constant)

@@ -6,18 +6,25 @@ from typing import Any
 import numpy as np
 
 from xops._backends import cuda
-from xops._backends.fusion.program import Dtype, Program, Step, Unfusable, expression, type_name
+from xops._backends.fusion.program import (
+    Operands,
+    Program,
+    Step,
+    Unfusable,
+    expression,
+    type_name,
+)
 
 _SHARED = cuda.source(__file__, "formula.cu")
 
 _TRIGONOMETRIC = ("sin", "cos", "tan", "sinh", "cosh", "tanh")
-_OTHERS = ("exp", "exp2", "expm1", "log", "log1p", "log2", "log10", "logaddexp", "hypot", "cbrt")
+_EXPONENTIAL = ("exp", "exp2", "expm1", "log", "log1p", "log2", "log10", "logaddexp")
 _ANY_FUNCTIONS = {"remainder": "floored_remainder"} | {
     name: name for name in ("floor_divide", "left_shift", "right_shift")
 }
 _FLOAT_FUNCTIONS = {
     **_ANY_FUNCTIONS,
-    **{name: name for name in _TRIGONOMETRIC + _OTHERS},
+    **{name: name for name in (*_TRIGONOMETRIC, *_EXPONENTIAL, "hypot", "cbrt", "nextafter")},
     **{f"arc{name}": f"a{name}" for name in (*_TRIGONOMETRIC, "tan2")},
     "power": "pow",
 }
@@ -50,7 +57,7 @@ KERNEL strided({result} *__restrict__ out, i64 size, Layout<RANK, {arrays}> layo
 """  # fmt: skip
 
 
-def sources(program: Program, operands: list[tuple[Dtype, bool]], relaxed: bool) -> list[str]:
+def sources(program: Program, operands: Operands, relaxed: bool) -> list[str]:
     """The source of the kernel `dense`, and of `strided`."""
     types = [type_name(dtype) for dtype, _ in operands]
     arrays = [position for position, (_, number) in enumerate(operands) if not number]

@@ -52,4 +52,5 @@ class _Polygamma(torch.autograd.Function):
 
 
 def _slope(context: Any) -> Array:
-    return psi(context.place, context.following, *context.saved_tensors, context.dtype)
+    (x,) = context.saved_tensors
+    return psi(context.place, context.following, x, context.dtype)

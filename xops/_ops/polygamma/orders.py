@@ -20,14 +20,15 @@ def checked(n: Array) -> Order:
     if place.library == "dask":
         return n
     if is_masked(n):
-        filled = n.filled(0)
-        checked(filled)
-        return np.ma.masked_array(filled, n.mask)
+        return np.ma.masked_array(checked(n.filled(0)), n.mask)
     if n.ndim == 0 and has_values(n):
         order = (n if place is HOST else to_host(n)).item()
         _require(order >= 0 and order % 1 == 0, order)
         return int(order)
-    xp, kind = place.xp, kind_of(place.dtype_name(n.dtype))
+    xp, dtype = place.xp, place.dtype_name(n.dtype)
+    if dtype == "bfloat16":  # which NumPy's `isdtype` refuses
+        return checked(xp.astype(n, xp.float32))
+    kind = kind_of(dtype)
     if kind == "unsigned" or 0 in n.shape:
         return n
     if kind == "signed" and has_values(n) and xp.min(n) >= 0:
