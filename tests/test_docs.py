@@ -31,7 +31,7 @@ SMALL = {
 def scratch(tmp_path, monkeypatch):
     """Files go to a scratch folder, and the peers spend no time compiling numbagg's kernels."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("dask.array.reductions.numbagg", None, raising=False)
+    monkeypatch.setattr("dask.array.reductions.HAS_NUMBAGG", False, raising=False)
     with xr.set_options(use_numbagg=False):
         yield
 
