@@ -20,6 +20,7 @@ LONG = {
     (routes, "_LONG_BYTES"): 0,
     (quickselect, "KEYS_PER_RANK"): 0,
     (passes, "_COPIED_RUN_BYTES"): 2**12,
+    (passes, "_RUN_BYTES"): 2**13,
     (passes, "TILE_BYTES"): 2**8,
 }
 BRACKETS = {
@@ -269,6 +270,15 @@ def test_a_mapped_file_is_read_in_place(mapped, threads, shape, axis, q):
     _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     assert peak < (x.nbytes / 10 if axis is None else threads * 4 * groups.GROUP_BYTES)
+
+
+@pytest.mark.parametrize("name", ["constant", "tied", "mostly zero", "mostly NaN"])
+def test_ties_and_what_is_left_out_are_not_kept(calls, name, rng):
+    x = DISTRIBUTIONS[name](rng, 2**20).astype(np.float64)
+    sifted = calls(brackets, "_sift_lane")
+    xops.nanpercentile(x, [0, 50, 70, 100])
+    ((sieves, _, _),) = sifted
+    assert sum(part.size for one in sieves for parts in one.kept for part in parts) < x.size / 20
 
 
 @pytest.fixture(scope="module")

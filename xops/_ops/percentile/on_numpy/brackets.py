@@ -1,7 +1,7 @@
 """A long lane with few ranks, in one read (after Floyd and Rivest, 1975).
 
 A sample gives, for each rank, two keys that almost surely enclose it. One pass counts what lies
-below and on these bounds and keeps what lies between, among which the rank is then found.
+below these bounds and keeps what lies within, among which the rank is then found.
 """
 
 from typing import NamedTuple
@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from xops._ops.percentile.on_numpy import histograms, passes, simd
-from xops._ops.percentile.on_numpy.calling import scratch, vector_kernel
+from xops._ops.percentile.on_numpy.calling import dense, scratch, vector_kernel
 from xops._ops.percentile.on_numpy.keys import Coding, coding_of, encode
 from xops._ops.percentile.on_numpy.layout import Array, Lanes
 from xops._ops.percentile.on_numpy.lowering import VECTOR_BYTES
@@ -34,7 +34,7 @@ class _Sieve(NamedTuple):
     """One thread's findings, and its room to work."""
 
     counts: Array
-    """For each bracket, the keys below its low bound, up to that, and up to its high bound."""
+    """For each bracket, how many keys lie below it, and how many within."""
     kept: list[list[Array]]
     room: Array
     tile: Array
@@ -47,44 +47,59 @@ def find_keys(lane: Lanes, ranks: Ranks) -> tuple[Array, int, bool]:
         return histograms.find_keys(lane, ranks)
     # The time to sample grows with its size, and the time to keep falls with the root of that.
     size = min(0.6 * (spots * lane.length) ** (2 / 3), _MOST_SAMPLED * lane.length, _LARGEST_SAMPLE)
-    bounds, share = _enclose(passes.sample(lane, int(size)), ranks)
+    bounds, kept = _enclose(passes.sample(lane, int(size)), ranks)
     found = None
-    if share <= max(_MOST_KEPT, _FEW_TILES_BYTES / lane.x.nbytes):
+    if kept / size <= max(_MOST_KEPT, _FEW_TILES_BYTES / lane.x.nbytes):
         found = _look_between(lane, bounds, ranks)
     return found or histograms.find_keys(lane, ranks)
 
 
-def _enclose(sample: Array, ranks: Ranks) -> tuple[Array, float]:
-    """The low and high bound of each bracket, and the share of the sample that lies between."""
-    size, limits = len(sample), np.iinfo(sample.dtype)
+def _enclose(sample: Array, ranks: Ranks) -> tuple[Array, int]:
+    """Each bracket's least and greatest key, and how many of the sample they would keep.
+
+    A bound that the sample often holds, or that is the key of what is left out, becomes a bracket
+    of its own. That is only counted, so that ties cannot fill the memory.
+    """
+
+    def held(low: int, high: int) -> int:
+        key = sample.dtype.type
+        return int(sample.searchsorted(key(high), "right") - sample.searchsorted(key(low)))
+
+    size, left_out = len(sample), np.iinfo(sample.dtype).max
     at = np.unique(ranks(np.array([size])))
     margin = (_MARGIN * np.sqrt((at + 1) * (1 - at / (size + 1))) + _MARGIN).astype(int)
-    low, high = at - margin, at + margin
-    apart = np.flatnonzero(low[1:] > high[:-1])
-    ends = np.stack([low[[0, *apart + 1]], high[[*apart, -1]]], axis=1)
-    padded = np.concatenate([[limits.min], sample, [limits.max]], dtype=sample.dtype)
-    bounds = padded.take(ends + 1, mode="clip")
-    between = sample.searchsorted(bounds[:, 1]) - sample.searchsorted(bounds[:, 0], "right")
-    return bounds, between.clip(0).sum() / max(size, 1)
+    starts, stops = at - margin, at + margin
+    apart = np.flatnonzero(starts[1:] > stops[:-1])
+    bounds, kept = set(), 0
+    for start, stop in zip(starts[[0, *apart + 1]], stops[[*apart, -1]], strict=True):
+        low = int(sample[start]) if 0 <= start < size else ~left_out
+        high = int(sample[stop]) if 0 <= stop < size else left_out
+        often = (stop - start) // 2
+        tied = [key for key in (low, high) if key == left_out or held(key, key) > often]
+        bounds |= {(key, key) for key in tied}
+        low, high = low + (low in tied), high - (high in tied)
+        if low <= high:
+            bounds.add((low, high))
+            kept += held(low, high)
+    return np.array(sorted(bounds), sample.dtype), kept
 
 
 def _look_between(lane: Lanes, bounds: Array, ranks: Ranks) -> tuple[Array, int, bool] | None:
     """As `find_keys`, or None if a rank lies outside all brackets."""
     sieves, count, has_nan = _sift_lane(lane, bounds)
-    counts = np.sum([sieve.counts for sieve in sieves], axis=0).tolist()
     wanted = ranks(np.array([count]))[:, 0]
     keys, found = np.empty(len(wanted), bounds.dtype), np.zeros(len(wanted), bool)
-    for number, (below, to_low, to_high) in enumerate(counts):
-        inside = (below <= wanted) & (wanted < to_high)
+    for number, (low, high) in enumerate(bounds.tolist()):
+        below, size = np.sum([sieve.counts[number] for sieve in sieves], axis=0).tolist()
+        inside = (below <= wanted) & (wanted < below + size)
         found |= inside
-        low, high = bounds[number]
-        spare = np.empty(VECTOR_BYTES, bounds.dtype)
-        parts = [part for sieve in sieves for part in sieve.kept[number]]
-        kept = np.concatenate([[low], *parts, [high], spare])
-        length = len(kept) - len(spare)
-        at = np.clip(wanted[inside] - to_low + 1, 0, length - 1)
-        if len(at):
-            settle(kept[None], length, at[:, None])
+        if low == high:
+            keys[inside] = low
+        elif inside.any():
+            parts = [part for sieve in sieves for part in sieve.kept[number]]
+            kept = np.concatenate([*parts, np.empty(VECTOR_BYTES, bounds.dtype)])
+            at = wanted[inside] - below
+            settle(kept[None], size, at[:, None])
             keys[inside] = kept[at]
     return (keys, count, has_nan) if found.all() else None
 
@@ -94,7 +109,7 @@ def _sift_lane(lane: Lanes, bounds: Array) -> tuple[list[_Sieve], int, bool]:
 
     def start() -> _Sieve:
         return _Sieve(
-            np.zeros((len(bounds), 3), np.int64),
+            np.zeros((len(bounds), 2), np.int64),
             [[] for _ in bounds],
             np.empty((len(bounds), _ROOM_BYTES // len(bounds) // dtype.itemsize), dtype),
             scratch((passes.TILE_BYTES // dtype.itemsize,), dtype),
@@ -125,10 +140,8 @@ def _sift(
     filled: Array,
     tile: Array,
 ) -> tuple[int, int, bool]:
-    """Count and keep, until a row of `room` may overflow. Return how far it got, and the totals.
-
-    Ties with a bound are only counted, so that no distribution can fill the memory.
-    """
+    """Count and keep, until a row of `room` may overflow. Return how far it got, and the totals."""
+    bits, room, tile = dense(bits), dense(room), dense(tile)
     width, done, fullest, count, has_nan = simd.width(bits), 0, 0, 0, False
     while done < len(bits) and fullest + len(tile) + width <= room.shape[1]:
         stop = min(done + len(tile), len(bits))
@@ -136,20 +149,17 @@ def _sift(
         count, has_nan = count + counted, has_nan | nan
         for bracket in range(len(bounds)):
             low, high, kept = bounds[bracket, 0], bounds[bracket, 1], filled[bracket]
-            below = to_low = to_high = 0
+            below = within = 0
             for at in range(0, stop - done, width):
-                simd.prefetch(bits, stop + at)
                 keys = simd.load(tile, at, width)
-                low_or_less = keys <= low
-                between = (keys < high) & ~low_or_less
-                simd.store(room, (bracket, kept), simd.compress(between, keys))
-                kept += simd.count(between)
-                below += simd.count(keys < low)
-                to_low += simd.count(low_or_less)
-                to_high += simd.count(keys <= high)
+                less = keys < low
+                inside = (keys <= high) & ~less
+                simd.store(room, (bracket, kept + within), simd.compress(inside, keys))
+                within += simd.count(inside)
+                below += simd.count(less)
             counts[bracket, 0] += below
-            counts[bracket, 1] += to_low
-            counts[bracket, 2] += to_high
-            filled[bracket], fullest = kept, max(fullest, kept)
+            counts[bracket, 1] += within
+            if low < high:
+                filled[bracket], fullest = kept + within, max(fullest, kept + within)
         done = stop
     return done, count, has_nan

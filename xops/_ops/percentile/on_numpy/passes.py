@@ -60,10 +60,9 @@ def fold(
         bits, where = packed_lanes(lane.part(run), across=False)
         return visit(states[get_ident()], bits[0], where[0])
 
-    size = _COPIED_RUN_BYTES
-    in_place = lane.x.flags.c_contiguous and (lane.where is None or lane.where.flags.c_contiguous)
-    if in_place and lane.x.dtype.isnative and not takes_room:
-        size = min(max(size, lane.x.nbytes // (2 * threads.available())), _RUN_BYTES)
-    runs = lane.runs(size // lane.x.itemsize + 1)
+    adjacent = lane.x.flags.c_contiguous and (lane.where is None or lane.where.flags.c_contiguous)
+    copied = takes_room or not (adjacent and lane.x.dtype.isnative)
+    size = _COPIED_RUN_BYTES if copied else _RUN_BYTES
+    runs = lane.runs(size // lane.x.itemsize)
     counts, nans = zip(*threads.spread(read, runs), strict=True)
     return list(states.values()), sum(counts), any(nans)
