@@ -25,6 +25,6 @@ def unknown(array, axes=(0,)):
 
 
 def needed(array, source):
-    """The blocks of a vector that computing `array` takes."""
+    """The blocks of `source` that computing `array` takes."""
     kept = array.dask.cull(set(flatten(array.__dask_keys__())))
-    return {key[1] for key in dict(kept) if key[0] == source.name}
+    return {key[1:] for key in dict(kept) if key[0] == source.name}

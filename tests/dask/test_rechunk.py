@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from tests.backends import BACKENDS
-from tests.dask.helpers import random_chunks, steps
+from tests.dask.helpers import needed, random_chunks
 from xops._backends.dask.rechunk import rechunk
 from xops._backends.places import place_of, to_host
 
@@ -69,12 +69,14 @@ def test_the_source_is_read_once(scratch):
     assert len(reads) == 8
 
 
-def test_columns_that_fit_the_limit_need_no_barrier():
-    x = da.ones((8, 4, 100), chunks=(1, 4, 1))
-    with dask.config.set({"xops.memory-limit": x.nbytes // 20}):
-        assert steps(transposed(x)) >= {"parcel"}
-        assert "depot" not in steps(transposed(x))
-        assert "depot" in steps(transposed(x.rechunk((1, 4, 100))))
+def test_columns_that_share_no_data_wait_for_no_other(carrier):
+    x = da.ones((8, 4, 10), chunks=(1, 4, 1))
+    assert needed(transposed(x).blocks[:, :, 7], x) == {(n, 0, 7) for n in range(8)}
+
+
+def test_shifted_chunks_need_no_barrier(scratch):
+    x = da.ones(100, chunks=10)
+    assert needed(rechunk(x, ((5, *[10] * 9, 5),)).blocks[3], x) == {(2,), (3,)}
 
 
 def test_the_graph_of_a_transposition_is_linear():

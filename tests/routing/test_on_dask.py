@@ -1,5 +1,7 @@
 """Stitch and partition on Dask, against NumPy's assignment and masks."""
 
+import tracemalloc
+
 import dask
 import dask.array as da
 import numpy as np
@@ -107,14 +109,14 @@ def test_eager_indices_leave_out_the_blocks_that_do_not_feed(rng):
     with dask.config.set({"xops.memory-limit": 0}):
         out = xops.dynamic_stitch([indices], [x])
     assert out.chunks == x.chunks
-    assert needed(out.blocks[0], x) == {38, 39}
+    assert needed(out.blocks[0], x) == {(38,), (39,)}
 
 
 def test_eager_ids_give_sizes_and_leave_out_blocks():
     x = da.arange(40, chunks=10)
     first, second, third = xops.dynamic_partition(x, np.arange(40) // 25, 3)
     assert (first.chunks, second.chunks, third.chunks) == (((10, 10, 5),), ((5, 10),), ((0,),))
-    assert needed(second, x) == {2, 3}
+    assert needed(second, x) == {(2,), (3,)}
 
 
 @pytest.mark.usefixtures("scratch")
@@ -123,6 +125,29 @@ def test_shuffled_eager_indices_spill_too(rng):
     out = xops.dynamic_stitch([indices], [da.from_array(indices, 20)])
     assert "depot" in steps(out)
     assert_equal([out], [np.arange(200)])
+
+
+@pytest.mark.usefixtures("carrier")
+def test_parts_of_a_result_may_be_computed_apart(rng):
+    order = da.from_array(rng.permutation(40), 10)
+    out = xops.dynamic_stitch([order], [order], size=40)
+    first = out[:10].persist()
+    assert_equal([out[35:], first], [np.arange(35, 40), np.arange(10)])
+    assert_equal([out], [np.arange(40)])
+
+
+@pytest.mark.usefixtures("scratch")
+def test_overwritten_rows_do_not_pile_up():
+    rows = da.arange(2**22, chunks=2**16)
+    out = xops.dynamic_stitch([rows % 2**16], [rows], size=2**22)[: 2**16]
+    expected = np.arange(2**22 - 2**16, 2**22)
+    assert_equal([out], [expected])
+    tracemalloc.start()
+    try:
+        out.compute(scheduler="sync")
+        assert tracemalloc.get_traced_memory()[1] < rows.nbytes / 3
+    finally:
+        tracemalloc.stop()
 
 
 def test_changing_the_indices_after_the_call_changes_nothing():

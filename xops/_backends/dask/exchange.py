@@ -44,6 +44,8 @@ class Exchange(Graph):
         parcels = sum(len(sender.to) for sender in senders)
         if parcels > _FREE_TASKS + _TASKS_PER_BLOCK * (len(senders) + count):
             return False
+        if parcels == len(senders) * count and not self.cluster:
+            return False  # it is a barrier either way, and the depot's tasks are fewer
         # Any plan holds a block or two, whatever the limit.
         allowed = max(self.limit, 2 * max(sender.nbytes for sender in senders))
         return _most_waiting(senders, count) <= allowed

@@ -10,7 +10,7 @@ from xops._core.fill import fill_array
 from xops._ops.routing import checks
 from xops._ops.routing.on_dask.layout import Layout
 from xops._ops.routing.on_dask.runs import Labels
-from xops._ops.routing.rows import as_keys, as_rows, last_writers, scatter_rows, split_rows
+from xops._ops.routing.rows import as_keys, as_rows, scatter_rows, split_rows
 
 # A block drops the rows that were overwritten once it holds this many for each of its own.
 _MOST_WRITES = 3
@@ -74,6 +74,7 @@ def _pruned(place: Place, keys: Array, rows: Array, length: int) -> tuple[Array,
     """Writes to a block of `length` rows; if they outnumber those, only the last to each."""
     if len(keys) <= length:
         return keys, rows
-    writers = last_writers(place, as_keys(place, [keys]), length)
-    last = writers[writers > 0] - 1
+    writes = place.xp.arange(len(keys))
+    last = scatter_rows(place, [keys], [writes], length, fill_array(place, -1, writes.dtype))
+    last = last[last >= 0]
     return keys[last], rows[last]

@@ -23,8 +23,9 @@ def partition(
 ) -> list[Array]:
     if has_values(partitions):
         checks.check("partitions", partitions, plan.limit)
+        partitions = partitions.astype(np.min_scalar_type(plan.count))  # they go into the graph
     columns = chunks_of(data)[partitions.ndim :]
-    pair = line_up(partitions, data, columns)
+    pair = line_up(("partitions", "data"), partitions, data, columns)
     splits = _splits(plan, pair)
     meta = meta_of([pair.data, pair.control], splits.ndim, native(data.dtype))
     if pair.runs[0].control is None:
@@ -42,11 +43,10 @@ def _splits(plan: PartitionPlan, pair: Pair) -> da.Array:
     graph = Graph([pair.control, pair.data], plan.count)
     split, columns = Deferred(_split, plan), pair.data.numblocks[pair.control.ndim :]
     for number, run in enumerate(pair.runs):
-        labels = Labels("partitions", "data", run.block, run.origin)
         ids = TaskRef((pair.control.name, *run.block))
         for column in np.ndindex(columns):
             block = TaskRef((pair.data.name, *run.block, *column))
-            graph.output((number, *column), split, labels, ids, block)
+            graph.output((number, *column), split, run.labels, ids, block)
     chunks = tuple((nan,) * count for count in (len(pair.runs), *columns))
     return graph.array(chunks, np.empty(0, object))
 

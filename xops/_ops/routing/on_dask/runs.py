@@ -15,7 +15,7 @@ from dask.task_spec import TaskRef
 
 from xops._backends.dask.graphs import Graph, Index
 from xops._backends.dask.rechunk import Chunks, rechunk
-from xops._backends.places import Array, common_place, has_values
+from xops._backends.places import Array, common_place, has_values, place_of
 from xops._core.inputs import refuse_masked
 from xops._core.op import spec_of
 from xops._ops.routing import checks
@@ -26,26 +26,6 @@ from xops.spec import ShapeError
 _LARGEST_BLOCK = 2**27
 
 
-class Run(NamedTuple):
-    """Consecutive rows of a pair."""
-
-    block: Index
-    """Its block, along the axes that the data and the control share."""
-    origin: tuple[int, ...] | None
-    """Where it starts along those axes, if their chunk sizes are known."""
-    rows: float
-    control: Array | None
-    """Its indices or ids, if they were at hand at the call."""
-
-
-class Pair(NamedTuple):
-    """Indices or ids, and their data, in blocks that line up."""
-
-    control: da.Array
-    data: da.Array
-    runs: list[Run]
-
-
 class Labels(NamedTuple):
     """How messages name a pair's arguments, and where in them one run lies."""
 
@@ -53,6 +33,7 @@ class Labels(NamedTuple):
     data: str
     block: Index
     origin: tuple[int, ...] | None
+    """None if the chunks before it are of unknown size."""
 
     def admit(self, control: Array, data: Array) -> None:
         """Refuse blocks for what only they can show: a mask, or sizes that differ."""
@@ -70,10 +51,30 @@ class Labels(NamedTuple):
         """Check a run's indices or ids; give the greatest + 1."""
         refuse_masked(self.control, control)
         label = self._named(self.control) if self.origin is None else self.control
-        return checks.check(label, control, limit, self.origin or ())
+        with place_of(control).current():
+            return checks.check(label, control, limit, self.origin or ())
 
     def _named(self, label: str) -> str:
         return f"{label}.blocks{list(self.block)}"
+
+
+class Run(NamedTuple):
+    """Consecutive rows of a pair."""
+
+    block: Index
+    """Its block, along the axes that the data and the control share."""
+    labels: Labels
+    rows: float
+    control: Array | None
+    """Its indices or ids, if they were at hand at the call."""
+
+
+class Pair(NamedTuple):
+    """Indices or ids, and their data, in blocks that line up."""
+
+    control: da.Array
+    data: da.Array
+    runs: list[Run]
 
 
 def chunks_of(array: Array) -> Chunks:
@@ -88,7 +89,7 @@ def meta_of(arrays: Sequence[da.Array], ndim: int, dtype: Any) -> Array:
         return place.xp.empty((0,) * ndim, dtype=dtype)
 
 
-def line_up(control: Array, data: Array, columns: Chunks) -> Pair:
+def line_up(names: tuple[str, str], control: Array, data: Array, columns: Chunks) -> Pair:
     """Cut both into runs, and the rows of `data` into `columns`."""
     lead = _lead_chunks(control, data, columns)
     if isnan(sum(control.shape) + sum(data.shape[: control.ndim])):
@@ -96,7 +97,7 @@ def line_up(control: Array, data: Array, columns: Chunks) -> Pair:
     else:
         lead = _row_major(lead)
         lined, data = _chunked(control, lead), _chunked(data, lead + columns)
-    return Pair(lined, data, list(_runs(lined, control)))
+    return Pair(lined, data, list(_runs(names, lined, control)))
 
 
 def _lead_chunks(control: Array, data: Array, columns: Chunks) -> Chunks:
@@ -162,7 +163,7 @@ def _between(whole: Array, start: int, stop: int | None) -> Array:
     return whole[start:stop]
 
 
-def _runs(lined: da.Array, given: Array) -> Iterator[Run]:
+def _runs(names: tuple[str, str], lined: da.Array, given: Array) -> Iterator[Run]:
     known = not isnan(lined.size)
     axes = [zip(range(len(c)), accumulate(c, initial=0), c, strict=False) for c in lined.chunks]
     for block in product(*axes):
@@ -170,5 +171,5 @@ def _runs(lined: da.Array, given: Array) -> Iterator[Run]:
         values = None
         if known and has_values(given):
             values = given[*(slice(start, start + size) for _, start, size in block), ...]
-        # The first block along every unknown axis starts at zero.
-        yield Run(index, None if isnan(sum(origin)) else origin, prod(shape), values)
+        labels = Labels(*names, index, None if isnan(sum(origin)) else origin)
+        yield Run(index, labels, prod(shape), values)

@@ -26,7 +26,10 @@ def stitch(
 ) -> Array:
     dtype = fill_array(HOST, plan.fill, result_dtype(HOST, plan, result, data)).dtype
     cuts = layout.columns_of(plan, data)
-    pairs = [line_up(*part) for part in zip(indices, data, cuts, strict=True)]
+    pairs = [
+        line_up((f"indices[{m}]", f"data[{m}]"), *part)
+        for m, part in enumerate(zip(indices, data, cuts, strict=True))
+    ]
     columns = tuple(
         cut if size is None or len(cut) > 1 else (size,)
         for cut, size in zip(cuts[0], plan.row, strict=True)
@@ -67,14 +70,10 @@ class _Stitch(Exchange):
         at_hand = [pair.runs[0].control is not None for pair in pairs]
         super().__init__(arrays, plan.size, plan.fill, at_hand, groups=groups)
         self.pairs, self.index_limit, self.width = pairs, limit, width
-        self.runs = [
-            ((m, *run.block), pair, run, Labels(f"indices[{m}]", f"data[{m}]", *run[:2]))
-            for m, pair in enumerate(pairs)
-            for run in pair.runs
-        ]
+        self.runs = [(pair, run) for pair in pairs for run in pair.runs]
         self.layout: Any = None
         self.source: Source | None = None
-        self.named: dict[Index, TaskRef] = {}
+        self.named: dict[int, TaskRef] = {}
 
     def lay_out(self, known: layout.Layout) -> tuple[float, ...]:
         """Use blocks that are known at the call; give their sizes."""
@@ -84,20 +83,20 @@ class _Stitch(Exchange):
     def survey(self, count: int) -> tuple[float, ...]:
         """Use `count` blocks, whose sizes come from a first read of the indices."""
         self.source, check = Source(self, self.sources), Deferred(Labels.check)
-        for key, pair, run, labels in self.runs:
+        for n, (pair, run) in enumerate(self.runs):
             indices = self.source.block(pair.control, run.block)
-            self.named[key] = self.add("survey", key, check, labels, indices, self.index_limit)
+            self.named[n] = self.add("survey", (n,), check, run.labels, indices, self.index_limit)
         self.layout = self.add("length", (), layout.evenly, count, *self.named.values())
         return (nan,) * count
 
     def senders(self, column: Index, count: int) -> list[Sender]:
         """The tasks that sort each run of one column by the result's `count` blocks."""
         send, found = Deferred(blocks.send, self.index_limit), []
-        for key, pair, run, labels in self.runs:
+        for n, (pair, run) in enumerate(self.runs):
             indices = self._block(pair.control, run.block)
             data = self._block(pair.data, run.block + column)
-            arguments = self.layout, labels, self.named.get(key), indices, data
-            task = self.add("route", key + column, send, *arguments)
+            arguments = self.layout, run.labels, self.named.get(n), indices, data
+            task = self.add("route", (n, *column), send, *arguments)
             nbytes = run.rows * (self.width + pair.control.itemsize)
             found.append(Sender(task, nbytes, self._reached(run, count)))
         return found
@@ -126,12 +125,11 @@ class _Stitch(Exchange):
             return range(count)
         if run.rows == 0:
             return ()
-        first, last = (
-            int(end) // self.layout.step for end in (run.control.min(), run.control.max())
-        )
+        step = self.layout.step
+        first, last = int(run.control.min()) // step, int(run.control.max()) // step
         if last - first < 2:
             return range(first, last + 1)
-        hits = np.bincount(run.control.astype(np.int64).ravel() // self.layout.step - first)
+        hits = np.bincount(run.control.astype(np.int64).ravel() // step - first)
         fed = np.flatnonzero(hits) + first
         return range(first, last + 1) if len(fed) == len(hits) else fed.tolist()
 
@@ -142,7 +140,5 @@ def _row_of(block: Array, shared_axes: int) -> tuple[int, ...]:
 
 def _common_row(*rows: tuple[int, ...]) -> Any:
     """The shape that the parts' rows must share: that of a stitch of one row from each."""
-    index = ArraySpec((), "int64")
-    return plan_stitch(
-        [index] * len(rows), [ArraySpec(row, "bool") for row in rows], None, None
-    ).row
+    data = [ArraySpec(row, "bool") for row in rows]
+    return plan_stitch([ArraySpec((), "int64")] * len(data), data, None, None).row
