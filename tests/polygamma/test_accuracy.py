@@ -86,3 +86,10 @@ def test_the_floats_next_to_the_root_of_digamma(dtype):
 def test_values_that_other_libraries_miss(backend, n, x, expected):
     found = backend.get(xops.polygamma(n, backend.put([x], "float64")))
     np.testing.assert_allclose(found, [expected], rtol=(8 + 2 * n) * 2.0**-52)
+
+
+def test_the_manuals_picture_can_be_drawn(tmp_path):
+    from tests.polygamma.draw_errors import draw
+
+    draw(tmp_path / "errors.png", orders=[0, 200], cells=2, samples=1)
+    assert (tmp_path / "errors.png").read_bytes().startswith(b"\x89PNG")
