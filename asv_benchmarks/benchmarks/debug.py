@@ -53,7 +53,7 @@ def _read(x):
 
 
 class CheckNumerics(_Race):
-    cases = {  # noqa: RUF012
+    cases = {
         "5e7 float32": _values(5e7),
         "2e7 float64": _values(2e7, "float64"),
         "2e7 float16": _values(2e7, "float16"),
@@ -67,7 +67,7 @@ class CheckNumerics(_Race):
         "1e4 float32": _values(1e4),
         "100 float32": _values(100),
     }
-    contenders = {  # noqa: RUF012
+    contenders = {
         "xops": lambda x: partial(xops.check_numerics, x),
         "NumPy": _numpy,
         "PyTorch": _torch,
