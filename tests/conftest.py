@@ -1,3 +1,5 @@
+from importlib import import_module
+
 import numpy as np
 import pytest
 
@@ -24,3 +26,15 @@ def threads(request):
     xops.set_num_threads(request.param)
     yield request.param
     xops.set_num_threads(before)
+
+
+@pytest.fixture
+def torch():
+    BACKENDS["torch"].require()
+    return import_module("torch")
+
+
+@pytest.fixture
+def jax():
+    BACKENDS["jax"].require()
+    return import_module("jax")

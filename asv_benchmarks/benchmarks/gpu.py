@@ -48,6 +48,10 @@ def _read(x, *_):
     return _torch(lambda torch, x: x.sum(dtype=x.dtype), x)
 
 
+def _copy(x):
+    return _torch(lambda torch, x: x.clone(), x)
+
+
 class _GpuRace(_Race):
     def setup(self, case, contender):
         try:
@@ -170,7 +174,8 @@ def _orders(n, dtype, low=0.5):
 def _cupy_polygamma(n, x):
     from cupyx.scipy import special
 
-    return partial(special.polygamma, n, x) if n else partial(special.digamma, x)
+    order = _cupy().asarray(n, x.dtype)
+    return partial(special.polygamma, order, x) if n else partial(special.digamma, x)
 
 
 def _jax_polygamma(n, x):
@@ -192,7 +197,7 @@ class Polygamma(_GpuRace):
         "CuPy": _cupy_polygamma,
         "PyTorch": lambda n, x: _torch(lambda torch, x: torch.polygamma(n, x), x),
         "JAX": _jax_polygamma,
-        "floor": lambda n, x: x.copy,
+        "floor": lambda n, x: _copy(x),
     }
 
 
@@ -225,7 +230,7 @@ class Stitch(_GpuRace):
     contenders = {
         "xops": lambda indices, data: partial(xops.dynamic_stitch, indices, data),
         "CuPy": lambda indices, data: partial(_unchecked_scatter, indices, data),
-        "floor": lambda indices, data: _cupy().concatenate(data).copy,
+        "floor": lambda indices, data: _copy(_cupy().concatenate(data)),
     }
 
 
@@ -244,7 +249,7 @@ class Partition(_GpuRace):
         "xops": lambda x, ids: partial(xops.dynamic_partition, x, ids, 4),
         "CuPy": lambda x, ids: partial(_by_masks, x, ids),
         "PyTorch": lambda x, ids: _torch(lambda torch, x, ids: _by_masks(x, ids), x, ids),
-        "floor": lambda x, ids: x.copy,
+        "floor": lambda x, ids: _copy(x),
     }
 
 

@@ -3,25 +3,8 @@
 import pytest
 
 import xops
-from tests.backends import BACKENDS
 
 TEXT = r"check_numerics: log: 1 NaN in float32 \(2,\); the first is at \(1,\)"
-
-
-@pytest.fixture
-def jax():
-    BACKENDS["jax"].require()
-    import jax
-
-    return jax
-
-
-@pytest.fixture
-def torch():
-    BACKENDS["torch"].require()
-    import torch
-
-    return torch
 
 
 def transformed(function, names, library):

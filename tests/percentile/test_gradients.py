@@ -7,7 +7,6 @@ import pytest
 from numpy import inf, nan
 
 import xops
-from tests.backends import BACKENDS
 
 GRADIENTS = {
     "shared by neighbours": ([5, 1, 3, 9], partial(xops.quantile, q=0.25), [0, 0.25, 0.75, 0]),
@@ -27,22 +26,6 @@ GRADIENTS = {
         [0, 0, 0, 1],
     ),
 }
-
-
-@pytest.fixture
-def torch():
-    BACKENDS["torch"].require()
-    import torch
-
-    return torch
-
-
-@pytest.fixture
-def jax():
-    BACKENDS["jax"].require()
-    import jax
-
-    return jax
 
 
 @pytest.mark.parametrize("case", GRADIENTS)

@@ -5,9 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 import pytest
 
+import xops
 from xops._backends.places import HOST, place_of
 from xops._ops.percentile.on_cupy import brackets, radix, sorting
-from xops._ops.percentile.selection import select
+from xops._ops.percentile.selection import reduce_lanes, select
 
 
 @dataclass(frozen=True)
@@ -151,3 +152,15 @@ def test_an_overfull_pool_is_noticed(gpu, rng, fallbacks, monkeypatch):
     monkeypatch.setattr(brackets, "_width", lambda: 0.001)
     check(gpu, rng.normal(size=20_000).astype("float32"), (0,), ONE)
     assert fallbacks
+
+
+def test_long_lanes_are_reduced_one_by_one(gpu, rng):
+    x = rng.integers(100, size=(2, 1, 2**17))
+    found = reduce_lanes(gpu.place, gpu.place.xp.sum, gpu.put(x))
+    np.testing.assert_array_equal(gpu.get(found), x.sum(axis=-1), strict=True)
+
+
+def test_subnormal_values_and_weights_count(gpu):
+    x, weights = np.float32([3e-40, 1e-40, 2e-40, 0]), np.float32([1e-42, 1e-42, 5e-42, 1e-42])
+    found = xops.quantile(gpu.put(x), [0.2, 0.5], method="inverted_cdf", weights=gpu.put(weights))
+    np.testing.assert_array_equal(gpu.get(found), x[1:3], strict=True)

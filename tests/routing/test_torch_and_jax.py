@@ -15,22 +15,6 @@ WEIGHTS = np.float32([1, 2, 3, 4])
 STITCH_GRADIENTS = [[0, 0, 1], [4, 2]]
 
 
-@pytest.fixture
-def torch():
-    BACKENDS["torch"].require()
-    import torch
-
-    return torch
-
-
-@pytest.fixture
-def jax():
-    BACKENDS["jax"].require()
-    import jax
-
-    return jax
-
-
 def test_torch_gives_overwritten_rows_no_gradient(torch):
     data = [torch.ones(3, requires_grad=True), torch.ones(2, requires_grad=True)]
     (xops.dynamic_stitch(INDICES, data) * torch.from_numpy(WEIGHTS)).sum().backward()

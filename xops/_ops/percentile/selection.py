@@ -71,6 +71,12 @@ def at_ranks(place: Place, lanes: Array, ranks: Array) -> Array:
     return xp.take_along_axis(xp.sort(lanes, axis=1, stable=False), ranks.T, axis=1).T
 
 
+@primitive
+def reduce_lanes(place: Place, reduction: Callable[..., Array], lanes: Array) -> Array:
+    """One of the library's reductions, along the last axis."""
+    return reduction(lanes, axis=-1)
+
+
 def screen(place: Place, lanes: Array, where: Array | None) -> tuple[Array | None, Array]:
     """Which values count (None if all do), and which lanes have a NaN that `where` lets through."""
     if place.dtype_name(lanes.dtype) in HOLDS_NAN:
@@ -78,8 +84,8 @@ def screen(place: Place, lanes: Array, where: Array | None) -> tuple[Array | Non
         # Looking saves the host most of the work, but would make a device wait.
         if place is not HOST or np.count_nonzero(nan):
             if where is None:
-                return ~nan, place.xp.any(nan, axis=1)
-            return where & ~nan, place.xp.any(where & nan, axis=1)
+                return ~nan, reduce_lanes(place, place.xp.any, nan)
+            return where & ~nan, reduce_lanes(place, place.xp.any, where & nan)
     return where, place.put(np.zeros(1, bool))
 
 

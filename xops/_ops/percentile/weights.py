@@ -5,18 +5,22 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from xops._backends.fusion import Formula
 from xops._backends.places import Array, Place, place_of
 from xops._backends.running import when_known
 from xops._core import primitive
+from xops._ops.percentile import fusing
 from xops._ops.percentile.fixed_point import FixedPoint
 from xops._ops.percentile.plan import Plan
 from xops._ops.percentile.quantiles import has_float64
-from xops._ops.percentile.selection import Selected, as_lanes, screen, sortable
+from xops._ops.percentile.selection import Selected, as_lanes, reduce_lanes, screen, sortable
 from xops.spec import DomainError
 
 # A search looks at this many running sums in a step, if lanes and q leave room for more than one
 # each: fewer steps of more work suit small calls, whose time goes to calling the library.
 _PROBES = 2048
+
+_SAME = Formula(lambda xp, weights: weights)
 
 
 class Survey(NamedTuple):
@@ -47,7 +51,7 @@ def select_by_weight(
     lanes, weights, survey = weigh(place, plan, x, where, weights)
     form = FixedPoint.for_lanes(place, lanes.shape[1])
     digits = form.digits(place, weights, survey.least, survey.most)
-    targets = form.targets(place, place.xp.sum(digits, axis=2), plan.quantiles.q)
+    targets = form.targets(place, reduce_lanes(place, place.xp.sum, digits), plan.quantiles.q)
     values = reach(place, form, lanes, digits, targets)
     return Selected(place.xp.astype(values, x.dtype, copy=False), survey.count, survey.has_nan)
 
@@ -90,16 +94,16 @@ def survey_lanes(
     """`weigh` without the check. A bad weight shows as its lane's `least` or `most`."""
     xp = place.xp
     lanes = as_lanes(place, x, plan.axes)
-    weights = xp.astype(as_lanes(place, weights, plan.axes), place.dtype("float64"), copy=False)
+    weights = fusing.evaluate(place, _SAME, as_lanes(place, weights, plan.axes), dtype="float64")
     present = weights != 0
     if where is not None:
         present = present & as_lanes(place, where, plan.axes)
     counts, has_nan = screen(place, lanes, present)
     weighs = counts if plan.skip_nan else present
-    least = xp.min(xp.where(weighs, weights, inf), axis=1)
+    least = reduce_lanes(place, xp.min, xp.where(weighs, weights, inf))
     weights = xp.where(weighs, weights, 0.0)
-    most = xp.max(weights, axis=1)
-    survey = Survey(xp.count_nonzero(counts, axis=1), has_nan, least, most)
+    most = reduce_lanes(place, xp.max, weights)
+    survey = Survey(reduce_lanes(place, xp.count_nonzero, counts), has_nan, least, most)
     return sortable(place, lanes, counts), weights, survey
 
 

@@ -13,7 +13,7 @@ _DRAW = kernel("sorting.cu", "draw_keys")
 _TAKE = kernel("sorting.cu", "take_values")
 
 _THREADS = 256
-_LONGEST = 1 << 23  # beyond it a sort costs more than the launches that it saves
+_LONGEST = 1 << 24  # beyond it a sort costs more than the launches that it saves
 
 
 def pays(lanes: Lanes) -> bool:

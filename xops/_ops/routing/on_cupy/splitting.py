@@ -1,8 +1,7 @@
 """The primitive under a partition. See partition.cu."""
 
+from itertools import pairwise
 from typing import Any
-
-import numpy as np
 
 from xops._backends import cuda
 from xops._backends.places import Array, Place, to_host
@@ -39,7 +38,9 @@ def split_rows(place: Place, data: Array, ids: Array, count: int) -> Any:
     counts = xp.empty((count, blocks * _THREADS // 32), dtype="int64")
     _COUNT(blocks, _THREADS, ids, rows, run, count, counts, **constants)
     ends = xp.cumsum(counts).reshape(counts.shape)
+    totals = to_host(ends[:, -1]).tolist()
+    if totals[-1] < rows:
+        return None
     words = data.nbytes // rows // word
     _MOVE(blocks, _THREADS, ids, rows, run, count, ends, data, words, out, **constants)
-    sizes = np.diff(to_host(ends[:, -1]), prepend=0)
-    return cut(place, out, sizes.tolist()) if sizes.sum() == rows else None
+    return cut(place, out, [end - start for start, end in pairwise([0, *totals])])
