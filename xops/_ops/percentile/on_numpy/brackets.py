@@ -154,7 +154,8 @@ def _sift(
                 keys = simd.load(tile, at, width)
                 less = keys < low
                 inside = (keys <= high) & ~less
-                simd.store(room, (bracket, kept + within), simd.compress(inside, keys))
+                if simd.compresses_at_once(keys) or (inside and low < high):
+                    simd.store(room, (bracket, kept + within), simd.compress(inside, keys))
                 within += simd.count(inside)
                 below += simd.count(less)
             counts[bracket, 0] += below

@@ -152,3 +152,15 @@ def compress(typing: Any, mask: Any, vector: Any) -> Any:
         return call(builder, "experimental.vector.compress", vector.ir, args[1], flags, rest)
 
     return vector(types.int64, vector), build
+
+
+@intrinsic
+def compresses_at_once(typing: Any, vector: Any) -> Any:
+    """Whether `compress` is one instruction here, rather than a few for each element."""
+    feature = "+avx512f" if vector.dtype.bitwidth >= 32 else "+avx512vbmi2"
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        _, _, features = context.codegen().magic_tuple()
+        return cgutils.bool_t(feature in features.split(","))
+
+    return types.boolean(vector), build
