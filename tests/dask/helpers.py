@@ -1,7 +1,9 @@
 """Making Dask arrays for tests, and looking into their graphs."""
 
 import numpy as np
+from dask.callbacks import Callback
 from dask.core import flatten
+from dask.sizeof import sizeof
 from dask.utils import key_split
 
 
@@ -28,3 +30,15 @@ def needed(array, source):
     """The blocks of `source` that computing `array` takes."""
     kept = array.dask.cull(set(flatten(array.__dask_keys__())))
     return {key[1:] for key in dict(kept) if key[0] == source.name}
+
+
+def most_held(array):
+    """The most bytes that the scheduler holds while every block of `array` is made and dropped."""
+    sizes = []
+
+    def weigh(key, result, graph, state, worker):
+        sizes.append(sum(map(sizeof, state["cache"].values())))
+
+    with Callback(posttask=weigh):
+        array.max().compute(scheduler="sync")
+    return max(sizes)

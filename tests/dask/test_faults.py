@@ -163,14 +163,10 @@ def test_a_full_disk_on_the_workers_is_named(client):
 
 
 def test_a_graph_for_local_scratch_files_is_refused(client):
-    workers = list(client.nthreads())
-    with (
-        dask.config.set(scheduler="threads"),
-        dask.annotate(workers=lambda key: workers[key[-1] % 2]),
-    ):
+    with dask.config.set(scheduler="threads"):
         out = CALLS["median"](source())
     with pytest.raises(xops.DomainError, match="create the Client before the call"):
-        out.compute(optimize_graph=False)
+        out.compute()
 
 
 def test_within_the_limit_a_graph_runs_on_a_cluster_that_came_later(client):

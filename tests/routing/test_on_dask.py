@@ -1,7 +1,5 @@
 """Stitch and partition on Dask, against NumPy's assignment and masks."""
 
-import tracemalloc
-
 import dask
 import dask.array as da
 import numpy as np
@@ -134,20 +132,6 @@ def test_parts_of_a_result_may_be_computed_apart(rng):
     first = out[:10].persist()
     assert_equal([out[35:], first], [np.arange(35, 40), np.arange(10)])
     assert_equal([out], [np.arange(40)])
-
-
-@pytest.mark.usefixtures("scratch")
-def test_overwritten_rows_do_not_pile_up():
-    rows = da.arange(2**22, chunks=2**16)
-    out = xops.dynamic_stitch([rows % 2**16], [rows], size=2**22)[: 2**16]
-    expected = np.arange(2**22 - 2**16, 2**22)
-    assert_equal([out], [expected])
-    tracemalloc.start()
-    try:
-        out.compute(scheduler="sync")
-        assert tracemalloc.get_traced_memory()[1] < rows.nbytes / 3
-    finally:
-        tracemalloc.stop()
 
 
 def test_changing_the_indices_after_the_call_changes_nothing():

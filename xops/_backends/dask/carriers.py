@@ -17,7 +17,8 @@ from dask.task_spec import GraphNode, List, Task, TaskRef
 from xops._backends.dask import parcels
 from xops._backends.dask.graphs import Graph
 from xops._backends.dask.parcels import Parcels
-from xops._backends.dask.scratch import Scratch, scratch_task
+from xops._backends.dask.scratch import FreshScratch, Scratch
+from xops._backends.dask.settings import temporary_directory
 from xops._backends.running import Deferred
 
 
@@ -48,15 +49,19 @@ def by_depot(
     graph: Graph, group: int, senders: Sequence[Sender], count: int, limit: int
 ) -> list[GraphNode]:
     """Through one machine: senders that exceed their share of `limit` write to scratch files."""
-    scratch = graph.add("scratch", (group,), scratch_task())
+    key = f"{graph.op}-scratch-{graph.token}", group
+    graph.tasks[key], scratch = FreshScratch(key, temporary_directory()), TaskRef(key)
     deposit = Deferred(_deposit, limit // len(senders))
     receipts = [
         graph.add("deposit", (group, n), deposit, scratch, sender.result)
         for n, sender in enumerate(senders)
     ]
     depot = graph.add("depot", (group,), _Depot, List(*receipts))
+    # Dask would run all receivers as soon as the depot is ready, ahead of the arrays that their
+    # results are to meet. A turn is a task that needs nothing, and so runs in step with those.
+    turns = [graph.add("turn", (group, n), int, n) for n in range(count)]
     # Depending on `scratch` keeps its files until the last receiver is done.
-    return [Task(None, _Depot.collect, depot, receiver, scratch) for receiver in range(count)]
+    return [Task(None, _Depot.collect, depot, turn, scratch) for turn in turns]
 
 
 class _Receipt(NamedTuple):

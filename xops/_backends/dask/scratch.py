@@ -1,21 +1,20 @@
 """Scratch files on one machine, which last as long as one run of a graph."""
 
 import os
-import platform
 import shutil
 import tempfile
 import threading
 import weakref
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
-from functools import partial
 from pathlib import Path
 from typing import IO, Any
 
 from dask.callbacks import Callback
+from dask.task_spec import DataNode
 
 from xops._backends.dask import parcels
-from xops._backends.dask.settings import temporary_directory
+from xops._backends.dask.settings import in_worker, temporary_directory
 from xops.spec import DomainError, XopsError
 
 
@@ -23,35 +22,45 @@ class ScratchError(XopsError, OSError):
     """The scratch disk is full, or cannot be written."""
 
 
-def scratch_task() -> Callable[[], "Scratch"]:
-    """The work of a task that gives each run of a graph a `Scratch` of its own."""
-    Callback(finish=_close_all).register()
-    return partial(Scratch, temporary_directory(), _this_process())
+class FreshScratch(DataNode):
+    """A node that gives each run of a graph a `Scratch` of its own; its value is the directory.
+
+    Schedulers evaluate data before any task. A task might be run last, with all senders waiting.
+    """
+
+    def __init__(self, key: Any, directory: str | None) -> None:
+        super().__init__(key, directory)
+        Callback(finish=_close_all).register()
+
+    def __call__(self, values: Any = ()) -> "Scratch":
+        return Scratch(temporary_directory() or self.value or tempfile.gettempdir())
+
+    def __reduce__(self) -> Any:
+        return FreshScratch, (self.key, self.value)
+
+    def substitute(self, subs: Any, key: Any = None) -> "FreshScratch":
+        return self if key is None else FreshScratch(key, self.value)
 
 
 class Scratch:
     """Files of parcels, one for each thread that writes.
 
     The files have no names, so they vanish with this object or with the process. Only Dask's
-    multiprocessing scheduler needs names. It passes every result through `home`, the process that
-    built the graph, and the copy that arrives there owns a folder for all the others.
+    multiprocessing scheduler needs names: for the copies that it sends out, this keeps a folder.
     """
 
-    def __init__(self, directory: str | None, home: tuple[str, int]) -> None:
-        self.directory = temporary_directory() or directory or tempfile.gettempdir()
-        self.home = home
+    def __init__(self, directory: str) -> None:
+        self.directory = directory
         self.folder: str | None = None
-        self.files: dict[str, tuple[threading.Lock, IO[bytes]]] | None = {}
+        self.files: dict[str, tuple[threading.Lock, IO[bytes]]] | None = None if in_worker() else {}
+        """None where no file may be opened."""
         self.endings: list[Callable[[], Any]] = []
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"files": None, "endings": []}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
-        if self.folder is None and self.home == _this_process():
+        if self.folder is None and self.files is not None:
             with self._explained():
                 self.folder = self._create(tempfile.mkdtemp, shutil.rmtree)
+        return vars(self) | {"files": None, "endings": []}
 
     def write(self, items: Iterable[Any]) -> tuple[str, list[int]]:
         """Store parcels; give the name of their file, and where each starts."""
@@ -112,10 +121,6 @@ class Scratch:
                 f"({error.strerror}); free some space there, or change the Dask setting "
                 "temporary-directory or xops.memory-limit",
             ) from error
-
-
-def _this_process() -> tuple[str, int]:
-    return platform.node(), os.getpid()
 
 
 def _quietly(end: Callable[[Any], None], made: Any) -> None:

@@ -1,5 +1,6 @@
-"""What Dask's configuration says at the time of a call."""
+"""What Dask's configuration says, and whether a cluster is at work."""
 
+import sys
 from contextlib import suppress
 
 import dask
@@ -31,3 +32,11 @@ def on_cluster() -> bool:
     """Whether a `distributed.Client` is set to compute what is built now."""
     scheduler = dask.config.get("scheduler", None)
     return scheduler in ("dask.distributed", "distributed") or hasattr(scheduler, "scheduler_info")
+
+
+def in_worker() -> bool:
+    """Whether this thread runs a task for a cluster."""
+    if "distributed" in sys.modules:
+        with suppress(ValueError):
+            return sys.modules["distributed"].get_worker() is not None
+    return False
