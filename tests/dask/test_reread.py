@@ -1,14 +1,13 @@
 import threading
-import weakref
 from collections import Counter
 
 import dask
 import dask.array as da
 import numpy as np
 import pytest
-import zarr
 
 from tests.backends import BACKENDS
+from tests.dask.watched import Watched
 from xops._backends.dask import reread
 from xops._backends.dask.checksum import checksum
 from xops._backends.dask.graphs import Graph
@@ -18,40 +17,6 @@ from xops._backends.dask.graphs import Graph
 def nothing_is_small(monkeypatch):
     monkeypatch.setattr(reread, "HELD_BYTES", 0)
     monkeypatch.setattr(reread, "SHARED_BYTES", 8)
-
-
-class Watched:
-    """A stored array of 0, 1, 2, ... that knows how it is read, and how many blocks are alive."""
-
-    dtype = np.dtype("float64")
-
-    def __init__(self, *shape):
-        self.shape, self.ndim = shape, len(shape)
-        self.values = np.arange(np.prod(shape), dtype=self.dtype).reshape(shape)
-        self.reads, self.alive, self.most_alive = Counter(), 0, 0
-        self.lock = threading.RLock()
-
-    def __getitem__(self, key):
-        block = self.values[key].copy()
-        self._count(1)
-        with self.lock:
-            self.reads[str(key)] += 1
-        weakref.finalize(block, self._count, -1)
-        return block
-
-    def _count(self, change):
-        with self.lock:
-            self.alive += change
-            self.most_alive = max(self.most_alive, self.alive)
-
-    def lazy(self, chunks):
-        meta = np.empty((0,) * self.ndim, self.dtype)
-        return da.from_array(self, chunks, name=False, meta=meta)
-
-    @property
-    def passes(self):
-        (count,) = set(self.reads.values())
-        return count
 
 
 def squares_about_the_total(x):
@@ -144,7 +109,7 @@ def test_a_small_ingredient_is_computed_once():
 
 
 def test_other_sources(tmp_path):
-    stored = zarr.create_array(tmp_path, data=np.arange(60.0), chunks=(7,))
+    stored = pytest.importorskip("zarr").create_array(tmp_path, data=np.arange(60.0), chunks=(7,))
     random = da.random.default_rng(0).random(60, chunks=7)
     for x in da.from_zarr(stored), random, random.persist(), dask.optimize(random + 1)[0]:
         assert_right(squares_about_the_total(x), x.compute())

@@ -12,7 +12,7 @@ from dask.diagnostics import ProgressBar
 
 import xops
 from tests.dask.conftest import client, cluster  # noqa: F401
-from tests.dask.test_reread import Watched
+from tests.dask.watched import Watched
 from tests.percentile.test_on_dask import PLANS, force
 from xops._backends.dask import reread
 from xops._ops.percentile import on_dask
@@ -72,7 +72,7 @@ def test_a_transposition_leaves_other_uses_free(all_is_large, tmp_path):
     with dask.config.set({"xops.memory-limit": 0, "temporary-directory": str(tmp_path)}):
         with pytest.MonkeyPatch.context() as patch:
             force(patch, "transposed")
-            anomaly = x - xops.median(x, 0).rechunk(-1)
+            anomaly = x - xops.median(x, 0)
         assert anomaly.max().compute(scheduler="sync") == 99.5 * 120
     assert stored.passes == 2
     assert stored.most_alive < 10

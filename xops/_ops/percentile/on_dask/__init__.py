@@ -2,6 +2,7 @@
 
 from math import isnan
 
+from xops._backends.dask.rechunk import rechunk
 from xops._backends.places import Array, Place
 from xops._ops.percentile.on_dask import passes, tails, whole_lanes
 from xops._ops.percentile.on_dask.blocks import Call
@@ -10,13 +11,13 @@ from xops.spec import ArraySpec
 
 # Blocks that share lanes are simply joined if they come to no more than this many bytes.
 JOINED_BYTES = 32 * 2**20
+# The most bytes of one lane, or of results, that a task should hold.
+_LARGE_BYTES = 128 * 2**20
 # Lanes are searched one by one, where they lie, if a block has only a few; or several, each with
-# enough bytes to repay a search of its own. More are cheaper to move, unless one alone has more
-# bytes than a task should hold.
+# enough bytes to repay a search of its own. More are cheaper to move, unless they are large.
 FEW_LANES = 4
 _SEVERAL_LANES = 32
 _LONG_STRETCH_BYTES = 2**17
-_LONGEST_LANE_BYTES = 128 * 2**20
 
 
 def run(
@@ -32,7 +33,11 @@ def run(
     if not call.crosses_blocks or not plan.quantiles.q or isnan(lanes) or column <= JOINED_BYTES:
         return whole_lanes.joined(call)
     few = max(FEW_LANES, min(_SEVERAL_LANES, call.block_bytes / _LONG_STRETCH_BYTES))
-    if lanes <= few or column / lanes > _LONGEST_LANE_BYTES:
+    if lanes <= few or column / lanes > _LARGE_BYTES:
         return passes.searched(call)
     ends = tails.ends_to_keep(call)
-    return whole_lanes.transposed(call) if ends is None else tails.folded(call, ends)
+    found = whole_lanes.transposed(call) if ends is None else tails.folded(call, ends)
+    # These cut the lanes finer than x does, so that `x - found` would have to cut up all of x.
+    if len(plan.quantiles.q) * lanes * found.itemsize > max(call.block_bytes, _LARGE_BYTES):
+        return found
+    return rechunk(found, call.result_chunks(call.x.chunks))

@@ -10,7 +10,7 @@ import numpy as np
 from xops._backends.cpu.threads import spans
 from xops._backends.dask.graphs import Graph
 from xops._backends.dask.reread import Source, refuse_change
-from xops._backends.places import Array, Place, place_of
+from xops._backends.places import HOST, Array, Place, place_of
 from xops._backends.running import Deferred
 from xops._ops.percentile.finishing import finish
 from xops._ops.percentile.on_dask.blocks import Call, Sizes, located, result_shape
@@ -23,6 +23,8 @@ from xops._ops.percentile.steps import prepare
 
 # Counting digits is faster than sorting, but each task makes a table of up to this many counts.
 MOST_CELLS = 2**21
+# Each stretch makes a device wait for the host a few times, so there they are longer.
+_LONGER_ON_DEVICE = 32
 _FAN_IN = 4
 
 
@@ -122,7 +124,8 @@ class _Pass:
         clue = None if clues is None else clues.lanes[lane][1]
         wanted = clues is None or clue is not None
         stretches = []
-        for span in spans(vectors[0].size, self.search.stretch):
+        longest = self.search.stretch * (1 if place is HOST else _LONGER_ON_DEVICE)
+        for span in spans(vectors[0].size, longest):
             stretch = stretch_of(place, self.plan, *(v if v is None else v[span] for v in vectors))
             part = (
                 self.search.look(place, stretch, clue) if wanted and stretch.values.size else None

@@ -18,11 +18,11 @@ from xops._ops.percentile.on_dask.ends import Ends, Folding
 LARGEST_SHARE = 1 / 4
 # Blocks are folded in once they come to this share of the tails. Waiting for more holds more,
 # but the tails are gone through anew for each batch.
-_BATCH_SHARE = 1 / 2
+_BATCH_SHARE = 1 / 4
 # Tails are folded in slabs of about this many bytes, so that threads share the work and only a
 # slab is held twice; but each slab takes a task for every batch.
 SLAB_BYTES = 8 * 2**20
-_MOST_SLABS = 16
+_MOST_SLABS = 8
 _FAN_IN = 4
 
 
