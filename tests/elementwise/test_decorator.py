@@ -113,8 +113,7 @@ def test_lists_and_numbers_alone_join_numpy():
     np.testing.assert_array_equal(scaled(factor=2, x=[1, 2]), np.array([2, 4]), strict=True)
 
 
-def test_bfloat16_stays_bfloat16():
-    torch = pytest.importorskip("torch")
+def test_bfloat16_stays_bfloat16(torch):
     x = torch.tensor([1.5, -3], dtype=torch.bfloat16)
     assert scaled(x, 2.0).equal(x * 2)
     assert scaled(x, 2.0).dtype == torch.bfloat16
@@ -252,8 +251,7 @@ def test_dask_fuses_it_with_its_neighbours_and_can_ship_it():
     np.testing.assert_array_equal(pickle.loads(cloudpickle.dumps(found)).compute(), 3)
 
 
-def test_gradients_flow():
-    torch, jax = pytest.importorskip("torch"), pytest.importorskip("jax")
+def test_gradients_flow(torch, jax):
     x = torch.ones(2, requires_grad=True)
     blend(x, 0.0).sum().backward()
     assert x.grad.tolist() == [0.75, 0.75]

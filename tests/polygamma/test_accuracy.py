@@ -61,8 +61,8 @@ def test_cuda_kernels(gpu, dtype):
 
 
 @pytest.mark.parametrize("n", [0, 8, 100])
-def test_under_jit_which_reorders_sums_and_flushes_subnormals(n):
-    jax, x = pytest.importorskip("jax"), points(n, "float32")
+def test_under_jit_which_reorders_sums_and_flushes_subnormals(n, jax):
+    x = points(n, "float32")
     assert_within_bound(n, x, np.asarray(jax.jit(lambda x: xops.polygamma(n, x))(x)))
 
 

@@ -66,8 +66,7 @@ def test_numpy_orders_move_to_the_device(backend):
     np.testing.assert_allclose(found, special.polygamma([1, 2, 40], x), rtol=1e-5)
 
 
-def test_orders_that_a_device_cannot_hold_are_refused():
-    jax = pytest.importorskip("jax")
+def test_orders_that_a_device_cannot_hold_are_refused(jax):
     with pytest.raises(xops.DomainError, match="must fit int32"):
         jax.jit(lambda x: xops.polygamma(np.array([1, 2**40]), x))(1.0)
 
@@ -128,6 +127,5 @@ def test_threads_and_layout_change_no_bit(rng, threads, view):
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 def test_every_order_has_a_compiled_loop(dtype):
     x = np.ones(3, dtype)
-    assert _formula(HOST, dtype, 0).kernel(on_host._loop, [x], dtype)
-    assert _formula(HOST, dtype, 1).kernel(on_host._loop, [x], dtype)
+    assert all(_formula(HOST, dtype, n).kernel(on_host._loop, [x], dtype) for n in (0, 1, 31))
     assert _formula(HOST, dtype).kernel(on_host._loop, [x, np.array(5)], dtype)

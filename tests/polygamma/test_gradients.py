@@ -16,10 +16,6 @@ def assert_order(found, n, x=X):
 
 
 class TestTorch:
-    @pytest.fixture
-    def torch(self):
-        return pytest.importorskip("torch")
-
     @pytest.mark.parametrize("n", [0, 1, 31, np.arange(7)])
     def test_first_and_second_derivatives(self, torch, n):
         x = torch.tensor(X, requires_grad=True)
@@ -55,10 +51,6 @@ class TestTorch:
 
 
 class TestJax:
-    @pytest.fixture
-    def jax(self):
-        return pytest.importorskip("jax")
-
     @pytest.mark.parametrize("n", [0, 31, np.arange(7)])
     def test_first_and_second_derivatives(self, jax, n):
         first = jax.grad(lambda x: xops.polygamma(n, x).sum())

@@ -122,6 +122,8 @@ def _statement(program: Program, number: int, step: Step, relaxed: bool) -> str:
             return f"{declared} {names[1]};\nif ({names[0]}) {{"
         case "close":
             return f"{names[0]} = {names[2]};\n}}"
+        case "signbit":
+            return f"{declared} signbit({names[0]});"
         case "reciprocal" if relaxed and step.dtype.kind == "f":
             return f"{declared} quick_reciprocal({names[0]});"
     if text := expression(program, step, names, relaxed):

@@ -11,16 +11,14 @@ from xops._ops.polygamma import formula
 from xops._ops.polygamma.constants import HIGH_ORDER
 from xops._ops.polygamma.orders import Order
 
-# Orders below these get a kernel of their own, which is faster but has to be compiled. The others
-# share one. Numba takes a second or two for each, and CUDA a tenth of that.
-_OWN_KERNELS = {"numpy": 2, "cupy": HIGH_ORDER}
-
 
 @primitive
 def psi(place: Place, n: Order, x: Array, dtype: str) -> Array:
     """Polygamma of a checked order, as an array of `dtype`."""
     if isinstance(n, int):
-        if n < _OWN_KERNELS.get(place.library, n + 1):
+        # A low order's own kernel is faster, and compiles in a fifth of the time. High orders
+        # gain nothing by one, so they share the kernel that takes `n` as an operand.
+        if n < HIGH_ORDER or place.library not in ("numpy", "cupy"):
             return fusion.evaluate(place, _formula(place, dtype, n), x, dtype=dtype)
         n = np.asarray(n if n < 2**64 else float(n))
     return fusion.evaluate(place, _formula(place, dtype), x, n, dtype=dtype)

@@ -5,7 +5,7 @@
 
 from functools import partial
 from itertools import zip_longest
-from math import factorial, pi
+from math import factorial, log, pi
 from typing import Any
 
 from xops._backends.fusion import lookup
@@ -38,14 +38,13 @@ def digamma(xp: Any, x: Array) -> Array:
     rounded = 1 + z
     lost = z - (xp.abs(rounded) - 1)
 
-    vast = x > precision.vast  # all else has reached its limit there, and could only overflow
-    x, z = xp.where(vast, precision.vast, x), xp.where(vast, precision.vast * u, z)
     top, bottom = constants.digamma_steps(precision.shift)
     steps = z * polynomial(top, x) * (1 / (x * polynomial(bottom[1:], x)))
     v = 1 / (x + precision.shift)
     series = polynomial(constants.digamma_tail(precision.shift, precision.terms), v * v)
-    tail = z * (0.5 + (u + v) * series) + xp.where(vast, 0.0, lost * (1 / u))
-    return xp.log(rounded) + (v * tail + steps)
+    rest = v * (z * (0.5 + (u + v) * series) + lost * (1 / u)) + steps
+    # The rest has reached its limit long before its polynomials overflow.
+    return xp.log(rounded) + xp.where(x > precision.vast, -log(u), rest)
 
 
 def trigamma(xp: Any, x: Array) -> Array:
