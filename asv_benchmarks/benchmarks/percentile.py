@@ -12,6 +12,8 @@ import xops
 from ._race import _Race, scaled
 
 FIVE = [5, 25, 50, 75, 95]
+# With this many q, numbagg and fastpercentile take fifty times as long as SciPy.
+TOO_MANY = 1000
 
 VALUES = {
     "normal": lambda rng, size: rng.standard_normal(size),
@@ -76,11 +78,13 @@ def numpy_like(library, call):
 
 
 def with_numpy(call):
-    def quietly(run=numpy_like(np, call)):  # noqa: B008
+    run = numpy_like(np, call)
+
+    def quietly():
         with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
             return run()
 
-    return quietly if call.skip_nan else numpy_like(np, call)
+    return quietly if call.skip_nan else run
 
 
 def with_scipy(call):
@@ -106,7 +110,7 @@ def with_scipy(call):
 def with_numbagg(call):
     import numbagg
 
-    need(call.x.dtype.isnative and call.x.dtype.char in "fdhHilB")
+    need(call.x.dtype.isnative and call.x.dtype.char in "fdhHilB" and np.size(call.q) < TOO_MANY)
     return partial(numbagg.nanquantile, call.x, np.divide(call.q, 100), axis=call.axis)
 
 
@@ -120,7 +124,7 @@ def with_bottleneck(call):
 def with_fastpercentile(call):
     import fastpercentile
 
-    need(call.x.dtype.isnative and call.x.dtype.char in "fdhHilBb")
+    need(call.x.dtype.isnative and call.x.dtype.char in "fdhHilBb" and np.size(call.q) < TOO_MANY)
     return numpy_like(fastpercentile, call)
 
 

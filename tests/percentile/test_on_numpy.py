@@ -194,6 +194,12 @@ def test_lengths_around_blocks_and_vectors(force, route, dtype, rng):
         check(x.T.copy(), (1,), (rng.random(x.shape) < 0.5).T, QUANTILES[1:2])
 
 
+@pytest.mark.parametrize("channels", [2, 3, 4, 5])
+def test_channels_of_an_image(force, channels, rng):
+    force(BRACKETS)
+    check(any_bits(rng, "uint8", (91, 101, channels)), (0, 1), quantiles=QUANTILES[1:2])
+
+
 def test_random_calls(force, threads, rng):
     force({(routes, "_LONG_BYTES"): 2**14})
     for _ in range(150):
@@ -224,6 +230,11 @@ def test_brackets_read_once_and_a_miss_falls_back(force, calls, rng):
     check(x, (0,), quantiles=QUANTILES[:1])
     assert looked[1] is None
     assert tallied
+
+
+def test_many_ranks_crowded_at_one_end(rng):
+    x = rng.integers(3000, size=2**22, dtype=np.int32)
+    check(x, (0,), quantiles=[tuple(np.linspace(0, 0.05, 20))])
 
 
 def test_a_sample_that_misleads(force, monkeypatch, rng):

@@ -26,7 +26,7 @@ _MOST_KEPT = 0.07
 _FEW_TILES_BYTES = 2**21
 # Drawing the sample is one step, which Ctrl-C must wait for.
 _LARGEST_SAMPLE = 2**20
-# What a thread keeps before it hands that to Python.
+# What a thread keeps before it hands that to Python: some tiles for each of the most brackets.
 _ROOM_BYTES = 2**18
 
 
@@ -48,9 +48,8 @@ def find_keys(lane: Lanes, ranks: Ranks) -> tuple[Array, int, bool]:
     # The time to sample grows with its size, and the time to keep falls with the root of that.
     size = min(0.6 * (spots * lane.length) ** (2 / 3), _MOST_SAMPLED * lane.length, _LARGEST_SAMPLE)
     bounds, kept = _enclose(passes.sample(lane, int(size)), ranks)
-    found = None
-    if kept / size <= max(_MOST_KEPT, _FEW_TILES_BYTES / lane.x.nbytes):
-        found = _look_between(lane, bounds, ranks)
+    fits = kept / size <= max(_MOST_KEPT, _FEW_TILES_BYTES / lane.x.nbytes)
+    found = _look_between(lane, bounds, ranks) if fits and len(bounds) <= _MOST_BRACKETS else None
     return found or histograms.find_keys(lane, ranks)
 
 

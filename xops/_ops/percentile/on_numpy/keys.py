@@ -10,6 +10,7 @@ import numpy as np
 
 from xops._backends.cpu.jit import helper
 from xops._ops.percentile.on_numpy import simd
+from xops._ops.percentile.on_numpy.calling import vector_kernel
 from xops._ops.percentile.on_numpy.layout import Array
 from xops.spec import dtypes
 
@@ -51,7 +52,7 @@ def recode(bits: int, coding: Coding) -> int:
 
 
 @helper
-def recode_vector(bits: Any, coding: Coding) -> Any:
+def _recode_vector(bits: Any, coding: Coding) -> Any:
     """`recode` of each element."""
     negative = simd.xor(bits, coding.flip_negative)
     return simd.blend(bits < 0, negative, simd.xor(bits, coding.flip_other))
@@ -64,7 +65,7 @@ def load_keys(bits: Array, where: Array, at: int, coding: Coding) -> tuple[Any, 
     An empty `where` leaves nothing out.
     """
     n = min(len(bits) - at, simd.width(bits))
-    keys = recode_vector(simd.load(bits, at, n), coding)
+    keys = _recode_vector(simd.load(bits, at, n), coding)
     wanted = simd.load_mask(where, at, n, keys) if len(where) else simd.first(n)
     nan = ((keys < coding.least) | (keys > coding.greatest)) & wanted
     return simd.blend(wanted ^ nan, keys, coding.left_out), wanted ^ nan, nan
@@ -80,3 +81,24 @@ def encode(bits: Array, where: Array, coding: Coding, keys: Array) -> tuple[int,
         count += simd.count(counted)
         nans |= nan
     return count, nans != 0
+
+
+@vector_kernel
+def decode_at(keys: Array, ranks: Array, columns: Array, coding: Coding, bits: Array) -> None:
+    """Fill `bits`, (k, lanes), from keys of shape (vectors, ranks, lanes in a vector).
+
+    `ranks` has one column for all lanes, or one for each, or else `columns` names each lane's.
+    """
+    vectors, _, width = keys.shape
+    lanes = bits.shape[1]
+    for vector in range(vectors):
+        start = vector * width
+        n = min(width, lanes - start)
+        for row in range(len(ranks)):
+            if ranks.shape[1] == 1 and n == simd.width(keys):
+                found = simd.load(keys, (vector, ranks[row, 0], 0), n)
+                simd.store(bits, (row, start), _recode_vector(found, coding))
+                continue
+            for lane in range(start, start + n):
+                column = columns[lane] if len(columns) else min(lane, ranks.shape[1] - 1)
+                bits[row, lane] = recode(keys[vector, ranks[row, column], lane - start], coding)

@@ -4,10 +4,9 @@ from functools import cache
 
 import numpy as np
 
-from xops._ops.percentile.on_numpy import brackets, network, quickselect, simd
-from xops._ops.percentile.on_numpy.calling import vector_kernel
+from xops._ops.percentile.on_numpy import brackets, network, quickselect
 from xops._ops.percentile.on_numpy.groups import GROUP_BYTES, in_groups
-from xops._ops.percentile.on_numpy.keys import Coding, coding_of, key_type, recode, recode_vector
+from xops._ops.percentile.on_numpy.keys import coding_of, decode_at, key_type, recode
 from xops._ops.percentile.on_numpy.layout import Array, Lanes
 from xops._ops.percentile.on_numpy.lowering import VECTOR_BYTES
 from xops._ops.percentile.on_numpy.packing import packed_lanes
@@ -49,12 +48,12 @@ def _select_short(lanes: Lanes, ranks: Ranks) -> Selected:
         bits = values.view(keys.dtype)
         if count.min() == length:
             whole = np.array([length])
-            _take(keys, ranks(whole), _NO_COLUMNS, coding, bits)
+            decode_at(keys, ranks(whole), _NO_COLUMNS, coding, bits)
             return whole, _NO_NAN
         if lanes.number > length:
-            _take(keys, for_each_count(), count, coding, bits)
+            decode_at(keys, for_each_count(), count, coding, bits)
         else:
-            _take(keys, ranks(count.astype(int)), _NO_COLUMNS, coding, bits)
+            decode_at(keys, ranks(count.astype(int)), _NO_COLUMNS, coding, bits)
         return count.astype(int), nans != 0
 
     vectors = GROUP_BYTES // (max(length, network.BLOCK) * VECTOR_BYTES)
@@ -70,7 +69,7 @@ def _select_cached(lanes: Lanes, ranks: Ranks) -> Selected:
             count = count[:1]
         wanted = ranks(count)
         quickselect.settle(keys, length, wanted)
-        _take(keys[..., None], wanted, _NO_COLUMNS, coding, values.view(keys.dtype))
+        decode_at(keys[..., None], wanted, _NO_COLUMNS, coding, values.view(keys.dtype))
         return count, nans != 0
 
     size = GROUP_BYTES // lanes.lane_bytes
@@ -84,27 +83,8 @@ def _select_long(lanes: Lanes, ranks: Ranks) -> Selected:
 
     def work(lane: Lanes, values: Array) -> tuple[Array, Array]:
         keys, count, has_nan = brackets.find_keys(lane, ranks)
-        values.view(key_type(values.dtype))[:, 0] = [
-            recode.py_func(k, coding) for k in keys.tolist()
-        ]
+        bits = values.view(key_type(values.dtype))
+        bits[:, 0] = [recode.py_func(key, coding) for key in keys.tolist()]
         return np.array([count]), np.array([has_nan])
 
     return in_groups(lanes, ranks, 1, work, on_threads=lanes.lane_bytes <= _HUGE_BYTES)
-
-
-@vector_kernel
-def _take(keys: Array, ranks: Array, columns: Array, coding: Coding, bits: Array) -> None:
-    """Decode the keys at `ranks`, which has one column, one for each lane, or those `columns`."""
-    vectors, _, width = keys.shape
-    lanes = bits.shape[1]
-    for vector in range(vectors):
-        start = vector * width
-        n = min(width, lanes - start)
-        for row in range(len(ranks)):
-            if ranks.shape[1] == 1 and n == simd.width(keys):
-                found = simd.load(keys, (vector, ranks[row, 0], 0), n)
-                simd.store(bits, (row, start), recode_vector(found, coding))
-                continue
-            for lane in range(start, start + n):
-                column = columns[lane] if len(columns) else min(lane, ranks.shape[1] - 1)
-                bits[row, lane] = recode(keys[vector, ranks[row, column], lane - start], coding)
