@@ -232,6 +232,11 @@ def test_a_numpy_array_beside_a_lazy_mask(plan, rng):
     assert_same(xops.median(x, 0, where=lazy(x > 0, 7)), xops.median(x, 0, where=x > 0))
 
 
+def test_the_result_has_the_chunks_of_x(plan):
+    x = da.ones((20, 9, 4), chunks=(2, 5, 3))
+    assert xops.percentile(x, [90, 95], 0).chunks == ((2,), *x.chunks[1:])
+
+
 def test_a_scalar():
     assert_same(xops.median(da.asarray(3.0), where=True), np.float64(3))
 

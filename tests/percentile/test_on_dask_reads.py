@@ -66,6 +66,14 @@ def test_stretching_by_lazy_percentiles_holds_little(all_is_large):
     assert stored.most_alive < 10
 
 
+def test_a_percentile_under_another_is_found_once(all_is_large):
+    stored = Watched(200, 12)
+    x = stored.lazy((4, 12))
+    assert xops.median(abs(x - xops.median(x))).compute(scheduler="sync") == 600
+    assert stored.passes == 4
+    assert stored.most_alive < 10
+
+
 def test_a_transposition_leaves_other_uses_free(all_is_large, tmp_path):
     stored = Watched(200, 120)
     x = stored.lazy((4, 120))

@@ -109,9 +109,7 @@ class Source:
                 stack.pop()
                 continue
             ends = top not in self._tasks or is_end(top)
-            needs = (
-                [] if ends else [one for one in self._tasks[top].dependencies if one not in seen]
-            )
+            needs = [] if ends else [k for k in self._tasks[top].dependencies if k not in seen]
             if needs:
                 stack += needs
             else:

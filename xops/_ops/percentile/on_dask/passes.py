@@ -1,5 +1,6 @@
 """The plan for a few long lanes: go over the blocks where they lie, once or twice."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import reduce
 from math import isqrt
@@ -27,12 +28,15 @@ MOST_CELLS = 2**21
 _LONGER_ON_DEVICE = 32
 _FAN_IN = 4
 
+_Lane = tuple[Census, Any]
+"""A census, with the search's part or clue; or with `_NOTHING` if no value counts."""
+_NOTHING = False
+
 
 class _Finding(NamedTuple):
     """What a pass has found, or concluded, in the blocks of one column."""
 
-    lanes: list[tuple[Census, Any]]
-    """With each census the search's part or clue, or None if no value counts."""
+    lanes: list[_Lane]
     masked: bool
     like: Array
     """An empty array on the blocks' device."""
@@ -83,12 +87,13 @@ class _Pass:
         with place.current():
             block = prepare(place, *arrays)
             given = block.x.astype(self.dtype, copy=False), block.where, block.weights
+            axes = self.plan.axes
             rows: list[Array] = [
-                one if one is None else as_lanes(place, one, self.plan.axes) for one in given
+                one if one is None else as_lanes(place, one, axes) for one in given
             ]
             lanes = [
-                self._look(place, [one if one is None else one[lane] for one in rows], clues, lane)
-                for lane in range(rows[0].shape[0])
+                self._look(place, _taken(rows, n), None if clues is None else clues.lanes[n][1])
+                for n in range(len(rows[0]))
             ]
             return _Finding(lanes, block.masked, place.xp.empty(0, dtype=self.dtype))
 
@@ -105,37 +110,36 @@ class _Pass:
             for lane, (census, part) in enumerate(whole.lanes):
                 before, clue = (census, None) if clues is None else clues.lanes[lane]
                 refuse_change(before, census)
-                found = self.search.conclude(place, part, census, clue) if census.counted else None
-                lanes.append((census, found))
+                clue = (
+                    self.search.conclude(place, part, census, clue) if census.counted else _NOTHING
+                )
+                lanes.append((census, clue))
         return whole._replace(lanes=lanes)
 
     def finish(self, shape: Sizes, last: _Finding) -> Array:
         with (place := place_of(last.like)).current():
             nothing = place.xp.zeros(self.plan.quantiles(np.array([1])).size, dtype=self.dtype)
-            values = [nothing if found is None else found for _, found in last.lanes]
+            values = [nothing if found is _NOTHING else found for _, found in last.lanes]
             count = place.put(np.array([census.counted for census, _ in last.lanes]))
             has_nan = place.put(np.array([census.has_nan for census, _ in last.lanes]))
             found = Selected(place.xp.stack(values, axis=1), count, has_nan)
             return finish(place, self.plan, found, result_shape(self.plan, shape), last.masked)[()]
 
-    def _look(
-        self, place: Place, vectors: list[Array], clues: _Finding | None, lane: int
-    ) -> tuple[Census, Any]:
-        clue = None if clues is None else clues.lanes[lane][1]
-        wanted = clues is None or clue is not None
-        stretches = []
+    def _look(self, place: Place, lane: list[Array], clue: Any) -> _Lane:
         longest = self.search.stretch * (1 if place is HOST else _LONGER_ON_DEVICE)
-        for span in spans(vectors[0].size, longest):
-            stretch = stretch_of(place, self.plan, *(v if v is None else v[span] for v in vectors))
-            part = (
-                self.search.look(place, stretch, clue) if wanted and stretch.values.size else None
-            )
-            stretches.append((stretch.census, part))
-        return self._merge(place, stretches)
+        found = []
+        for span in spans(lane[0].size, longest):
+            stretch = stretch_of(place, self.plan, *_taken(lane, span))
+            tells = stretch.values.size and clue is not _NOTHING
+            part = self.search.look(place, stretch, clue) if tells else _NOTHING
+            found.append((stretch.census, part))
+        return self._merge(place, found)
 
-    def _merge(self, place: Place, stretches: Any) -> tuple[Census, Any]:
-        census = reduce(Census.join, (census for census, _ in stretches), Census())
-        parts = [part for _, part in stretches if part is not None]
-        return census, self.search.merge(place, parts) if len(parts) > 1 else next(
-            iter(parts), None
-        )
+    def _merge(self, place: Place, found: Sequence[_Lane]) -> _Lane:
+        census = reduce(Census.join, (census for census, _ in found), Census())
+        parts = [part for _, part in found if part is not _NOTHING] or [_NOTHING]
+        return census, parts[0] if len(parts) == 1 else self.search.merge(place, parts)
+
+
+def _taken(arrays: list[Array], key: int | slice) -> list[Array]:
+    return [one if one is None else one[key] for one in arrays]

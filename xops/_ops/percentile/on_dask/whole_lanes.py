@@ -4,7 +4,8 @@ from math import isnan
 
 import dask.array as da
 
-from xops._backends.dask.reread import reread
+from xops._backends.dask.reread import bytes_of, reread
+from xops._backends.dask.settings import memory_limit, on_cluster
 from xops._backends.places import Array
 from xops._backends.running import Deferred
 from xops._ops.percentile import steps
@@ -32,8 +33,10 @@ def transposed(call: Call) -> Array:
             inner = lanes // max(call.x.chunks[axis])
             step = max(1, room // inner)
             chunks[axis], lanes = cut_up(call.x.chunks[axis], step), inner * step
-    apart = (None if one is None else reread(one, call.arrays) for one in call.arguments)
-    return _blockwise(Call(call.plan, *apart).rechunked(chunks))
+    if on_cluster() or bytes_of(call.x) > memory_limit():  # or else all of x is held anyway
+        apart = (None if one is None else reread(one, call.arrays) for one in call.arguments)
+        call = Call(call.plan, *apart)
+    return _blockwise(call.rechunked(chunks))
 
 
 def _blockwise(call: Call) -> Array:
