@@ -9,6 +9,7 @@ from scipy import special
 import xops
 from tests.backends import BACKENDS
 from xops import ArraySpec
+from xops._backends.cpu import has_numba
 from xops._backends.places import place_of
 from xops._core.op import spec_of
 
@@ -133,6 +134,7 @@ def test_float16_shows_where_the_formula_asks_for_it(function):
         np.testing.assert_array_equal(xops.elementwise(function)(x), function(np, x), strict=True)
 
 
+@pytest.mark.skipif(not has_numba(), reason="needs Numba")
 def test_new_numbers_and_shapes_reuse_the_kernel():
     calls = []
     shifted = xops.elementwise(lambda xp, x, by: calls.append(1) or x + by)

@@ -87,6 +87,17 @@ def test_cuda_kernels_agree_with_numpy(gpu, dtype):
     check_all(dtype, on_gpu.Kernel, run, inexact=ROUNDED.split())
 
 
+def test_a_formula_too_long_to_compile_quickly_runs_unfused():
+    def iterated(xp, x):
+        for _ in range(500):
+            x = xp.cos(x)
+        return x
+
+    x = np.linspace(0, 1, 9)
+    assert Formula(iterated).kernel(on_host._loop, [x], "float64") is None
+    np.testing.assert_array_equal(xops.elementwise(iterated)(x), iterated(np, x))
+
+
 @xops.elementwise
 def difference_of_squares(xp, x, y):
     return xp.sqrt(x * x - y**2)

@@ -32,7 +32,7 @@ def _cuda_kernel(*recorded: Any) -> Callable[..., Array]:
 
 
 def _plain(place: Place, formula: Formula, dtype: str) -> Callable[..., Array]:
-    return partial(call_plainly, place, formula.function, dtype)
+    return partial(_call, place, formula.function, dtype)
 
 
 @lru_cache(maxsize=256)
@@ -41,7 +41,7 @@ def _jitted(place: Place, formula: Formula, dtype: str) -> Callable[..., Array]:
     return sys.modules["jax"].jit(_plain(place, formula, dtype))
 
 
-def call_plainly(place: Place, function: Callable[..., Array], dtype: str, *arrays: Array) -> Array:
+def _call(place: Place, function: Callable[..., Array], dtype: str, *arrays: Array) -> Array:
     """`function` by the library's own calls, with the dtype and shape that a kernel would give."""
     xp, found = place.xp, function(place.xp, *arrays)
     if isinstance(found, int | float | complex):

@@ -11,7 +11,7 @@ from xops._backends.places import Array
 
 K = TypeVar("K")
 
-# Longer formulas, such as loops of many rounds, would take Numba more than a minute to compile.
+# Longer formulas, such as loops of many rounds, take longer to compile than they can save.
 _MOST_STEPS = 3000
 _NUMPY = np.ndarray, np.generic
 _HALVES = ("float16", "bfloat16")
@@ -43,10 +43,9 @@ class Formula:
 
     def _built(self, build: Callable[..., K], given: Operands, dtype: str) -> K | None:
         operands = [(carried_as(one), number) for one, number in given]
+        native = [np.dtype(one.name) for one, _ in given]
         try:
-            recorded = record(
-                self.function, [np.dtype(one.name) for one, _ in given], carried_as(dtype)
-            )
+            recorded = record(self.function, native, carried_as(dtype))
             steps = {number: _carried(recorded, step) for number, step in recorded.steps.items()}
             dtypes = {one.dtype for one in steps.values()} | {one for one, _ in operands}
             if len(steps) > _MOST_STEPS or dtypes - DTYPES:
@@ -59,17 +58,14 @@ class Formula:
 def _carried(program: Program, step: Step) -> Step:
     """`step` in the dtype that a kernel carries it in, unless its point is to round."""
     dtype = carried_as(step.dtype)
-    if dtype != step.dtype and (
-        step.action in ("nextafter", "spacing")
-        or (
-            step.action == "astype"
-            and not np.can_cast(program.steps[step.inputs[0]].dtype, step.dtype)
-        )
-    ):
+    if dtype == step.dtype:
+        return step
+    if step.action == "constant":
+        return step._replace(dtype=dtype, detail=dtype.type(step.detail))
+    narrows = any(not np.can_cast(program.steps[one].dtype, step.dtype) for one in step.inputs)
+    if (step.action == "astype" and narrows) or step.action in ("nextafter", "spacing"):
         raise Unfusable
-    return step._replace(
-        dtype=dtype, detail=dtype.type(step.detail) if step.action == "constant" else step.detail
-    )
+    return step._replace(dtype=dtype)
 
 
 def carried_as(dtype: Dtype | str) -> Dtype:

@@ -11,12 +11,17 @@ from xops._backends.fusion.program import Dtype, Operands, Program, Step, Unfusa
 from xops._backends.fusion.to_numba import Source
 from xops._backends.places import Array
 
+# Each call of a NumPy loop starts a stage, and compile time grows with the square of their number.
+_MOST_CALLS = 100
+
 
 class Loop:
     """Fills a contiguous array from operands that broadcast to it."""
 
     def __init__(self, program: Program, operands: Operands, relaxed: bool) -> None:
         source = Source(program, [number for _, number in operands], relaxed)
+        if len(source.calls) > _MOST_CALLS:
+            raise Unfusable
         self.operands, self.dtype = operands, program.steps[program.result].dtype
         addresses = [address for step in source.calls for address in _inner_loop(program, step)]
         self.inner_loops = np.array(addresses, np.uintp)

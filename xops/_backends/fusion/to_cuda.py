@@ -29,7 +29,7 @@ _FLOAT_FUNCTIONS = {
     "power": "pow",
 }
 
-_KERNELS = """
+_DENSE = """
 // For arrays that are each one aligned run. A thread loads PACKS packs before it uses the first.
 KERNEL dense({result} *__restrict__ out, i64 size{parameters}) {{
     i64 first = (i64)blockIdx.x * PACKS * blockDim.x + threadIdx.x;
@@ -50,11 +50,12 @@ KERNEL dense({result} *__restrict__ out, i64 size{parameters}) {{
         ((Pack<{result}, WIDTH> *)out)[first + p * blockDim.x] = found;
     }}
 }}
-""", """
+"""
+_STRIDED = """
 KERNEL strided({result} *__restrict__ out, i64 size, Layout<RANK, {arrays}> layout{parameters}) {{
     for (i64 i = grid_thread(); i < size; i += grid_threads()) out[i] = formula({at_offset});
 }}
-"""  # fmt: skip
+"""
 
 
 def sources(program: Program, operands: Operands, relaxed: bool) -> list[str]:
@@ -89,7 +90,7 @@ def sources(program: Program, operands: Operands, relaxed: bool) -> list[str]:
         ),
         "from_packs": each("p{0}[p].at[k]"),
     }
-    return ["\n".join([*element, kernel.format(**fields)]) for kernel in _KERNELS]
+    return ["\n".join([*element, kernel.format(**fields)]) for kernel in (_DENSE, _STRIDED)]
 
 
 def _tables(program: Program) -> Iterator[str]:
