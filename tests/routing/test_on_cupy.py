@@ -38,6 +38,15 @@ def test_stitch_of_views_and_mixed_dtypes(gpu, rng):
     np.testing.assert_array_equal(gpu.get(stitched(gpu.put)), expected, strict=True)
 
 
+@pytest.mark.parametrize(("narrow", "wide"), [("f4", "f8"), ("f4", "c16"), ("c8", "f8")])
+def test_promotion_keeps_subnormals(gpu, narrow, wide):
+    tiny = np.float32([1e-40, -2e-45, 3, 4e-39, 0, 1e-42]).view(narrow)[::-1]
+    data = [tiny, tiny[:0], np.ones(1, wide)]
+    indices = [np.arange(len(tiny)), np.arange(0), np.array([len(tiny)])]
+    found = xops.dynamic_stitch(indices, [gpu.put(tiny[::-1])[::-1], *map(gpu.put, data[1:])])
+    np.testing.assert_array_equal(gpu.get(found), np.concatenate(data), strict=True)
+
+
 @pytest.mark.parametrize(("dtype", "bad"), [("i1", -128), ("u4", 2**32 - 1), ("u8", 2**63)])
 def test_stitch_names_a_bad_index(gpu, dtype, bad):
     indices = [np.full(size, 5, dtype) for size in (2500, 0, 1100)]
@@ -48,7 +57,7 @@ def test_stitch_names_a_bad_index(gpu, dtype, bad):
 
 
 @pytest.mark.parametrize(("row", "dtype"), ROWS)
-@pytest.mark.parametrize(("shape", "count"), [((70, 71), 3), ((333,), 200)])
+@pytest.mark.parametrize(("shape", "count"), [((70, 71), 3), ((333,), 1024)])
 def test_split_is_stable(gpu, rng, row, dtype, shape, count):
     ids, data = rng.integers(1, count, shape, "int32"), numbered((*shape, *row), dtype)
     found = split_rows(gpu.place, gpu.put(data), gpu.put(ids), count)

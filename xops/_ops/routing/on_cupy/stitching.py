@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from xops._backends import cuda
+from xops._backends import cuda, fusion
 from xops._backends.cuda import driver
 from xops._backends.places import Array, Place, to_host
 from xops._ops.routing.on_cupy.words import index_type, unsigned, word_size
@@ -15,6 +15,7 @@ from xops._ops.routing.rows import LengthFor
 _SOURCE = cuda.source(__file__, "stitch.cu")
 _CLAIM = cuda.Kernel(_SOURCE, "claim_rows")
 _GATHER = cuda.Kernel(_SOURCE, "gather_rows")
+_SAME = fusion.Formula(lambda xp, values: values)
 
 _THREADS = 256
 _PER_BLOCK = 4 * _THREADS  # AT_ONCE of the kernels
@@ -42,6 +43,15 @@ def scatter_rows(
     return parts.gather(parts.claim(length)[0], length)
 
 
+def _promoted(place: Place, rows: Array, dtype: np.dtype[Any]) -> Array:
+    """The values of `rows` as one run of `dtype`. CuPy's cast would flush subnormal float32."""
+    if rows.dtype.char in "fF" and dtype.char in "dD":
+        parts = place.xp.ascontiguousarray(rows).ravel().view("float32")
+        wide = fusion.evaluate(place, _SAME, parts, dtype="float64")
+        rows = wide.view(np.promote_types(rows.dtype, "float64"))
+    return place.xp.ascontiguousarray(rows, dtype)
+
+
 class _Parts:
     """The pairs of a stitch, contiguous and alike in dtype, and the kernels' table of them."""
 
@@ -52,7 +62,7 @@ class _Parts:
         dtypes = {index.dtype for index in indices}
         dtype = dtypes.pop() if len(dtypes) == 1 else "int64"
         self.indices = [self.xp.ascontiguousarray(index, dtype) for index in indices]
-        self.data = [self.xp.ascontiguousarray(rows, fill.dtype) for rows in data]
+        self.data = [_promoted(place, rows, fill.dtype) for rows in data]
 
         table: list[int] = []
         self.total = 0
