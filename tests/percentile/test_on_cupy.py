@@ -7,7 +7,8 @@ import pytest
 
 import xops
 from xops._backends.places import HOST, place_of
-from xops._ops.percentile.on_cupy import brackets, radix, sorting
+from xops._ops.percentile.on_cupy import brackets, radix, short_lanes, sorting
+from xops._ops.percentile.on_cupy.lanes import Lanes
 from xops._ops.percentile.selection import reduce_lanes, select
 
 
@@ -25,6 +26,7 @@ class Around:
 
 ONE, TWO, FIVE = Around((0.5,)), Around((1.0, 0.31)), Around((0.9, 0.0, 0.5, 0.502, 1.0))
 MANY = Around(tuple(np.linspace(0, 1, 21)))
+HUNDREDS = Around(tuple(np.linspace(0, 1, 140)))
 
 
 def awkward(rng, shape, dtype):
@@ -86,6 +88,25 @@ def test_every_arrangement(gpu, rng, shape, axes, ranks, masked):
 def test_views_and_broadcast_masks(gpu, rng, length):
     x, where = awkward(rng, (2 * length, 5), "float32"), rng.random((2 * length, 1)) < 0.5
     check(gpu, x, (1,), ONE, where, view=lambda array: array[::-2].T)
+
+
+@pytest.mark.parametrize(("length", "dtype"), [(4096, "float32"), (2047, "int64")])
+def test_hundreds_of_ranks_need_no_table(gpu, rng, monkeypatch, length, dtype):
+    monkeypatch.delattr(short_lanes, "_table")
+    where = rng.random((3, length)) < [[0], [0.5], [1]]
+    check(gpu, awkward(rng, (3, length), dtype), (1,), HUNDREDS, where)
+
+
+def test_hundreds_of_ranks_in_long_lanes(gpu, rng):
+    check(gpu, awkward(rng, (2, 4100), "uint16"), (1,), HUNDREDS)
+
+
+def test_no_block_counts_beyond_32_bits(gpu, monkeypatch):
+    grids = []
+    monkeypatch.setattr(radix, "_TALLY", lambda blocks, *_, **__: grids.append(blocks))
+    x = gpu.place.xp.broadcast_to(gpu.put(np.zeros((), "int8")), (1000, 2**33))
+    radix.select(Lanes.of(gpu.place, x, (1,), None), ONE)
+    assert x.size / grids[0] < 2**32
 
 
 def test_a_lane_of_greatest_keys_beside_others(gpu, rng):
@@ -164,3 +185,10 @@ def test_subnormal_values_and_weights_count(gpu):
     x, weights = np.float32([3e-40, 1e-40, 2e-40, 0]), np.float32([1e-42, 1e-42, 5e-42, 1e-42])
     found = xops.quantile(gpu.put(x), [0.2, 0.5], method="inverted_cdf", weights=gpu.put(weights))
     np.testing.assert_array_equal(gpu.get(found), x[1:3], strict=True)
+
+
+@pytest.mark.parametrize("weights", [None, [1, 1, 1, 1, 1]])
+def test_bfloat16(gpu, weights):
+    x = np.array([3, np.nan, -2, 1e-40, np.inf], pytest.importorskip("ml_dtypes").bfloat16)
+    found = xops.nanquantile(gpu.put(x), [0, 0.5, 1], method="inverted_cdf", weights=weights)
+    np.testing.assert_array_equal(gpu.get(found), x[[2, 3, 4]], strict=True)

@@ -5,6 +5,8 @@ from math import prod
 from typing import Any
 
 from xops._backends.places import Array, Place
+from xops._ops.percentile import weights
+from xops._ops.percentile.fixed_point import FixedPoint
 from xops._ops.percentile.on_cupy import brackets, radix, short_lanes, sorting
 from xops._ops.percentile.on_cupy.lanes import Lanes
 from xops._ops.percentile.selection import Ranks, Selected
@@ -30,3 +32,9 @@ def reduce_lanes(place: Place, reduction: Callable[..., Array], lanes: Array) ->
     if not 0 < prod(kept) * _VALUES_PER_LAUNCH <= length:
         return NotImplemented
     return place.xp.stack([reduction(lane) for lane in lanes.reshape(-1, length)]).reshape(kept)
+
+
+def reach(place: Place, form: FixedPoint, lanes: Array, digits: Array, targets: Array) -> Any:
+    if place.dtype_name(lanes.dtype) != "bfloat16":  # the one real dtype that CuPy cannot sort
+        return NotImplemented
+    return weights.reach(place, form, lanes.astype("float32"), digits, targets).astype(lanes.dtype)

@@ -19,6 +19,7 @@ _COUNTERS = 8192  # in a block's shared memory, over all of its histograms
 _WIDEST_DIGIT, _NARROWEST_DIGIT = 11, 5  # bits; a wide digit saves reads, and costs counters
 _SIDE_BY_SIDE = 8  # lanes that a block reads together, to use whole sectors of memory
 _BATCH_COUNTERS = 1 << 24  # in global memory at a time
+_LONGEST_SHARE = 1 << 31  # of a lane for one block, whose counters have 32 bits
 
 
 def select(lanes: Lanes, ranks: Ranks) -> Selected:
@@ -81,6 +82,7 @@ def _tally(
     groups = -(-number // abreast)
     # A block must read enough values to be worth the writing of its counters.
     splits = -(-cuda.blocks_for(number * lanes.length, 4 * _COUNTERS, _THREADS) // groups)
+    splits = max(splits, -(-lanes.length // _LONGEST_SHARE))
     histograms = lanes.place.xp.zeros((number, wanted, 1 << digit), dtype="uint64")
     _TALLY(
         groups * splits,

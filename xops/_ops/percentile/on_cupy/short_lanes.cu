@@ -100,12 +100,12 @@ struct Group {
     }
 };
 
-// `table[count]` lists, by rising rank, the `wanted` pairs of a rank and its row of `values`.
+// `table[count * stride]` lists, by rising rank, the `wanted` pairs of a rank and its row of values.
 struct Wanted { int rank, row; };
 
 KERNEL __launch_bounds__(THREADS) select_short(
-    LANES_PARAMETERS, const Wanted *__restrict__ table, i64 wanted, Raw *values, int *counts,
-    bool *has_nan
+    LANES_PARAMETERS, const Wanted *__restrict__ table, i64 stride, i64 wanted, Raw *values,
+    int *counts, bool *has_nan
 ) {
     i64 number = min(grid_thread() / GROUP, lanes - 1);  // spare threads redo the last lane
     Group group;
@@ -115,7 +115,7 @@ KERNEL __launch_bounds__(THREADS) select_short(
     int count = warp_sum<GROUP>(lane.count());
     bool nan = warp_sum<GROUP>(lane.nan), writes = !group.member && grid_thread() / GROUP < lanes;
     if (writes) counts[number] = count, has_nan[number] = nan;
-    table += count * wanted;
+    table += count * stride;
 
 #if SORTS
     __shared__ Key sorted[HELD][THREADS];

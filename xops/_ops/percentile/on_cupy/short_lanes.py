@@ -17,6 +17,9 @@ _THREADS = 64
 _BYTES_ALONG, _BYTES_ACROSS, _MOST_BYTES = 128, 256, 512
 # A sort costs the same for any number of ranks; a search costs more with each, and per step.
 _SORTED_UP_TO_LENGTH, _SEARCHED_UP_TO_RANKS = 64, 4
+# The host makes a table of ranks for every count. A large one must serve this many lanes for each
+# rank, or it costs more than writing out the sorted lanes.
+_SMALL_TABLE, _LANES_PER_RANK = 1 << 16, 32
 
 
 def fit(lanes: Lanes) -> bool:
@@ -24,9 +27,19 @@ def fit(lanes: Lanes) -> bool:
 
 
 def select(lanes: Lanes, ranks: Ranks) -> Selected:
+    wanted = len(ranks(np.array([lanes.length])))
+    if wanted * lanes.length <= _SMALL_TABLE or wanted * _LANES_PER_RANK <= lanes.number:
+        return _select_listed(lanes, _table(ranks, lanes.length))
+    every_rank = np.arange(lanes.length, dtype=np.int32).repeat(2).reshape(1, -1, 2)
+    ordered, count, has_nan = _select_listed(lanes, every_rank)
+    return Selected(lanes.place.xp.take_along_axis(ordered, ranks(count), axis=0), count, has_nan)
+
+
+def _select_listed(lanes: Lanes, table: np.ndarray[Any, Any]) -> Selected:
+    """The ranks that `table` lists for each count; or for any count, if it has one list."""
     xp, key_bytes = lanes.place.xp, np.dtype(lanes.key_dtype).itemsize
-    table = _table(ranks, lanes.length)
     wanted = table.shape[1]
+    stride = wanted if len(table) > 1 else 0
     sorts = lanes.length <= _SORTED_UP_TO_LENGTH or wanted > _SEARCHED_UP_TO_RANKS
     usual = _BYTES_ACROSS if lanes.side_by_side else _BYTES_ALONG
     group = min(_WARP, _power_of_two(-(-lanes.length * key_bytes // usual)))
@@ -39,7 +52,7 @@ def select(lanes: Lanes, ranks: Ranks) -> Selected:
         -(-lanes.number * group // _THREADS),
         _THREADS,
         *lanes.arguments(),
-        *(lanes.place.put(table), wanted, values, count, has_nan),
+        *(lanes.place.put(table), stride, wanted, values, count, has_nan),
         **lanes.constants(),
         GROUP=group,
         HELD=held,
