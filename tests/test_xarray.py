@@ -158,8 +158,27 @@ def test_guards_hand_back_what_came(cube, held, capsys):
         xr.testing.assert_identical(result.compute(), one.compute())
     out = capsys.readouterr().out
     assert all(text in out for text in ("in [heat]: float64", "in [land]: <U1", "in: float64"))
-    with pytest.raises(xops.NumericsError, match=r"^check_numerics: .*in \[heat\]: \d+ NaN"):
+    with pytest.raises(xops.NumericsError, match=r"^check_numerics: in \[heat\]: \d+ NaN"):
         xops.check_numerics(x, "in").compute()
+
+
+def test_a_categorical_variable_passes_by(cube, held):
+    x = held(cube.to_dataset()).assign(zone=("y", pd.Categorical(list("aab"))))
+    assert xops.check_numerics(x, allow_nan=True).zone.identical(x.zone)
+    assert xops.infer("median", x, "time")["zone"] == ArraySpec((3,), object)
+
+
+def test_unknown_chunk_sizes(cube):
+    lazy = cube.chunk().data.ravel()
+    found = xops.digamma(xr.DataArray(lazy[lazy > 5], dims="cell"))
+    np.testing.assert_allclose(found.data.compute(), special.digamma(cube.data[cube.data > 5]))
+
+
+def test_the_coordinates_of_q_replace_none_of_x(cube):
+    q = xr.DataArray([0.1, 0.9], {"level": ["low", "high"], "y": 0, "x": 0}, "level")
+    found = xops.nanquantile(cube, q, "time")
+    assert found.y.identical(cube.y)
+    assert set(found.coords) == {"y", "area", "level", "quantile"}
 
 
 def test_infer_leaves_a_file_unread(cube, tmp_path):
@@ -186,6 +205,8 @@ def test_infer_leaves_a_file_unread(cube, tmp_path):
         (lambda x: xops.median(x, where=x.to_dataset() > 0), DTypeError, "where is a Dataset"),
         (lambda x: xops.median(x.data, where=x > 0), DTypeError, r"pass where\.data"),
         (lambda x: xops.median(x.groupby("weekday")), DTypeError, "its reduce or map"),
+        (lambda x: xops.quantile(x, xr.DataArray([0.5]).chunk()), DTypeError, "q is a dask array"),
+        (lambda x: xops.quantile(x, xr.Dataset({"a": 0.5})), DTypeError, "q is a Dataset"),
         (lambda x: xops.quantile(x, [[0.5]]), ShapeError, "q has 2 dimensions"),
         (lambda x: xops.quantile(x.rename(x="quantile"), 0.5, "y"), ShapeError, "rename it"),
         (lambda x: xops.polygamma(np.ones((2, 1, 1, 1)), x), ShapeError, "labels cover only"),

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import xops
+from tests import processes
 from tests.backends import BACKENDS
 from xops._backends.places import place_of
 
@@ -108,3 +109,31 @@ print(*sys.modules)
     loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
     assert "xops" in loaded
     assert not {"numba", "dask", "cupy", "scipy", "xarray", "torch", "jax"} & set(loaded)
+
+
+def test_a_list_that_a_device_would_wrap_is_refused(jax):
+    with pytest.raises(xops.DomainError, match=rf"data\[0\] holds {2**40}; .* int32"):
+        xops.dynamic_stitch([jax.numpy.arange(2)], [[1, 2**40]])
+
+
+def test_other_things_of_array_libraries(torch, jax):
+    import dask
+
+    for thing in dask.delayed(VALUES), jax.ShapeDtypeStruct((3,), "float32"), torch.float32:
+        with pytest.raises(xops.DTypeError, match="it must be an array"):
+            xops.median(thing)
+    with pytest.raises(xops.DTypeError, match=r"x\.to_dense\(\)"):
+        xops.median(torch.ones(3).to_sparse())
+    assert xops.median(torch.Size([1, 2, 4])) == 2
+
+
+@pytest.mark.usefixtures("jax")
+def test_a_jax_result_stays_on_its_device():
+    script = """
+    import jax, xops
+    second = jax.devices("cpu")[1]
+    x = jax.device_put(x[0, :2], second)
+    for result in xops.median(x), *xops.dynamic_partition(x, [1, 0], 2):
+        assert result.device == second
+    """
+    processes.run(script, XLA_FLAGS="--xla_force_host_platform_device_count=2", JAX_PLATFORMS="cpu")

@@ -25,7 +25,7 @@ def test_a_bad_shape_is_refused(shape):
         ArraySpec(shape, "float32")
 
 
-@pytest.mark.parametrize("dtype", ["flaot32", None, 3])
+@pytest.mark.parametrize("dtype", ["flaot32", "f4,,", None, 3])
 def test_a_bad_dtype_is_refused(dtype):
     with pytest.raises(xops.DTypeError):
         ArraySpec((), dtype)

@@ -61,6 +61,12 @@ def test_masked_values_are_shown_masked(size, capsys):
     assert "--" in str(x)
 
 
+def test_a_long_masked_row_is_shown_whole(capsys):
+    xops.print_variable(np.ma.masked_equal(np.arange(240).reshape(2, 120), 0))
+    shown = printed(capsys)[1].replace("[", "").replace("]", "").split()
+    assert shown == ["--", *map(str, range(1, 240))]
+
+
 def test_only_the_values_shown_leave_the_device(backend, monkeypatch):
     if backend.lazy:
         pytest.skip("Dask's own test counts the blocks that are read")

@@ -1,13 +1,17 @@
 """The rules for dtypes, fills, sizes and mixed arguments."""
 
 import datetime
+from decimal import Decimal
 
 import numpy as np
 import pytest
 
 import xops
+from tests.backends import BACKENDS
 from tests.routing.truth import partitioned, stitched
 from xops import ArraySpec, DomainError, DTypeError
+from xops._backends.places import place_of
+from xops._ops.routing.rows import memory
 
 RECORD = np.dtype([("a", "i4"), ("b", "U2")])
 
@@ -73,6 +77,8 @@ def test_default_fill(dtype, blank):
         ("float16", 0.1),
         ("float32", -np.inf),
         ("complex64", 1 + 2j),
+        ("complex128", complex(1.7e308, 1.7e308)),
+        ("float32", Decimal("NaN")),
         ("U3", "abc"),
         ("T", "of any length at all, even a long one"),
         ("datetime64[s]", datetime.date(2020, 2, 29)),
@@ -101,6 +107,7 @@ def test_a_negative_zero_fill_keeps_its_sign():
         ("int64", np.inf),
         ("float16", 1e6),
         ("float32", 1j),
+        ("complex64", complex(np.nan, 1e300)),
         ("float32", "1"),
         ("float32", [1, 2]),
         ("U3", "abcd"),
@@ -114,6 +121,38 @@ def test_a_negative_zero_fill_keeps_its_sign():
 def test_fills_that_do_not(dtype, fill):
     with pytest.raises(DomainError, match="fill_value"):
         gap(dtype, fill_value=fill)
+    with pytest.raises(DomainError, match="fill_value"):
+        xops.infer("dynamic_stitch", [[]], [np.empty(0, dtype)], fill_value=fill)
+
+
+def test_fills_from_pandas_and_xarray():
+    import pandas as pd
+    import xarray as xr
+
+    assert gap("M8[ns]", fill_value=pd.Timestamp(1001)).view("i8") == 1001
+    assert gap("m8[ns]", fill_value=pd.Timedelta(1001)).view("i8") == 1001
+    assert np.isnat(gap("m8[ns]", fill_value=pd.NaT))
+    assert gap("float32", fill_value=xr.DataArray([1, 2]).mean()) == 1.5
+
+
+def test_every_backend_counts_the_bytes_of_a_row(backend):
+    if backend.lazy:
+        pytest.skip("a lazy result need not fit in memory")
+    data = backend.put(np.zeros((1, 1024), "float32"))
+    with pytest.raises(DomainError, match="do not fit in memory"):
+        xops.dynamic_stitch([[memory(place_of(data)) // 2048]], [data])
+
+
+def test_a_lazy_count_is_not_computed():
+    dask = BACKENDS["dask"].require()
+    ids = dask.put([0, 1])
+    with dask.computing_nothing(), pytest.raises(DomainError, match="must be an int"):
+        xops.dynamic_partition(ids, ids, ids.max() + 1)
+
+
+def test_a_field_named_mask_is_no_mask():
+    records = np.rec.array([(1, 2), (3, 4)], names="a,mask")
+    assert xops.dynamic_stitch([[1, 0]], [records]).tolist() == [(3, 4), (1, 2)]
 
 
 def test_promotion_is_that_of_the_standard():

@@ -82,6 +82,8 @@ def test_promotion_to_a_dtype_that_jax_lacks(jax):
     data = jax.device_put([np.int32([-1]), np.uint32([2**31])])
     with pytest.raises(xops.DTypeError, match="int64"):
         xops.dynamic_stitch([[0], [1]], data)
+    with pytest.raises(xops.DTypeError, match="int64"):
+        xops.infer("dynamic_stitch", [[0], [1]], data)
 
 
 @pytest.mark.parametrize("library", ["torch", "jax"])
@@ -92,6 +94,15 @@ def test_bfloat16(library):
     part = xops.dynamic_partition(data, [0, 1, 1, 0], 2)[1]
     assert (out.tolist(), part.tolist()) == ([2, 3, 4, 0.5, 1], [2, 3])
     assert out.dtype == part.dtype == data.dtype
+    with pytest.raises(xops.DomainError, match="fill_value"):
+        xops.dynamic_stitch([[4, 0, 1, 2]], [data], fill_value=3.4e38)
+
+
+def test_dtypes_that_numpy_lacks(torch, capsys):
+    data = torch.tensor([1.0, 2.0]).to(torch.float8_e4m3fn)
+    out = xops.print_variable(xops.dynamic_stitch([[2, 0]], [data]))
+    assert out.dtype == data.dtype
+    assert capsys.readouterr().out == "float8_e4m3fn (3,), torch on cpu\n[2. 0. 1.]\n"
 
 
 @pytest.mark.parametrize("library", ["torch", "jax"])

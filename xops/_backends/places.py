@@ -126,7 +126,9 @@ def to_host(array: Array) -> np.ndarray[Any, Any]:
     if place.library == "cupy":
         return array.get()
     if place.library == "torch":  # under `torch.func` a tensor has values, but no buffer to show
-        dtype = place.dtype_name(array.dtype).replace("bfloat16", "float32")
+        dtype = place.dtype_name(array.dtype)
+        if dtype.startswith(dtypes.FOREIGN):
+            dtype = "complex64" if array.is_complex() else "float32"
         return np.array(array.tolist(), dtype).reshape(array.shape)
     if place.library in ("numpy", "jax"):
         return np.asanyarray(array)

@@ -1,6 +1,7 @@
 """NumPy views of PyTorch and JAX arrays, through which they share the host's tuned kernels."""
 
 import sys
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -34,10 +35,11 @@ def as_numpy(array: Array) -> np.ndarray[Any, Any]:
         raise NoView from None
 
 
-def from_numpy(place: Place, result: Any) -> Array:
-    """A result that was worked out on views, as an array of the library that they came from."""
+def from_numpy(place: Place, result: Any, sources: Iterable[Array] = ()) -> Array:
+    """A result that was worked out on views of `sources`, in their library and on their device."""
+    if place.library == "jax":  # its default device, which may be a GPU, is for the uncommitted
+        devices = (one.device for one in sources if getattr(one, "committed", False))
+        return sys.modules["jax"].device_put(result, next(devices, None))
     if isinstance(result, list):
         return [from_numpy(place, part) for part in result]
-    if place.library == "jax":
-        return sys.modules["jax"].device_put(result)
     return sys.modules["torch"].from_numpy(np.asarray(result))

@@ -7,17 +7,21 @@ from typing import Any
 
 import numpy as np
 
-from xops._backends.places import HOST, Array, Place, has_values, to_host
+from xops._backends.places import HOST, Array, Place, has_values, library_of, to_host
 from xops.spec import DomainError
 from xops.spec.dtypes import kind_of
 
 _CANNOT_CONVERT = TypeError, ValueError, OverflowError
+# From here up, a float32 rounds to bfloat16's infinity.
+_BFLOAT16_OVERFLOW = 2.0**128 - 2.0**119
 
 
 def settle_fill(given: Any, dtype: str) -> Any:
     """The `fill_value` option as a scalar that `dtype` holds, or None for its zero."""
     if given is None:
         return "NaT" if dtype.startswith("datetime") else None
+    if library_of(type(given)) == "xarray":  # one value has no labels to lose
+        given = getattr(given, "data", given)
     kind, value = kind_of(dtype), given
     if hasattr(given, "shape") and given.shape == () and has_values(given):
         value = to_host(given)[()]
@@ -54,9 +58,11 @@ def _number(value: Any, dtype: str) -> Any:
         return None
     number: Any = value
     held = np.array(number, "float32" if dtype == "bfloat16" else dtype).item()
-    if kind_of(dtype) in ("float", "complex"):
-        return held if abs(held) < inf or not abs(number) < inf else None
-    return held if held == number else None
+    if kind_of(dtype) not in ("float", "complex"):
+        return held if held == number else None
+    overflow = _BFLOAT16_OVERFLOW if dtype == "bfloat16" else inf
+    parts = (held.real, number.real), (held.imag, number.imag)
+    return None if any(abs(new) >= overflow and abs(old) != inf for new, old in parts) else held
 
 
 def _text(value: Any, dtype: str) -> Any:
@@ -67,6 +73,8 @@ def _text(value: Any, dtype: str) -> Any:
 
 
 def _time(value: Any, dtype: str) -> Any:
+    if hasattr(value, "to_numpy"):  # NumPy alone would drop pandas' nanoseconds
+        value = value.to_numpy()
     given = np.dtype(dtype).type("NaT" if value != value else value)
     held = given.astype(dtype)
     return held if np.isnat(given) or held.astype(given.dtype) == given else None

@@ -5,9 +5,10 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 import numpy as np
+from array_api_compat import is_array_api_obj
 
 from xops._backends.places import HOST, Array, Place, library_of, per_type, place_of
-from xops.spec import ArraySpec, DTypeError, ShapeError
+from xops.spec import ArraySpec, DomainError, DTypeError, ShapeError
 from xops.spec.dtypes import BOOL, DTypes
 
 Sort = Literal["literal", "numpy", "array", "labelled", "stored", "spec"]
@@ -39,7 +40,7 @@ def sort_of(kind: type) -> Sort:
         return "labelled"
     if library in ("zarr", "h5py", "h5netcdf", "netCDF4"):
         return "stored"
-    if library in ("cupy", "dask", "jax", "torch"):
+    if library in ("cupy", "dask", "jax", "torch") and not issubclass(kind, tuple):  # torch.Size
         return "array"
     return "array" if library != "numpy" and hasattr(kind, "__array_namespace__") else "literal"
 
@@ -120,9 +121,8 @@ def _plain(inputs: Mapping[str, Input], given: Mapping[str, Any]) -> dict[str, A
 
 def is_masked(array: Array) -> bool:
     """Whether `array` is a masked array, without the cost of loading `numpy.ma`."""
-    return (
-        isinstance(array, np.ndarray) and type(array) is not np.ndarray and hasattr(array, "mask")
-    )
+    kind = type(array)
+    return kind is not np.ndarray and issubclass(kind, np.ndarray) and hasattr(kind, "mask")
 
 
 def refuse_masked(label: str, array: Array) -> None:
@@ -145,8 +145,10 @@ def _as_array(label: str, value: Any, sort: Sort, declared: Input) -> Any:
             f"{label} is a {library_of(type(value))} array, which would have to be loaded whole; "
             "wrap it with dask.array.from_array"
         )
-    if not hasattr(value, "dtype"):
+    if sort == "array" and not is_array_api_obj(value):
         raise DTypeError(f"{label} is of type {type(value).__name__}; it must be an array")
+    if library_of(type(value)) == "torch" and str(value.layout) != "torch.strided":
+        raise DTypeError(f"{label} has layout {value.layout}; pass {label}.to_dense()")
     return value
 
 
@@ -182,6 +184,10 @@ def _refuse_nested_arrays(label: str, items: Sequence[Any]) -> None:
 def _moved(place: Place, label: str, array: Array) -> Array:
     if array.dtype.kind not in "biufc":
         raise DTypeError(f"{label} has dtype {array.dtype}, which {place} cannot hold")
+    if array.dtype.kind in "iu" and (dtype := place.narrowed(array.dtype.name)) != array.dtype:
+        wrapped = array[array.astype(dtype) != array]
+        if wrapped.size:
+            raise DomainError(f"{label} holds {wrapped[0]}; beside {place} it must fit {dtype}")
     with place.current():
         return place.put(array)
 

@@ -5,34 +5,32 @@ the rest: a reduction has `x`, `axis`, `keepdims` and perhaps `q`; an identity `
 """
 
 from collections.abc import Hashable, Iterable
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import xarray as xr
 
 from xops._backends.places import Array, has_values, to_host
 from xops._core.inputs import sort_of
+from xops._core.op import Op, spec_of
 from xops.spec import ArraySpec, DTypeError, ShapeError, XopsError
 from xops.spec.shapes import reduced_axes, whole_number
-
-if TYPE_CHECKING:
-    from xops._core.op import Op
 
 Dims = tuple[Hashable, ...]
 Labelled = dict[str, Any]
 """xarray objects, by the name of their argument."""
 
 
-def call(op: "Op[Any]", arguments: dict[str, Any]) -> Any:
+def call(op: Op[Any], arguments: dict[str, Any]) -> Any:
     """The op's result, as the kind of xarray object that came in."""
     form = _FORMS[op.form](op, arguments, inferring=False)
     return form.assembled(form.results())
 
 
-def infer(op: "Op[Any]", arguments: dict[str, Any]) -> Any:
+def infer(op: Op[Any], arguments: dict[str, Any]) -> Any:
     """The spec of the result's data; for a Dataset, a dict of them by variable."""
     form = _FORMS[op.form](op, arguments, inferring=True)
-    specs = {key: ArraySpec(one.data.shape, one.data.dtype) for key, one in form.results().items()}
+    specs = {key: _spec(one.data) for key, one in form.results().items()}
     return specs if form.datasets else specs[None]
 
 
@@ -47,7 +45,7 @@ class _Result(NamedTuple):
 class _Elementwise:
     """The arguments meet as in xarray's arithmetic. The other forms say how they differ."""
 
-    def __init__(self, op: "Op[Any]", arguments: dict[str, Any], inferring: bool) -> None:
+    def __init__(self, op: Op[Any], arguments: dict[str, Any], inferring: bool) -> None:
         self.op, self.arguments, self.inferring = op, arguments, inferring
         given = {name: arguments[name] for name in op.inputs}
         labelled = {name: one for name, one in given.items() if sort_of(type(one)) == "labelled"}
@@ -72,14 +70,15 @@ class _Elementwise:
                 variables = {n: _variable(n, one, key) for n, one in self.labelled.items()}
                 results[key] = self.result(variables, key)
             except XopsError as error:
-                error.args = (f"variable {key!r}: {error.args[0]}",)
+                if self.op.form != "identity":  # whose message names the variable
+                    error.args = (f"variable {key!r}: {error.args[0]}",)
                 raise
         return results
 
     def result(self, variables: Labelled, key: Hashable) -> _Result:
         sizes = {dim: size for one in variables.values() for dim, size in one.sizes.items()}
         data = self.run(variables, tuple(sizes))
-        if (shape := tuple(data.shape)) != tuple(sizes.values()):
+        if (shape := _spec(data).shape) != ArraySpec(sizes.values(), bool).shape:
             raise ShapeError(
                 f"the arguments broadcast to {shape}, but their labels cover only {sizes}; "
                 "give every array its dimension names"
@@ -122,12 +121,12 @@ class _Identity(_Elementwise):
     """`x` comes back whole. In a Dataset, variables that the op has no use for pass by."""
 
     def result(self, variables: Labelled, key: Hashable) -> _Result:
-        x, message = variables["x"], self.arguments["message"]
-        if self.datasets and ArraySpec((), x.dtype).dtype not in self.op.inputs["x"].dtypes:
-            return self.unchanged(x)
+        same, message = self.unchanged(variables["x"]), self.arguments["message"]
+        if self.datasets and _spec(same.data).dtype not in self.op.inputs["x"].dtypes:
+            return same
         if self.datasets and isinstance(message, str):
             message = f"{message} [{key}]".lstrip()
-        return _Result(x.dims, self.run(variables, x.dims, message=message), x.attrs)
+        return same._replace(data=self.run({}, same.dims, x=same.data, message=message))
 
     def assembled(self, results: dict[Hashable, _Result]) -> Any:
         x, data = self.arguments["x"], {key: one.data for key, one in results.items()}
@@ -139,10 +138,15 @@ class _Identity(_Elementwise):
 class _Reduction(_Elementwise):
     """The labels are those of `x`, which masks and weights follow, and those of `q`."""
 
-    def __init__(self, op: "Op[Any]", arguments: dict[str, Any], inferring: bool) -> None:
+    def __init__(self, op: Op[Any], arguments: dict[str, Any], inferring: bool) -> None:
         super().__init__(op, arguments, inferring)
         self.reduced = _named_axes(arguments["axis"], self.labelled["x"])
         self.q = arguments.get("q")
+        if sort_of(type(self.q)) == "labelled":
+            self.q = _container("q", self.q)
+            if isinstance(self.q, xr.Dataset):
+                raise DTypeError("q is a Dataset; it must be a number, an array or a DataArray")
+            self.arguments = arguments | {"q": self.q.data}
 
     @property
     def sources(self) -> list[Any]:
@@ -170,7 +174,7 @@ class _Reduction(_Elementwise):
         return _Result(leading + kept, data, x.attrs)
 
     def q_dims(self, ndim: int) -> Dims:
-        if isinstance(self.q, xr.DataArray | xr.Variable):
+        if isinstance(self.q, xr.DataArray):
             return self.q.dims
         if ndim > 1:
             raise ShapeError(f"q has {ndim} dimensions; beside labels, that takes a DataArray")
@@ -180,12 +184,21 @@ class _Reduction(_Elementwise):
         frame = self.labelled["x"].coords.to_dataset().drop_dims(self.reduced, errors="ignore")
         if self.op.coordinate is None:
             return frame.coords
-        q = np.array(to_host(self.q) if sort_of(type(self.q)) == "array" else self.q, float)
-        frame = frame.assign_coords(getattr(self.q, "coords", {}))
+        q = self.arguments["q"]
+        q = np.array(to_host(q) if sort_of(type(q)) == "array" else q, float)
+        if isinstance(self.q, xr.DataArray):  # where names clash, the labels of `x` stay
+            taken = [*self.labelled["x"].dims, *frame.coords]
+            clashing = [name for name in taken if name not in self.q.dims]
+            frame = frame.assign_coords(self.q.drop_vars(clashing, errors="ignore").coords)
         return frame.assign_coords({self.op.coordinate: (self.q_dims(q.ndim), q)}).coords
 
 
 _FORMS = {"elementwise": _Elementwise, "identity": _Identity, "reduction": _Reduction}
+
+
+def _spec(data: Any) -> ArraySpec:
+    """Of a variable's data, which may be one of pandas' own arrays."""
+    return spec_of(np.asarray(data) if sort_of(type(data)) == "numpy" else data)
 
 
 def _container(name: str, value: Any) -> Any:

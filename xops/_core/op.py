@@ -93,7 +93,7 @@ class Op(Generic[Plan]):
         if self.form == "identity":
             return arguments["x"] if result is (viewed or arrays)["x"] else result
         if viewed:
-            return views.from_numpy(place, result)
+            return views.from_numpy(place, result, (one for *_, one in each(self.inputs, arrays)))
         return result[()] if type(result) is np.ndarray and result.ndim == 0 else result
 
     def _infer(self, arguments: dict[str, Any]) -> Any:

@@ -25,15 +25,20 @@ _KINDS: dict[str, Kind] = {
     "StringDType": "text",
 }
 
+# Formats to store floats in, which have no arithmetic.
+_STORAGE = "float4_", "float6_", "float8_"
+# How the names start of PyTorch's and JAX's dtypes that NumPy lacks.
+FOREIGN = "bfloat16", "complex32", *_STORAGE
+
 
 def name_of(dtype: Any) -> str:
     """The name of anything that NumPy takes for a dtype. Byte order is no part of it."""
     # NumPy prints record and variable-width string dtypes in a form that it cannot read back.
-    if isinstance(dtype, str) and (dtype == "bfloat16" or dtype.endswith((")", ")]", "}"))):
+    if isinstance(dtype, str) and (dtype.startswith(FOREIGN) or dtype.endswith((")", ")]", "}"))):
         return dtype
     try:
         found = np.dtype("None" if dtype is None else dtype)  # NumPy reads None as float64
-    except (TypeError, ValueError):
+    except (TypeError, ValueError, SyntaxError):
         raise DTypeError(f"{dtype!r} is not a dtype; give a name such as 'float32'") from None
     return _printed(found)
 
@@ -46,7 +51,7 @@ def _printed(dtype: np.dtype[Any]) -> str:
 @lru_cache(maxsize=256)
 def kind_of(dtype: str) -> Kind:
     """The family that a dtype belongs to."""
-    if dtype.startswith(("float4", "float6_", "float8")):  # storage formats with no arithmetic
+    if dtype.startswith(_STORAGE):
         return "other"
     return next((kind for prefix, kind in _KINDS.items() if dtype.startswith(prefix)), "other")
 
@@ -69,8 +74,8 @@ class DTypes:
     def __str__(self) -> str:
         if "other" in self.kinds:
             return "any dtype"
-        spoken = {"signed": "integer", "unsigned": "integer", "time": "datetime64, timedelta64"}
-        *most, last = dict.fromkeys(spoken.get(kind, kind) for kind in self.kinds)
+        spoken = {"signed": "integer", "unsigned": "integer", "time": "datetime64 timedelta64"}
+        *most, last = dict.fromkeys(" ".join(spoken.get(kind, kind) for kind in self.kinds).split())
         return f"{', '.join(most)} or {last}" if most else last
 
     def require(self, argument: str, dtype: str) -> None:

@@ -10,9 +10,12 @@ Shape = tuple[int | None, ...]
 
 
 def whole_number(value: Any) -> int | None:
-    """`value` as an int if it is an integer of any library (a bool is not), else None."""
+    """`value` as an int if it is an integer of any library, else None.
+
+    A bool is not one, nor is a Dask array, which would have to be computed.
+    """
     try:
-        return None if isinstance(value, bool) else index(value)
+        return None if isinstance(value, bool) or hasattr(value, "dask") else index(value)
     except TypeError:
         return None
 

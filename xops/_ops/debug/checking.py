@@ -8,9 +8,8 @@ import numpy as np
 
 from xops._backends.places import Array, Place, has_values, place_of, to_host
 from xops._core import Input, Op, primitive
-from xops._ops.debug import options
 from xops._ops.debug.scanning import Index, any_found, tally, walk
-from xops.spec import ArraySpec, NumericsError
+from xops.spec import ArraySpec, NumericsError, options
 from xops.spec.dtypes import BOOL, COMPLEX, FLOAT, REAL
 
 X = TypeVar("X")
@@ -40,7 +39,7 @@ def _plan(x: ArraySpec, message: Any, allow_nan: Any, allow_inf: Any) -> Check:
     fallible = x.dtype in FLOAT | COMPLEX and 0 not in x.shape
     return Check(
         x,
-        options.text(message),
+        options.text("message", message),
         nan=not options.switch("allow_nan", allow_nan) and fallible,
         inf=not options.switch("allow_inf", allow_inf) and fallible,
     )

@@ -9,9 +9,8 @@ import numpy as np
 from xops._backends.places import Array, Place, is_traced
 from xops._backends.running import when_known
 from xops._core import Input, Op, primitive
-from xops._ops.debug import options
 from xops._ops.debug.printout import Printout
-from xops.spec import ArraySpec
+from xops.spec import ArraySpec, options
 from xops.spec.dtypes import ANY
 
 X = TypeVar("X")
@@ -32,7 +31,7 @@ class Print:
 
 
 def _plan(x: ArraySpec, message: Any, on_device: Any) -> Print:
-    return Print(x, options.text(message), options.switch("on_device", on_device))
+    return Print(x, options.text("message", message), options.switch("on_device", on_device))
 
 
 @primitive

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from xops._backends.places import Array, Place
+from xops._core.inputs import is_masked
 
 # Stands for a value while NumPy lays out the text around it; about as wide as a float.
 _SLOT = "\0" * 12
@@ -63,5 +64,9 @@ class Printout:
         for axis in self.cut_axes:
             repeats = 1 + (np.arange(excerpt.shape[axis]) == self._edge)
             excerpt, changes["threshold"] = excerpt.repeat(repeats, axis), 0
+        # `numpy.ma` would cut long axes by a rule of its own, and leave no "..." to say so.
+        if is_masked(excerpt) and (mask := np.ma.getmask(excerpt)).ndim and mask.dtype == bool:
+            excerpt = np.asarray(excerpt, object).copy()
+            excerpt[mask] = np.ma.masked_print_option
         with np.printoptions(**(self.options | changes)):
             return str(excerpt)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from functools import partial
 from itertools import zip_longest
 from math import prod
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from xops._backends.places import Array, Place, is_traced, place_of
 from xops._backends.running import when_known
 from xops._ops.routing.rows import as_keys, index_bounds
 from xops.spec import ArraySpec, DomainError, ShapeError
-from xops.spec.shapes import Shape, agree, whole_number
+from xops.spec.shapes import Shape, agree
 
 
 class Limit(NamedTuple):
@@ -26,14 +26,6 @@ class Limit(NamedTuple):
 def option_limit(argument: str, option: str, stop: int) -> Limit:
     """The limit that an option sets."""
     return Limit(argument, stop, f"{argument} must be less than {option}, which is {stop}")
-
-
-def counted(option: str, value: Any, least: int) -> int:
-    """An option that counts something."""
-    count = whole_number(value)
-    if count is None or count < least:
-        raise DomainError(f"{option} is {value!r}; it must be an int of {least} or more")
-    return count
 
 
 def row_shape(data_label: str, data: ArraySpec, index_label: str, index: ArraySpec) -> Shape:

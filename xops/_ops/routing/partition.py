@@ -7,7 +7,7 @@ from xops._backends.places import HOST, Array, Place, has_values, place_of
 from xops._core import Input, Op, primitive
 from xops._ops.routing import checks
 from xops._ops.routing.rows import count_ids, memory, split_rows
-from xops.spec import ArraySpec, DomainError
+from xops.spec import ArraySpec, DomainError, options
 from xops.spec.dtypes import ANY, INTEGER
 from xops.spec.shapes import Shape
 
@@ -28,7 +28,7 @@ class PartitionPlan:
 def plan_partition(data: ArraySpec, partitions: ArraySpec, num_partitions: Any) -> PartitionPlan:
     """Check that the ids fit the data, and that so many outputs can exist."""
     row = checks.row_shape("data", data, "partitions", partitions)
-    count = checks.counted("num_partitions", num_partitions, 1)
+    count = options.count("num_partitions", num_partitions, 1)
     if count > (most := memory(HOST) // _BYTES_PER_OUTPUT):
         raise DomainError(f"num_partitions is {count}; memory holds at most {most} arrays")
     limit = checks.option_limit("partitions", "num_partitions", count)

@@ -14,7 +14,7 @@ from xops._core.fill import fill_array, settle_fill
 from xops._ops.routing import checks
 from xops._ops.routing.promotion import promoted
 from xops._ops.routing.rows import bounds_in_any_place, memory, native, scatter_rows, stitch_rows
-from xops.spec import ArraySpec, DomainError, DTypeError, ShapeError
+from xops.spec import ArraySpec, DomainError, DTypeError, ShapeError, options
 from xops.spec.dtypes import ANY, INTEGER
 from xops.spec.shapes import Shape, agree
 
@@ -52,7 +52,7 @@ def plan_stitch(
             row = tuple(b if a is None else a for a, b in zip(row, own, strict=True))
     dtypes = [part.dtype for part in data]
     dtype = promoted(dtypes)
-    size = None if size is None else checks.counted("size", size, 0)
+    size = None if size is None else options.count("size", size, 0)
     return StitchPlan(size, row, dtype, len(set(dtypes)) > 1, settle_fill(fill_value, dtype))
 
 
@@ -61,8 +61,7 @@ def stitch(
     place: Place, plan: StitchPlan, result: ArraySpec, indices: list[Array], data: list[Array]
 ) -> Array:
     """Check the indices, then move the rows."""
-    fill = fill_array(place, plan.fill, result_dtype(place, plan, result, data))
-    limit = index_limit(place, plan.size, row_bytes(plan.row, fill.dtype))
+    fill, limit = _fill_and_limit(place, plan, result, data)
 
     def length_for(least: int, greatest: int) -> int:
         named = checks.check_all(indices, limit, least, greatest)
@@ -83,9 +82,15 @@ def result_dtype(place: Place, plan: StitchPlan, result: ArraySpec, data: list[A
     return place.dtype(plan.dtype) if plan.promotes else native(data[0].dtype)
 
 
-def row_bytes(row: Shape, dtype: Any) -> int:
-    """The bytes of a row, at the least: sizes may be unknown, and the standard has no itemsize."""
-    return prod(size or 0 for size in row) * getattr(dtype, "itemsize", 1)
+def _fill_and_limit(
+    place: Place, plan: StitchPlan, result: ArraySpec, data: list[Array]
+) -> tuple[Array, checks.Limit]:
+    """For data in memory: what the gaps hold, in the result's dtype, and the indices' bound."""
+    fill = fill_array(place, plan.fill, result_dtype(place, plan, result, data))
+    # The standard's dtypes need not tell their size, but NumPy knows them all by name.
+    sized = fill.dtype if hasattr(fill.dtype, "itemsize") else np.dtype(plan.dtype)
+    width = prod(size or 0 for size in plan.row) * sized.itemsize
+    return fill, index_limit(place, plan.size, width)
 
 
 @lru_cache(maxsize=256)
@@ -106,11 +111,12 @@ def read_stitch(
     """Check the indices that are at hand; if all are, they give the length."""
     place = common_place(one for one in (*indices, *data) if not isinstance(one, ArraySpec))
     known = [index if has_values(index) else np.empty(0, int) for index in indices]
-    if plan.size is not None and not all(map(has_values, data)):  # it may never be held whole
+    if all(map(has_values, data)):
+        _, limit = _fill_and_limit(place, plan, result, data)
+    elif plan.size is None:
+        limit = index_limit(place, None, 0)
+    else:  # it may never be held whole
         limit = checks.option_limit("indices", "size", plan.size)
-    else:
-        width = row_bytes(plan.row, data[0].dtype) if has_values(data[0]) else 0
-        limit = index_limit(place, plan.size, width)
     named = checks.check_all(known, limit, *bounds_in_any_place(known))
     if plan.size is None and all(map(has_values, indices)):
         return ArraySpec((named, *plan.row), result.dtype)
