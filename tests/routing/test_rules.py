@@ -93,6 +93,11 @@ def test_fills_that_fit(dtype, fill):
     np.testing.assert_array_equal(gap(dtype, fill_value=fill), expected, strict=True)
 
 
+def test_a_subnormal_fill_is_kept(backend):
+    found = xops.dynamic_stitch([[1]], [backend.put([1], "float32")], fill_value=1e-40)
+    assert backend.get(found).tobytes() == np.float32([1e-40, 1]).tobytes()
+
+
 def test_a_negative_zero_fill_keeps_its_sign():
     assert np.signbit(gap("float32", fill_value=-0.0)[0])
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from xops._backends.places import HOST, Array, Place, has_values, library_of, to_host
+from xops._backends.places import Array, Place, has_values, library_of, to_host
 from xops.spec import DomainError
 from xops.spec.dtypes import kind_of
 
@@ -40,14 +40,15 @@ def fill_array(place: Place, value: Any, dtype: Any) -> Array:
     """What `settle_fill` gave, as a 0-d array of one of the library's dtypes."""
     if value is None:
         return place.xp.zeros((), dtype=dtype, device=place.device)
-    if place is not HOST:
+    if not isinstance(dtype, np.dtype):
         return place.xp.full((), value, dtype=dtype, device=place.device)
-    fill = np.zeros((), dtype)
+    # Made on the host and copied as an array: CuPy flushes a subnormal that comes as a scalar.
+    fill = np.zeros(1, dtype)
     try:
-        fill[()] = value
+        fill[0] = value
     except _CANNOT_CONVERT:
         raise _unfit(value, dtype) from None
-    return fill
+    return place.put(fill).reshape(())
 
 
 def _number(value: Any, dtype: str) -> Any:
