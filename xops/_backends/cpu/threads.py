@@ -13,8 +13,7 @@ from functools import partial
 from queue import SimpleQueue
 from typing import Any, Generic, TypeVar
 
-from xops.spec import DomainError
-from xops.spec.shapes import whole_number
+from xops.spec import options
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -33,10 +32,7 @@ _alone: ContextVar[bool] = ContextVar("alone", default=False)
 def set_num_threads(n: int) -> None:
     """Let each call on host arrays use up to `n` threads. Results do not depend on it."""
     global _count
-    count = whole_number(n)
-    if count is None or count < 1:
-        raise DomainError(f"set_num_threads: n is {n!r}; it must be an int of 1 or more")
-    _count = count
+    _count = options.count("set_num_threads: n", n, 1)
 
 
 def get_num_threads() -> int:

@@ -11,7 +11,7 @@ from xops._core.fill import settle_fill
 from xops._core.inputs import refuse_masked, sort_of
 from xops._ops.percentile.methods import METHODS
 from xops._ops.percentile.quantiles import Quantiles
-from xops.spec import ArraySpec, DomainError, DTypeError, ShapeError, dtypes, shapes
+from xops.spec import ArraySpec, DomainError, DTypeError, ShapeError, dtypes, options, shapes
 from xops.spec.dtypes import FLOAT, REAL, TIME
 from xops.spec.shapes import Shape
 
@@ -61,8 +61,7 @@ def make_plan(
     """Check a call whose `q` runs from 0 to `top`."""
     if not isinstance(method, str) or method not in METHODS:
         raise DomainError(f"method is {method!r}; it must be one of {', '.join(METHODS)}")
-    if not isinstance(keepdims, int | np.bool_ | np.integer):
-        raise DomainError(f"keepdims is {keepdims!r}; it must be True or False")
+    keepdims = options.switch("keepdims", keepdims)
     if where is not None and not shapes.broadcasts_to(where.shape, x.shape):
         raise ShapeError(f"where has shape {where.shape}; it must broadcast to x's, {x.shape}")
     if weights is not None and method != "inverted_cdf":
@@ -77,9 +76,9 @@ def make_plan(
         quantiles=quantiles,
         q_shape=q_shape,
         axes=tuple(sorted(axes)),
-        keepdims=bool(keepdims),
+        keepdims=keepdims,
         skip_nan=skip_nan,
-        shape=q_shape + shapes.reduce(x.shape, axes, bool(keepdims)),
+        shape=q_shape + shapes.reduce(x.shape, axes, keepdims),
         dtype=dtype,
         nan=nan,
         fill_value=nan if fill_value is None else settle_fill(fill_value, dtype),
@@ -93,6 +92,8 @@ def _read_q(given: Any, top: int) -> tuple[Shape, tuple[float, ...]]:
     if isinstance(given, ArraySpec):
         REAL.require("q", given.dtype)
         return given.shape, ()
+    if sort_of(type(given)) == "labelled":
+        given = given.data
     refuse_masked("q", given)
     if sort_of(type(given)) == "array":
         if not has_values(given):
