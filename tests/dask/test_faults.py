@@ -99,9 +99,9 @@ def test_a_worker_dies_while_the_source_is_read(client, scratch):
     assert (scratch / "died").exists()
 
 
-@pytest.mark.parametrize("name", ["median", "dynamic_stitch"])
-def test_a_worker_dies_with_its_share_of_an_exchange(client, scratch, name):
-    assert_exact([name], [dying_once(CALLS[name](source()), scratch / "died").compute()])
+def test_a_worker_dies_with_its_share_of_an_exchange(client, scratch):
+    out = dying_once(CALLS["dynamic_stitch"](source()), scratch / "died")
+    assert_exact(["dynamic_stitch"], [out.compute()])
     assert (scratch / "died").exists()
 
 

@@ -32,7 +32,7 @@ class Exchange(Graph):
         """An inbox for each of a group's `count` receivers.
 
         As a task's argument, it is an iterator over that receiver's parcels, in their senders'
-        order. A parcel on disk is read when its turn comes.
+        order. A parcel on disk is read only when the iterator reaches it.
         """
         if min(len(senders), count) <= 1 or self._suits_tasks(senders, count):
             return by_tasks(self, group, senders, count)

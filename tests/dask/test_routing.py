@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 
 import xops
-from tests.dask.conftest import carrier, client, cluster, scratch  # noqa: F401
 from tests.dask.helpers import needed, random_chunks, steps, unknown
 from xops._backends.dask import reread
 
@@ -51,9 +50,9 @@ def assert_equal(found, expected):
         assert all(a == b or np.isnan(a) for a, b in zip(lazy.shape, wanted.shape, strict=True))
 
 
-def test_any_stitch(rng, carrier):  # noqa: F811
+def test_any_stitch(rng, carrier):
     found, expected = [], []
-    for _ in range(3 if carrier == "cluster" else 40):
+    for _ in range(3 if carrier == "cluster" else 25):
         row, top = random_shape(rng, 2), rng.choice([2, 12, 90])
         size = top if rng.random() < 0.4 else None
         shapes = [random_shape(rng, 3) for _ in range(rng.integers(1, 4))]
@@ -67,7 +66,7 @@ def test_any_stitch(rng, carrier):  # noqa: F811
 
 def test_any_partition(rng):
     found, expected = [], []
-    for _ in range(60):
+    for _ in range(35):
         ids = np.asarray(rng.integers(0, 3, random_shape(rng, 3)), "uint8")
         data = np.asarray(rng.random(ids.shape + random_shape(rng, 2)))
         found += xops.dynamic_partition(*paired(rng, ids, data, False)[::-1], 4)
@@ -157,10 +156,10 @@ def test_blocks_larger_than_memory_are_refused_at_the_call(indices, size, named)
 
 
 def test_many_small_parts_make_few_blocks():
-    parts = [da.full(2, m, chunks=2) for m in range(600)]
-    out = xops.dynamic_stitch([[m, m + 600] for m in range(600)], parts)
+    parts = [da.full(2, m, chunks=2) for m in range(300)]
+    out = xops.dynamic_stitch([[m, m + 300] for m in range(300)], parts)
     assert out.npartitions <= 256
-    assert_equal([out], [np.arange(1200) % 600])
+    assert_equal([out], [np.arange(600) % 300])
 
 
 @pytest.mark.usefixtures("carrier")

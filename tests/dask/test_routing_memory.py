@@ -6,7 +6,6 @@ import dask.array as da
 import numpy as np
 import pytest
 
-from tests.dask.conftest import scratch  # noqa: F401
 from tests.dask.helpers import most_held, unknown
 from xops import dynamic_partition, dynamic_stitch
 from xops._backends.dask import reread
