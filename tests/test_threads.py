@@ -152,3 +152,30 @@ def test_ctrl_c_stops_a_long_call():
                 raise AssertionError("not interrupted")
         assert (xops.median(x, axis=1) == medians).all()
     """)
+
+
+@posix
+def test_ctrl_c_while_a_kernel_loads():
+    run("""
+        import signal, threading
+        import xops
+        from xops._backends.cpu import jit
+        from numba.core.compiler_lock import global_compiler_lock as lock
+
+        def interrupt_once():
+            del lock.acquire
+            lock.acquire()
+            signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        add_one = jit.generated("def add_one(n): return n + 1", "add_one")
+        lock.acquire = interrupt_once
+        try:
+            add_one(1)
+            threading.Event().wait(60)
+        except KeyboardInterrupt:
+            other = threading.Thread(target=add_one, args=[1.0], daemon=True)
+            other.start()
+            other.join(60)
+        assert not other.is_alive()
+    """)

@@ -10,9 +10,11 @@ import os
 import pickle
 import sys
 import tempfile
+import threading
 from collections.abc import Callable, Mapping
+from concurrent.futures import Future
 from contextlib import suppress
-from functools import cache, lru_cache
+from functools import cache, lru_cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -76,7 +78,27 @@ def _generated(source: str, name: str, scope: tuple[tuple[str, Any], ...]) -> An
 def _compile(function: Callable[..., Any], key: str) -> Any:
     dispatcher = numba.njit(function, no_cfunc_wrapper=True, **_OPTIONS)
     dispatcher._cache = _DiskCache(key)
+    dispatcher.compile = partial(_off_main_thread, dispatcher.compile)
     return dispatcher
+
+
+def _off_main_thread(work: Callable[[Any], Any], signature: Any) -> Any:
+    """Ctrl-C reaches only the main thread. Within Numba it can be lost, or leave a lock held."""
+    if threading.current_thread() is not threading.main_thread():
+        return work(signature)
+    outcome: Future[Any] = Future()
+
+    def run() -> None:
+        try:
+            outcome.set_result(work(signature))
+        except BaseException as error:
+            outcome.set_exception(error)
+
+    thread = threading.Thread(target=run, name="xops-compile")
+    thread.start()
+    compiled = outcome.result()
+    thread.join()
+    return compiled
 
 
 def _hash(*parts: object) -> str:
