@@ -8,15 +8,13 @@ from dask.task_spec import GraphNode
 
 from xops._backends.dask.carriers import Sender, by_depot, by_p2p, by_tasks
 from xops._backends.dask.graphs import Graph
-from xops._backends.dask.settings import memory_limit, on_cluster
+from xops._backends.dask.settings import holding_limit, on_cluster
 from xops._backends.places import Array
 
 # Parcels that may have a task each: so many in any case, and so many more for each block. Such
 # tasks need no barrier, but their number grows with the square of the blocks'.
 _FREE_TASKS = 1024
 _TASKS_PER_BLOCK = 8
-# The most that a cluster holds in plain tasks. Its workers may be far smaller than this machine.
-_CLUSTER_LIMIT = 2**28
 
 
 class Exchange(Graph):
@@ -24,8 +22,7 @@ class Exchange(Graph):
 
     def __init__(self, sources: Sequence[Array], *options: Any, groups: int) -> None:
         self.cluster = on_cluster()
-        limit = min(memory_limit(), _CLUSTER_LIMIT) if self.cluster else memory_limit()
-        self.limit = limit // min(groups, 2)  # one group fills while another drains
+        self.limit = holding_limit() // min(groups, 2)  # one group fills while another drains
         super().__init__(sources, *options, self.cluster, self.limit)
 
     def connect(self, group: int, senders: Sequence[Sender], count: int) -> list[GraphNode]:

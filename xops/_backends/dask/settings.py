@@ -9,6 +9,9 @@ from dask.utils import parse_bytes
 from xops._backends.cpu.memory import machine_memory
 from xops.spec import DomainError
 
+# The most that an op holds in a cluster's memory. Its workers may be far smaller than this machine.
+_CLUSTER_LIMIT = 2**28
+
 
 def memory_limit() -> int:
     """`xops.memory-limit`: the bytes that an op may hold because they must change places."""
@@ -21,6 +24,11 @@ def memory_limit() -> int:
     raise DomainError(
         f"the Dask setting xops.memory-limit is {given!r}; it must be a size such as '2 GB'"
     )
+
+
+def holding_limit() -> int:
+    """`memory_limit`, and no more than a worker can be trusted to have."""
+    return min(memory_limit(), _CLUSTER_LIMIT) if on_cluster() else memory_limit()
 
 
 def temporary_directory() -> str | None:

@@ -59,15 +59,15 @@ def receive(
     with place.current():
         xp, dtype = place.xp, meta.dtype
         keys, rows = [xp.empty(0, dtype=xp.int32)], [xp.empty((0, *row), dtype=dtype)]
-        held = 0
+        blank, held = fill_array(place, fill, dtype), 0
         for places, parcel in parcels:
             keys.append(place.put(places))
             rows.append(place.put(parcel))
             held += len(places)
             if held > _MOST_WRITES * length:
-                places, parcel = _pruned(place, xp.concat(keys), xp.concat(rows), length)
-                keys, rows, held = [places], [parcel], len(places)
-        return scatter_rows(place, keys, rows, length, fill_array(place, fill, dtype))
+                so_far = scatter_rows(place, keys, rows, length, blank)
+                keys, rows, held = [xp.arange(length)], [so_far], length
+        return scatter_rows(place, keys, rows, length, blank)
 
 
 def _pruned(place: Place, keys: Array, rows: Array, length: int) -> tuple[Array, Array]:
