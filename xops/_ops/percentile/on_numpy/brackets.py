@@ -153,7 +153,7 @@ def _sift(
                 keys = simd.load(tile, at, width)
                 less = keys < low
                 inside = (keys <= high) & ~less
-                if simd.compresses_at_once(keys) or (inside and low < high):
+                if low < high and (simd.compresses_at_once(keys) or inside):
                     simd.store(room, (bracket, kept + within), simd.compress(inside, keys))
                 within += simd.count(inside)
                 below += simd.count(less)
