@@ -104,10 +104,13 @@ def test_one_channel_reads_only_its_own_blocks(all_is_large):
 
 
 @pytest.mark.parametrize(("q", "axis"), [(50, None), (99, 0), (50, 1)])
-@pytest.mark.parametrize("blocks", [40, 400])
-def test_graphs_have_a_few_tasks_for_each_block(q, axis, blocks):
-    x = da.ones((blocks * 400, 10**4), chunks=(400, -1))
-    assert len(xops.percentile(x, q, axis).dask) < 10 * blocks
+def test_graphs_grow_linearly(q, axis):
+    def tasks(blocks):
+        with dask.config.set({"xops.memory-limit": "10 GB"}):
+            x = da.ones((blocks * 400, 10**4), chunks=(400, -1))
+            return len(xops.percentile(x, q, axis).dask)
+
+    assert tasks(2000) < 5.1 * tasks(400)
 
 
 def test_brackets_keep_little(all_is_large, rng):

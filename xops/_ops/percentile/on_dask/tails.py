@@ -4,11 +4,12 @@ from itertools import accumulate, pairwise
 from math import ceil, prod
 from typing import Any
 
+from dask.system import CPU_COUNT
 from dask.task_spec import List
 
 from xops._backends.dask.graphs import Graph, Index
 from xops._backends.dask.reread import Source
-from xops._backends.dask.settings import memory_limit
+from xops._backends.dask.settings import holding_limit
 from xops._backends.places import Array
 from xops._backends.running import Deferred
 from xops._ops.percentile.on_dask.blocks import Call, cut_up
@@ -33,7 +34,7 @@ def ends_to_keep(call: Call) -> Ends | None:
         return None
     ends = Ends.holding(call.plan.quantiles, length)
     held = ends.size * call.lanes_per_block * call.x.itemsize * (1 + 2 * _BATCH_SHARE)
-    return ends if held <= memory_limit() and ends.size <= length * LARGEST_SHARE else None
+    return ends if held <= holding_limit() and ends.size <= length * LARGEST_SHARE else None
 
 
 def folded(call: Call, ends: Ends) -> Array:
@@ -45,7 +46,7 @@ class _Folds:
     """The graph of the plan, as it is being built."""
 
     def __init__(self, call: Call, ends: Ends) -> None:
-        self.call, chunks, limit = call, call.x.chunks, memory_limit()
+        self.call, chunks, limit = call, call.x.chunks, holding_limit()
         self.graph = Graph(call.arrays, call.plan, limit)
         self.source = Source(self.graph, call.arrays)
         row_bytes = call.lanes_per_block * call.x.itemsize
@@ -54,8 +55,11 @@ class _Folds:
         # A tree of larger tails would hold many at once, so those take their blocks in turn.
         self.in_turn = _FAN_IN * ends.size > thickness
         self.batch = ceil(ends.size * _BATCH_SHARE / thickness)
-        # Reading could outrun folding, so it is let on by this many batches, twice which fit.
-        self.stage = max(1, (limit // row_bytes - ends.size) // (2 * self.batch * thickness))
+        # Reading could outrun folding. Where that would exceed the limit, it goes on in stages of
+        # so many batches, two at a time. They are short because Dask reads all that it may.
+        self.staged = call.column_bytes + ends.size * row_bytes > limit
+        room = (limit // row_bytes - ends.size) // thickness
+        self.stage = max(1, min(CPU_COUNT, room // 2) // self.batch)
         slabs = min(ceil(ends.size * row_bytes / SLAB_BYTES), _MOST_SLABS) if self.in_turn else 1
         self.axis = max(call.kept, key=lambda axis: min(max(chunks[axis]), slabs))
         self.width = ceil(max(chunks[self.axis]) / slabs)
@@ -89,7 +93,7 @@ class _Folds:
         gate = None
         for done, start in enumerate(range(0, len(column), self.batch)):
             first = column[start]
-            if done > self.stage and done % self.stage == 0:
+            if self.staged and done > self.stage and done % self.stage == 0:
                 gate = self.graph.barrier("wait", first, history[done - self.stage])
             blocks = [self._block(index, 1, gate) for index in column[start : start + self.batch]]
             folds = (

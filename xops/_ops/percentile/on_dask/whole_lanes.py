@@ -5,7 +5,7 @@ from math import isnan
 import dask.array as da
 
 from xops._backends.dask.reread import bytes_of, reread
-from xops._backends.dask.settings import memory_limit, on_cluster
+from xops._backends.dask.settings import holding_limit
 from xops._backends.places import Array
 from xops._backends.running import Deferred
 from xops._ops.percentile import steps
@@ -33,7 +33,7 @@ def transposed(call: Call) -> Array:
             inner = lanes // max(call.x.chunks[axis])
             step = max(1, room // inner)
             chunks[axis], lanes = cut_up(call.x.chunks[axis], step), inner * step
-    if on_cluster() or bytes_of(call.x) > memory_limit():  # or else all of x is held anyway
+    if bytes_of(call.x) > holding_limit():  # or else all of x is held anyway
         apart = (None if one is None else reread(one, call.arrays) for one in call.arguments)
         call = Call(call.plan, *apart)
     return _blockwise(call.rechunked(chunks))
