@@ -1,6 +1,9 @@
 import inspect
 import pickle
 import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from types import ModuleType
 
 import numpy as np
 import pytest
@@ -12,6 +15,7 @@ from xops import ArraySpec
 from xops._backends.cpu import has_numba
 from xops._backends.places import place_of
 from xops._core.op import spec_of
+from xops._ops.elementwise.surroundings import Surroundings
 
 
 @xops.elementwise
@@ -135,13 +139,17 @@ def test_float16_shows_where_the_formula_asks_for_it(function):
 
 
 @pytest.mark.skipif(not has_numba(), reason="needs Numba")
-def test_new_numbers_and_shapes_reuse_the_kernel():
-    calls = []
-    shifted = xops.elementwise(lambda xp, x, by: calls.append(1) or x + by)
+@pytest.mark.parametrize("gain", [7, [7]])
+def test_new_numbers_and_shapes_reuse_the_kernel(monkeypatch, gain):
+    shifted = xops.elementwise(lambda xp, x, by: x * (gain if gain == 7 else gain[0]) + by)
     shifted(np.ones(3), 0.0)
-    before = len(calls)
-    assert [shifted(np.ones(3), by)[0] for by in (1.0, 2.0)] == [2, 3]
-    assert len(calls) == before
+    monkeypatch.delattr("xops._backends.fusion.loops.Loop")
+    assert [shifted(np.ones(by), float(by))[0] for by in (1, 2)] == [8, 9]
+
+
+def test_a_formula_that_reads_only_constants_is_not_recorded_at_each_call():
+    surroundings = Surroundings(lambda xp, x: blend(amplified(x), abs(x)))
+    assert surroundings.version() == surroundings.version() is not None
 
 
 def test_reassigned_variables_are_seen(monkeypatch):
@@ -152,6 +160,84 @@ def test_reassigned_variables_are_seen(monkeypatch):
     assert shifted(1.0) == 12
     monkeypatch.setitem(globals(), "GAIN", 5)
     assert shifted(1.0) == 15
+
+
+class Model:
+    def __call__(self, xp, x):
+        return x * self.gain
+
+
+def changeable(kind):
+    """A formula that multiplies by a gain, and what sets that gain."""
+    model, module, entries, array = Model(), ModuleType("settings"), {}, np.zeros(1)
+
+    def helper(x, gain=None):
+        return x * gain
+
+    def set_all(gain):
+        model.gain = module.gain = entries["gain"] = array[0] = gain
+        helper.__defaults__ = (gain,)
+
+    return set_all, {
+        "entry": lambda xp, x: x * entries["gain"],
+        "element": lambda xp, x: x * array[0],
+        "module": lambda xp, x: x * module.gain,
+        "default": lambda xp, x: helper(x),
+        "object": model,
+        "method": model.__call__,
+        "partial": partial(Model.__call__, model),
+    }[kind]
+
+
+@pytest.mark.parametrize(
+    "kind", ["entry", "element", "module", "default", "object", "method", "partial"]
+)
+@pytest.mark.parametrize("name", ["numpy", "dask"])
+def test_a_call_sees_what_the_formula_reads_as_it_is_then(kind, name):
+    backend, (set_gain, function) = BACKENDS[name].require(), changeable(kind)
+    op, found = xops.elementwise(function), []
+    for gain in 2.0, 0.0, -0.0:
+        set_gain(gain)
+        found.append(op(backend.put([1.0])))
+    assert [str(backend.get(one)[0]) for one in found] == ["2.0", "0.0", "-0.0"]
+
+
+def test_jax_keeps_no_stale_trace(jax):
+    set_gain, function = changeable("entry")
+    slope = jax.grad(xops.elementwise(function))
+    for gain in 2.0, 3.0:
+        set_gain(gain)
+        assert slope(1.0) == gain
+
+
+def test_threads_with_options_of_their_own():
+    op = xops.elementwise(lambda xp, x, *, settings: x * settings["gain"])
+    with ThreadPoolExecutor(4) as pool:
+        found = pool.map(lambda gain: op(1.0, settings={"gain": gain}), [2.0, 0.0] * 20)
+    assert list(found) == [2, 0] * 20
+
+
+def test_python_may_branch_on_functions_of_options():
+    op = xops.elementwise(lambda xp, x, *, limit: x if xp.isinf(limit) else xp.minimum(x, limit))
+    assert (op(5.0, limit=np.inf), op(5.0, limit=2.0)) == (5, 2)
+
+
+def test_a_function_that_converts_its_argument_sees_all_of_it():
+    x = np.arange(300_000.0)
+    centred = xops.elementwise(lambda xp, x: x - np.asarray(x).mean())
+    np.testing.assert_array_equal(centred(x), x - x.mean())
+
+
+def test_an_int_that_the_dtype_cannot_hold_is_refused(jax):
+    with pytest.raises(xops.DomainError, match="factor is an int too large for int32"):
+        scaled(jax.numpy.arange(3), 2**40)
+    with pytest.raises(xops.DomainError, match="too large for float64"):
+        scaled(np.ones(3), 10**400)
+
+
+def test_dask_broadcasts_an_axis_with_empty_chunks():
+    x = pytest.importorskip("dask.array").ones(1, chunks=((0, 1),))
+    np.testing.assert_array_equal(scaled(x, np.arange(2)).compute(), [0, 1])
 
 
 def test_options_reach_the_function_as_they_are():
@@ -199,6 +285,7 @@ def test_functions_that_the_fuser_does_not_know(function, name):
         (lambda xp, x: x.__iadd__(1), xops.DTypeError, "changes an argument in place"),
         (lambda xp, x: x.__setitem__(x < 0, 0), xops.DTypeError, "changes an argument in place"),
         (lambda xp, x: x + np.arange(3), xops.DTypeError, "pass it as an argument"),
+        (lambda xp, x: x * [1, 2, 3], xops.DTypeError, "pass it as an argument"),
         (lambda xp, x: (x, x), xops.DTypeError, "returns a tuple"),
         (lambda xp, x: None, xops.DTypeError, "returns a NoneType"),
         (lambda xp, x: xp.stack([x, x]), xops.ShapeError, "changes the shape"),
@@ -234,6 +321,13 @@ def test_it_looks_and_pickles_like_a_function():
     assert str(inspect.signature(blend)) == "(x, y, weight=0.25)"
     assert (blend.__name__, blend.__doc__) == ("blend", "Mix two arrays.")
     assert pickle.loads(pickle.dumps(blend)) is blend
+
+
+def test_a_local_formula_can_be_shipped_after_use():
+    set_gain, function = changeable("entry")
+    op = xops.elementwise(function)
+    set_gain(2.0)
+    assert op(1.0) == pickle.loads(pytest.importorskip("cloudpickle").dumps(op))(1.0) == 2
 
 
 def test_masks_combine():

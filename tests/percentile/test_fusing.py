@@ -15,7 +15,7 @@ from xops._ops.percentile.selection import Selected, select
 @pytest.fixture
 def only_kernels(monkeypatch):
     """A formula that the fuser cannot take would quietly run as plain calls."""
-    monkeypatch.delattr("xops._backends.fusion.evaluation._plain")
+    monkeypatch.delattr("xops._backends.fusion.evaluation.call_plainly")
 
 
 def test_slack_is_four_ulps(rng):

@@ -4,11 +4,12 @@ A formula is called once with a recording namespace (`recording`, `symbols`). Th
 Numba loop (`to_numba`) that runs over tiles (`on_host`), or a CUDA kernel (`to_cuda`).
 """
 
-from xops._backends.fusion.evaluation import evaluate
+from xops._backends.fusion.evaluation import call_plainly, evaluate
 from xops._backends.fusion.extras import lookup, patch
 from xops._backends.fusion.formula import Formula, carried_as
 from xops._backends.fusion.program import Unfusable
 from xops._backends.fusion.recording import record
+from xops._backends.fusion.replay import replayed
 from xops._backends.fusion.symbols import BRANCHES, OVERWRITES, NeedsValues, Symbol
 
 __all__ = [
@@ -18,9 +19,11 @@ __all__ = [
     "NeedsValues",
     "Symbol",
     "Unfusable",
+    "call_plainly",
     "carried_as",
     "evaluate",
     "lookup",
     "patch",
     "record",
+    "replayed",
 ]

@@ -21,8 +21,9 @@ def evaluate(place: Place, formula: Formula, *arrays: Array, dtype: str) -> Arra
         return on_host.evaluate(formula, arrays, dtype)
     if place.library == "cupy" and (kernel := formula.kernel(_cuda_kernel, arrays, dtype)):
         return kernel(place, arrays, dtype)
-    plain = _jitted if place.library == "jax" else _plain
-    return plain(place, formula, dtype)(*map(place.put, arrays))
+    if place.library == "jax":
+        return _jitted(place, formula, dtype)(*map(place.put, arrays))
+    return call_plainly(place, formula.function, dtype, *map(place.put, arrays))
 
 
 def _cuda_kernel(*recorded: Any) -> Callable[..., Array]:
@@ -31,17 +32,13 @@ def _cuda_kernel(*recorded: Any) -> Callable[..., Array]:
     return Kernel(*recorded)
 
 
-def _plain(place: Place, formula: Formula, dtype: str) -> Callable[..., Array]:
-    return partial(_call, place, formula.function, dtype)
-
-
 @lru_cache(maxsize=256)
 def _jitted(place: Place, formula: Formula, dtype: str) -> Callable[..., Array]:
     """JAX would otherwise compile each step apart, for every new shape."""
-    return sys.modules["jax"].jit(_plain(place, formula, dtype))
+    return sys.modules["jax"].jit(partial(call_plainly, place, formula.function, dtype))
 
 
-def _call(place: Place, function: Callable[..., Array], dtype: str, *arrays: Array) -> Array:
+def call_plainly(place: Place, function: Callable[..., Array], dtype: str, *arrays: Array) -> Array:
     """`function` by the library's own calls, with the dtype and shape that a kernel would give."""
     xp, found = place.xp, function(place.xp, *arrays)
     if isinstance(found, int | float | complex):

@@ -38,8 +38,8 @@ def map_blocks(work: Callable[..., Array], arrays: Sequence[Array], dtype: str) 
 
 def _chunked(array: Array, lazy: Sequence[Array]) -> Array:
     """A NumPy array cut where the lazy ones are, so that it splits none of their blocks."""
-    if place_of(array) is not HOST:
-        return array
+    if place_of(array) is not HOST:  # Dask broadcasts an axis of length 1 only from one chunk
+        return array.rechunk({axis: 1 for axis, size in enumerate(array.shape) if size == 1})
     chunks: list[Array] = ["auto"] * array.ndim
     for other in lazy:
         for axis in range(-min(array.ndim, other.ndim), 0):

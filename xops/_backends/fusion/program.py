@@ -22,7 +22,7 @@ class Step(NamedTuple):
     - "open" (condition, otherwise): `otherwise`, until a "close" changes it. The steps between
       the two are needed only where `condition` holds, and nothing after them uses their values.
     - "close" (opened, condition, value): where `condition` holds, `opened` becomes `value`.
-    - "foreign": a ufunc from outside NumPy.
+    - "foreign": the ufunc `detail`, from outside NumPy or with inputs of mixed dtypes.
     """
     dtype: Dtype
     inputs: tuple[int, ...] = ()

@@ -55,7 +55,9 @@ class Recorder:
         self.steps.append(Step(action, dtype, tuple(one.number for one in inputs), detail))
         return Symbol(self, len(self.steps) - 1, dtype)
 
-    def call(self, ufunc: np.ufunc, *inputs: Any) -> Symbol:
+    def call(self, ufunc: np.ufunc, *inputs: Any) -> Any:
+        if not any(isinstance(one, Symbol) for one in inputs):  # Python may branch on the result
+            return ufunc(*inputs)
         if ufunc.nout != 1 or ufunc.signature is not None:
             raise Unfusable
         *taken, given = ufunc.resolve_dtypes((*map(_promoted_as, inputs), None))
@@ -65,9 +67,12 @@ class Recorder:
             shortcut = (_FLOAT_POWERS if given.kind == "f" else _POWERS).get(inputs[1])
             if shortcut:
                 return shortcut(self, self.asarray(inputs[0], dtype=given))
+        inputs = tuple(np.asarray(one) if type(one) in (list, tuple) else one for one in inputs)
         cast = [self.asarray(one, dtype=dtype) for one, dtype in zip(inputs, taken, strict=True)]
         own = getattr(np, ufunc.__name__, None) is ufunc and len(set(taken)) == 1
-        return self.step(ufunc.__name__ if own else "foreign", given, *cast)
+        if own:
+            return self.step(ufunc.__name__, given, *cast)
+        return self.step("foreign", given, *cast, detail=ufunc)
 
     def overwrite(self, target: Symbol, value: Symbol) -> None:
         if self.steps[target.number].action == "operand":

@@ -1,7 +1,8 @@
 """@elementwise."""
 
 from collections.abc import Callable
-from functools import wraps
+from dataclasses import dataclass
+from functools import partial, wraps
 from inspect import Parameter, Signature, signature
 from operator import attrgetter
 from typing import Any
@@ -9,10 +10,12 @@ from typing import Any
 import numpy as np
 
 from xops._backends import fusion
-from xops._backends.places import Array, Place
-from xops._core import Input, Op, primitive
-from xops._ops.elementwise.planning import NUMBERS, VERSION, Call, Planner, stand_in
-from xops.spec import ArraySpec, DTypeError
+from xops._backends.places import HOST, Array, Place
+from xops._core import Input, Op
+from xops._ops.elementwise.evaluation import evaluate
+from xops._ops.elementwise.planning import NUMBERS, VERSION, Call, plan, stand_in
+from xops._ops.elementwise.surroundings import Surroundings
+from xops.spec import ArraySpec, DomainError, DTypeError
 from xops.spec.dtypes import BOOL, COMPLEX, REAL
 
 _POSITIONAL = Parameter.POSITIONAL_ONLY, Parameter.POSITIONAL_OR_KEYWORD
@@ -26,8 +29,8 @@ def elementwise(function: Callable[..., Any]) -> Callable[..., Any]:
 
     Args:
         function: Takes an array API namespace, then arrays or numbers, and returns one array.
-            Its keyword-only parameters are options, which reach it as they are. Each value of an
-            option, or of a global variable that it reads, gets a kernel of its own.
+            Its keyword-only parameters are options, which reach it as they are. Options, and
+            whatever else it reads, are constants of the kernel: a new value makes a new one.
 
     Returns:
         A function with the same name and docstring, and the parameters that follow `xp`.
@@ -38,7 +41,8 @@ def elementwise(function: Callable[..., Any]) -> Callable[..., Any]:
         name=getattr(function, "__name__", "elementwise"),
         form="elementwise",
         inputs=dict.fromkeys(operands, Input(BOOL | REAL | COMPLEX, optional=True)),
-        plan=Planner(function, operands),
+        plan=partial(plan, function, operands),
+        surroundings=Surroundings(function),
         dtype_rule=attrgetter("result.dtype"),
         shape_function=attrgetter("result.shape"),
         run=_run,
@@ -73,10 +77,11 @@ def _without_namespace(function: Callable[..., Any]) -> Signature:
     return whole.replace(parameters=parameters[1:])
 
 
+@dataclass(frozen=True, eq=False, kw_only=True, repr=False)
 class _FormulaOp(Op[Call]):
     """Python's numbers pass by the rules for arrays: they stay on the host, and have no dtype."""
 
-    plan: Planner
+    surroundings: Surroundings
 
     def _prepare(self, arguments: dict[str, Any], specs: bool) -> tuple[Place, Any, Call, Any]:
         numbers = {
@@ -84,29 +89,26 @@ class _FormulaOp(Op[Call]):
             for name in self.inputs
             if type(value := arguments[name]) in (bool, int, float, complex)
         }
+        version = self.surroundings.version()
         hidden: dict[str, Any] = {
             **dict.fromkeys(numbers),
             NUMBERS: [stand_in(numbers.get(name)) for name in self.inputs] if numbers else None,
-            VERSION: self.plan.surroundings.version(),
+            # No key can stand for an object, so that such a call is planned, and recorded, anew.
+            VERSION: object() if version is None else version,
         }
         place, arrays, call, spec = super()._prepare(arguments | hidden, specs)
         for name, value in numbers.items():
-            arrays[name] = np.asarray(value, call.number_dtypes[name])
+            arrays[name] = _as_array(place, name, value, call.number_dtypes[name])
         return place, arrays, call, spec
 
 
+def _as_array(place: Place, name: str, number: complex, dtype: np.dtype[Any]) -> Array:
+    held = dtype if place is HOST or dtype.kind not in "iu" else place.narrowed(dtype.name)
+    try:
+        return np.asarray(number, held)
+    except OverflowError:
+        raise DomainError(f"{name} is an int too large for {held}") from None
+
+
 def _run(place: Place, call: Call, result: ArraySpec, /, **operands: Array) -> Array:
-    arrays = list(operands.values())
-    if call.elementwise:
-        return evaluate(place, call.formula, arrays, result.dtype)
-    found = call.formula.function(place.xp, *map(place.put, arrays))
-    return evaluate(place, _FIRST, [found, *arrays], result.dtype)
-
-
-_FIRST = fusion.Formula(lambda xp, found, *arrays: found)
-"""Gives what plain calls found the shape, dtype and mask that every result has."""
-
-
-@primitive
-def evaluate(place: Place, formula: fusion.Formula, arrays: list[Array], dtype: str) -> Array:
-    return fusion.evaluate(place, formula, *arrays, dtype=dtype)
+    return evaluate(place, call, list(operands.values()), result.dtype)

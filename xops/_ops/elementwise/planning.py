@@ -1,6 +1,7 @@
 """What a user's formula gives for arrays of given dtypes, found by recording or by trying it."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from copy import deepcopy
 from dataclasses import dataclass
 from functools import partial
@@ -10,7 +11,6 @@ import numpy as np
 
 from xops._backends import fusion
 from xops._core.op import option_key
-from xops._ops.elementwise.surroundings import Surroundings
 from xops.spec import ArraySpec, DomainError, DTypeError, ShapeError
 from xops.spec.dtypes import COMPLEX, FLOAT, INTEGER, name_of
 from xops.spec.shapes import broadcast, broadcasts_to
@@ -19,65 +19,63 @@ from xops.spec.shapes import broadcast, broadcasts_to
 NUMBERS = "the operands that are Python numbers"
 VERSION = "the version of the surroundings"
 
-_KEPT_FORMULAS = 256
-
 
 @dataclass(frozen=True)
 class Call:
-    formula: fusion.Formula
+    function: Callable[..., Any]
+    """The user's, with its options."""
+    formula: fusion.Formula | None
+    """What it did when it was recorded, if it could be."""
+    converts: bool
+    """Whether it turns its arguments into NumPy arrays, which would compute Dask's."""
     result: ArraySpec
     number_dtypes: dict[str, np.dtype[Any]]
-    elementwise: bool
-    """False if it uses something, such as `xp.mean`, that may need to see whole arrays."""
 
 
-class Planner:
-    """The `plan` of one function's op."""
+def plan(function: Callable[..., Any], operands: Sequence[str], /, **arguments: Any) -> Call:
+    listed = zip(operands, arguments[NUMBERS] or (), strict=False)
+    numbers = {name: number for name, number in listed if number is not None}
+    arrays = {name: arguments[name] for name in operands if name not in numbers}
+    for name, spec in arrays.items():
+        if spec is None:
+            raise DTypeError(f"{name} is None; it must be an array, or else keyword-only")
+    shape = broadcast({name: spec.shape for name, spec in arrays.items()})
+    others = {*operands, NUMBERS, VERSION}
+    function = partial(
+        function, **{name: _kept(one) for name, one in arguments.items() if name not in others}
+    )
 
-    def __init__(self, function: Callable[..., Any], operands: Sequence[str]) -> None:
-        self.function, self.operands = function, operands
-        self.surroundings = Surroundings(function)
-        self.formulas: dict[Any, fusion.Formula] = {}
+    # NumPy knows no bfloat16, which promotes as float16 does, and computes as float32.
+    dtypes = {name: spec.dtype.replace("bfloat", "float") for name, spec in arrays.items()}
+    dtypes |= {name: _joining(name, one, [*dtypes.values()]) for name, one in numbers.items()}
+    widened = {*numbers, *(name for name, spec in arrays.items() if spec.dtype == "bfloat16")}
+    carried = {name: fusion.carried_as(dtypes[name]) for name in widened}
+    promoted = [np.dtype(dtypes[name]) for name in operands]
+    computed = [carried.get(name, one) for name, one in zip(operands, promoted, strict=True)]
+    try:
+        program = fusion.record(function, promoted)
+        dtype = name_of(program.steps[program.result].dtype)
+        if computed != promoted:
+            program = fusion.record(function, computed)
+        formula, converts = fusion.replayed(program), False
+    except fusion.Unfusable as reason:
+        formula, converts = None, isinstance(reason, fusion.NeedsValues)
+    if formula is None:
+        shapes = [arrays[name].shape if name in arrays else () for name in operands]
+        dtype = _tried(function, [*map(ArraySpec, shapes, map(name_of, promoted))])
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Planner, (self.function, self.operands)
+    given = {spec.dtype for spec in arrays.values()}
+    if dtype == "float16" and "bfloat16" in given:
+        dtype = "float32" if "float16" in given else "bfloat16"
+    return Call(function, formula, converts, ArraySpec(shape, dtype), carried)
 
-    def __call__(self, /, **arguments: Any) -> Call:
-        listed = zip(self.operands, arguments[NUMBERS] or (), strict=False)
-        numbers = {name: number for name, number in listed if number is not None}
-        arrays = {name: arguments[name] for name in self.operands if name not in numbers}
-        for name, spec in arrays.items():
-            if spec is None:
-                raise DTypeError(f"{name} is None; it must be an array, or else keyword-only")
-        shape = broadcast({name: spec.shape for name, spec in arrays.items()})
 
-        # NumPy knows no bfloat16, which promotes as float16 does.
-        dtypes = {name: spec.dtype.replace("bfloat", "float") for name, spec in arrays.items()}
-        dtypes |= {name: _joining(name, one, [*dtypes.values()]) for name, one in numbers.items()}
-        operands = [
-            ArraySpec(arrays[name].shape if name in arrays else (), dtypes[name])
-            for name in self.operands
-        ]
-        formula = self._formula(arguments)
-        dtype, elementwise = _outcome(formula.function, operands)
-        given = {spec.dtype for spec in arrays.values()}
-        if dtype == "float16" and "bfloat16" in given:
-            dtype = "float32" if "float16" in given else "bfloat16"
-        carried = {name: fusion.carried_as(dtypes[name]) for name in numbers}
-        return Call(formula, ArraySpec(shape, dtype), carried, elementwise)
-
-    def _formula(self, arguments: dict[str, Any]) -> fusion.Formula:
-        """One for each set of options, so that calls of all shapes share its kernels."""
-        others = {*self.operands, NUMBERS, VERSION}
-        options = {name: value for name, value in arguments.items() if name not in others}
-        try:
-            key = option_key([arguments[VERSION], *options.values()])
-        except TypeError:
-            return fusion.Formula(partial(self.function, **options))
-        if len(self.formulas) >= _KEPT_FORMULAS:
-            self.formulas.clear()
-        fresh = fusion.Formula(partial(self.function, **deepcopy(options)))
-        return self.formulas.setdefault(key, fresh)
+def _kept(option: Any) -> Any:
+    """A plan that is cached by an option's value must not see later changes to it."""
+    with suppress(TypeError):
+        option_key(option)
+        return deepcopy(option)
+    return option
 
 
 def stand_in(number: complex | None) -> complex | None:
@@ -102,15 +100,6 @@ def _joining(name: str, number: Any, dtypes: list[str]) -> str:
         if dtype.kind in "iu" and np.iinfo(dtype).min <= number <= np.iinfo(dtype).max:
             return name_of(dtype)
     raise DomainError(f"{name} is an int of more than 64 bits; pass a float")
-
-
-def _outcome(function: Callable[..., Any], operands: list[ArraySpec]) -> tuple[str, bool]:
-    """The dtype of the result, and whether the function is known to be elementwise."""
-    try:
-        program = fusion.record(function, [np.dtype(one.dtype) for one in operands])
-    except fusion.Unfusable as reason:
-        return _tried(function, operands), isinstance(reason, fusion.NeedsValues)
-    return name_of(program.steps[program.result].dtype), True
 
 
 def _tried(function: Callable[..., Any], operands: list[ArraySpec]) -> str:

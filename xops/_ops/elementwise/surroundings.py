@@ -1,49 +1,96 @@
-"""The variables outside a function that it reads, which its kernels hold as constants."""
+"""Whether a function would still do what it did when it was recorded."""
 
+import dis
+import math
 from collections.abc import Callable, Iterator
 from functools import partial
-from inspect import unwrap
 from types import CellType, CodeType, FunctionType
 from typing import Any
 
+import numpy as np
+
+Reader = Callable[[], Any]
+
+_NUMBERS = (bool, int, float, complex)
+_CONSTANT = {*_NUMBERS, str, type(None), CodeType, np.ufunc}
+_PURE = (*_NUMBERS, math, abs, enumerate, len, max, min, pow, range, reversed, round, sum, zip)
+_UNKNOWN = object()
+
 
 class Surroundings:
-    """Notices when a global or enclosing variable of a function, or of a helper, is reassigned."""
+    """The variables that a function and its helpers read, and what they held when last seen."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
-        self.function, self.changes = function, 0
-        self._look()
+        self.function = function
+        self._seen: tuple[int, bool, list[tuple[Reader, Any]]] = 0, *_survey(function)
 
-    def version(self) -> int:
-        """A number that stays the same for as long as those variables do."""
-        for read, seen in self.variables:
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Surroundings, (self.function,)
+
+    def version(self) -> int | None:
+        """A number that stays the same for as long as those variables do.
+
+        None if that settles nothing, because one holds a dict, an array, a module or any other
+        object that can change within.
+        """
+        changes, closed, variables = self._seen
+        for read, seen in variables:
             if read() is not seen:
-                self.changes += 1
-                self._look()
+                changes, closed, _ = self._seen = changes + 1, *_survey(self.function)
                 break
-        return self.changes
+        return changes if closed else None
 
-    def _look(self) -> None:
-        variables, waiting, visited = [], [self.function], set()
-        while waiting:
-            function = waiting.pop()
-            if isinstance(function, FunctionType) and function not in visited:
-                visited.add(function)
-                found = [(read, read()) for read in _readers(unwrap(function))]
-                waiting += [value for _, value in found]
+
+def _survey(function: Callable[..., Any]) -> tuple[bool, list[tuple[Reader, Any]]]:
+    """Whether variables are all that can change, and those that were read to find out."""
+    variables: list[tuple[Reader, Any]] = []
+    waiting: list[Any] = [function]
+    visited = set()
+    while waiting:
+        value = waiting.pop()
+        if type(value) is tuple:
+            waiting += value
+        elif type(value) is FunctionType:
+            if value not in visited:
+                visited.add(value)
+                found = [(read, read()) for read in _readers(value)]
+                waiting += [one for _, one in found]
                 variables += found
-        self.variables = variables
+        elif not _is_constant(value):
+            return False, variables
+    return True, variables
 
 
-def _readers(function: Any) -> Iterator[Callable[[], Any]]:
-    if isinstance(function, FunctionType):
-        yield from (partial(function.__globals__.get, name) for name in _names(function.__code__))
-        yield from (partial(_contents, cell) for cell in function.__closure__ or ())
+def _is_constant(value: Any) -> bool:
+    return (
+        type(value) in _CONSTANT
+        or isinstance(value, np.number)
+        or any(value is one for one in _PURE)
+    )
 
 
-def _names(code: CodeType) -> set[str]:
-    inner = (_names(one) for one in code.co_consts if isinstance(one, CodeType))
-    return set(code.co_names).union(*inner)
+def _readers(function: Any) -> Iterator[Reader]:
+    if "op" in vars(function) and "__wrapped__" in vars(function):  # another decorated formula
+        yield lambda: function.__wrapped__
+        return
+    yield partial(getattr, function, "__code__")
+    yield partial(getattr, function, "__defaults__")
+    yield from (partial(_contents, cell) for cell in function.__closure__ or ())
+    for holder in vars(function), function.__kwdefaults__ or {}:
+        yield from (partial(holder.get, name) for name in holder)
+    for instruction in _instructions(function.__code__):
+        if instruction.opname == "IMPORT_NAME":
+            yield lambda: _UNKNOWN
+        elif instruction.opname == "LOAD_GLOBAL":
+            builtin = function.__builtins__.get(instruction.argval)
+            yield partial(function.__globals__.get, instruction.argval, builtin)
+
+
+def _instructions(code: CodeType) -> Iterator[dis.Instruction]:
+    yield from dis.get_instructions(code)
+    for inner in code.co_consts:
+        if isinstance(inner, CodeType):
+            yield from _instructions(inner)
 
 
 def _contents(cell: CellType) -> Any:
