@@ -34,7 +34,7 @@ def test_poles_and_limits_in_cuda(gpu, dtype):
     np.testing.assert_array_equal(gpu.get(xops.polygamma(n, x)), [*map(at_special_points, orders)])
 
 
-@pytest.mark.parametrize("n", [2, 31, 32, 33, 2**24 + 1, 2**63 + 1, 1e300])
+@pytest.mark.parametrize("n", [2, 31, 32, 33, 2**24 + 1, 2**63 + 1, 1e300, np.finfo("g").max])
 @pytest.mark.parametrize("name", ["numpy", "strict-32"])
 def test_orders_keep_their_parity_however_large(name, n):
     backend = BACKENDS[name].require()

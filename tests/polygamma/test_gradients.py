@@ -42,6 +42,17 @@ class TestTorch:
         rows = torch.func.vmap(lambda x: xops.polygamma(torch.tensor([1, 2]), x))(x)
         assert_order(rows, [1, 2], X[:, None])
 
+    def test_an_order_too_large_for_int64_has_a_next(self, torch):
+        x = torch.tensor([0.5, 0.5], requires_grad=True)
+        xops.polygamma(np.uint64([2**63 + 2**30, 2**64 - 1]), x).sum().backward()
+        assert x.grad.tolist() == [np.inf, -np.inf]
+
+    def test_vmap_over_orders(self, torch):
+        mapped = torch.func.vmap(xops.polygamma)
+        assert_order(mapped(torch.arange(7), torch.tensor(X)), np.arange(7))
+        with pytest.raises(xops.DomainError, match="n holds -1"):
+            mapped(torch.arange(-1, 6), torch.tensor(X))
+
     def test_bfloat16(self, torch):
         x = torch.tensor([0.5, 3.0], dtype=torch.bfloat16, requires_grad=True)
         found = xops.digamma(x)
@@ -56,6 +67,10 @@ class TestJax:
         first = jax.grad(lambda x: xops.polygamma(n, x).sum())
         assert_order(first(X), n + 1)
         assert_order(jax.grad(lambda x: first(x).sum())(X), n + 2)
+
+    def test_the_largest_order_of_the_device_has_a_next(self, jax):
+        n = jax.numpy.asarray([2**31 - 1])
+        assert jax.grad(lambda x: xops.polygamma(n, x).sum())(0.5) == -np.inf
 
     def test_traced_orders_under_jit_and_vmap(self, jax):
         slope = jax.jit(jax.vmap(jax.grad(xops.polygamma, argnums=1)))

@@ -37,4 +37,4 @@ def without_gradient(place: Place, n: Order, x: Array, dtype: str) -> Array:
         viewed = n if isinstance(n, int) else views.as_numpy(n), views.as_numpy(x)
     except views.NoView:
         return psi.__wrapped__(place, n, x, dtype)  # type: ignore[attr-defined]
-    return views.from_numpy(place, psi(HOST, *viewed, dtype))
+    return views.from_numpy(place, psi(HOST, *viewed, dtype), [x])

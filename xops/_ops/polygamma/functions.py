@@ -3,7 +3,7 @@
 from operator import attrgetter
 from typing import Any
 
-from xops._backends.places import Array, Place, has_values
+from xops._backends.places import Array, Place, has_values, place_of
 from xops._core import Input, Op
 from xops._ops.polygamma import orders
 from xops._ops.polygamma.evaluation import psi
@@ -18,7 +18,10 @@ def _plan(x: ArraySpec, **n: ArraySpec) -> ArraySpec:
 
 
 def _run_polygamma(place: Place, plan: ArraySpec, result: ArraySpec, n: Array, x: Array) -> Array:
-    return psi(place, orders.bound_for(place, orders.checked(n)), x, result.dtype)
+    # Dask's blocks, and the tensors that `torch.vmap` maps over, are checked once they show values.
+    if place_of(n).library not in ("dask", "torch"):
+        n = orders.bound_for(place, orders.checked(n))
+    return psi(place, n, x, result.dtype)
 
 
 def _run_digamma(place: Place, plan: ArraySpec, result: ArraySpec, x: Array) -> Array:

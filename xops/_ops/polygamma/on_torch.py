@@ -6,7 +6,7 @@ import torch
 
 from xops._backends.places import Array, Place
 from xops._ops.polygamma.evaluation import without_gradient
-from xops._ops.polygamma.orders import Order, following
+from xops._ops.polygamma.orders import Order, checked, following
 
 
 def psi(place: Place, n: Order, x: Array, dtype: str) -> Array:
@@ -18,7 +18,7 @@ def psi(place: Place, n: Order, x: Array, dtype: str) -> Array:
 class _Polygamma(torch.autograd.Function):
     @staticmethod
     def forward(place: Place, n: Order, x: Array, dtype: str) -> Array:
-        return without_gradient(place, n, x.detach(), dtype)
+        return without_gradient(place, n if isinstance(n, int) else checked(n), x.detach(), dtype)
 
     @staticmethod
     def setup_context(context: Any, inputs: tuple[Any, ...], output: Array) -> None:

@@ -1,5 +1,6 @@
 """The order `n`: an int where one holds for the whole array, and otherwise an array."""
 
+import sys
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -15,16 +16,14 @@ Order: TypeAlias = int | Array
 
 
 def checked(n: Array) -> Order:
-    """`n`, if it holds whole numbers of 0 or more. Dask's blocks come here when they exist."""
+    """`n`, if it holds whole numbers of 0 or more."""
     place = place_of(n)
-    if place.library == "dask":
-        return n
     if is_masked(n):
         return np.ma.masked_array(checked(n.filled(0)), n.mask)
     if n.ndim == 0 and has_values(n):
         order = (n if place is HOST else to_host(n)).item()
         _require(order >= 0 and order % 1 == 0, order)
-        return int(order)
+        return int(min(order, sys.float_info.max))  # a longdouble beyond that overflows alike
     xp, dtype = place.xp, place.dtype_name(n.dtype)
     if dtype == "bfloat16":  # which NumPy's `isdtype` refuses
         return checked(xp.astype(n, xp.float32))
@@ -59,12 +58,15 @@ def bound_for(place: Place, n: Order) -> Order:
 
 
 def following(n: Order) -> Order:
-    """`n + 1`, in a dtype that has room for it."""
+    """`n + 1`; if no integer of the device holds that, the largest one of the same parity."""
     if isinstance(n, int):
         return n + 1
     place = place_of(n)
-    is_float = kind_of(place.dtype_name(n.dtype)) == "float"
-    return place.xp.astype(n, place.dtype("float64" if is_float else "int64")) + 1
+    xp = place.xp
+    if kind_of(place.dtype_name(n.dtype)) == "float":
+        return xp.astype(n, place.dtype("float64")) + 1
+    after = xp.astype(n, place.dtype("int64")) + 1
+    return xp.where(after > 0, after, xp.iinfo(after.dtype).max - 1 + (after & 1))
 
 
 def by_parity(xp: Any, n: Order, even: Array, odd: Array) -> Array:
