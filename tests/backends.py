@@ -23,6 +23,7 @@ class Backend:
     needs: tuple[str, ...] = ()
     dtypes: frozenset[str] | None = None
     """The dtypes that it holds; None for all of NumPy's."""
+    on_gpu: bool = False
 
     @property
     def lazy(self):
@@ -54,17 +55,22 @@ class Backend:
 
     def require(self):
         """Skip where the library is absent, unless XOPS_TEST_BACKENDS names this backend."""
-        if not all(map(_usable, self.needs)):
+        if not _usable(self):
             named = self.name in os.environ.get("XOPS_TEST_BACKENDS", "").split(",")
             (pytest.fail if named else pytest.skip)(f"the {self.name} backend is not available")
         return self
 
 
 @cache
-def _usable(module):
-    if importlib.util.find_spec(module) is None:
+def _usable(backend):
+    if not all(map(importlib.util.find_spec, backend.needs)):
         return False
-    return module != "cupy" or importlib.import_module(module).is_available()
+    if backend.on_gpu:
+        try:
+            backend.make(np.zeros(1, "float32"))
+        except (AssertionError, RuntimeError):  # each library's word that it has no GPU
+            return False
+    return True
 
 
 def _read_only(array):
@@ -108,14 +114,18 @@ def _torch_grad(array):
     return _torch(array).requires_grad_(array.dtype.kind == "f")
 
 
-def _jax(array):
-    import jax
+def _jax(platform):
+    def make(array):
+        import jax
 
-    return jax.device_put(array, jax.devices("cpu")[0])
+        return jax.device_put(array, jax.devices(platform)[0])
+
+    return make
 
 
 _HALF = STANDARD | {"float16"}
 _TORCH = _HALF - {"uint16", "uint32", "uint64"}
+_JAX = _HALF - WIDE - {"int64", "uint64"}
 BACKENDS = {
     backend.name: backend
     for backend in [
@@ -127,8 +137,10 @@ BACKENDS = {
         Backend("dask", _dask(np.asarray), ("dask",)),
         Backend("torch", _torch, ("torch",), _TORCH),
         Backend("torch-grad", _torch_grad, ("torch",), _TORCH),
-        Backend("jax", _jax, ("jax",), _HALF - WIDE - {"int64", "uint64"}),
-        Backend("cupy", _cupy, ("cupy",), _HALF),
-        Backend("dask-cupy", _dask(_cupy), ("dask", "cupy"), _HALF),
+        Backend("jax", _jax("cpu"), ("jax",), _JAX),
+        Backend("torch-gpu", lambda array: _torch(array).cuda(), ("torch",), _TORCH, on_gpu=True),
+        Backend("jax-gpu", _jax("gpu"), ("jax",), _JAX, on_gpu=True),
+        Backend("cupy", _cupy, ("cupy",), _HALF, on_gpu=True),
+        Backend("dask-cupy", _dask(_cupy), ("dask", "cupy"), _HALF, on_gpu=True),
     ]
 }

@@ -20,5 +20,12 @@ def test_the_page_gives_an_op_that_passes_the_contract_suite(tmp_path):
         (tmp_path / name).parent.mkdir(exist_ok=True)
         with (tmp_path / name).open("a") as file:
             file.write(code)
-    command = [sys.executable, "-m", "pytest", "tests/contract", "-k", "count_nan and not cupy"]
+    command = [
+        sys.executable,
+        "-m",
+        "pytest",
+        "tests/contract",
+        "-k",
+        "count_nan and not cupy and not gpu",
+    ]
     subprocess.run(command, cwd=tmp_path, check=True)
