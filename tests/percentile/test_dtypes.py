@@ -1,5 +1,6 @@
 """Each kind of value, and of missing value."""
 
+import tracemalloc
 from fractions import Fraction
 from math import floor
 
@@ -9,6 +10,7 @@ import pytest
 import xops
 from tests.backends import BACKENDS
 from tests.percentile.truth import METHODS, PICKING
+from xops._ops.percentile.quantiles import Quantiles
 
 INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
 
@@ -153,3 +155,26 @@ def test_only_infer_takes_a_spec_for_q():
     assert xops.infer("quantile", x, q, 1) == xops.ArraySpec((5, None), "float64")
     with pytest.raises(xops.DTypeError, match="q is an ArraySpec"):
         xops.quantile([1], q)
+
+
+@pytest.mark.parametrize("dtype", ["M8[D]", "m8[ns]"])
+@pytest.mark.parametrize("length", [10, 2000, 20_000])
+def test_times_that_are_left_out_are_no_neighbours(host, dtype, length):
+    x = np.full(length, "NaT", dtype)
+    x[[3, 7]] = np.array([30, 10]).view(dtype)
+    assert host.get(xops.nanmedian(host.put(x))) == np.array(20).view(dtype)
+
+
+@pytest.mark.parametrize("shape", [(2, 4), (20_000, 4), (2, 40_000), (1, 2**22)])
+def test_any_byte_but_zero_is_true(shape):
+    x = np.resize(np.uint8([255, 0, 1, 128]), shape).view(bool)
+    assert (xops.quantile(x, [0, 0.5, 1], 1).T == [0, 1, 1]).all()
+
+
+def test_the_ranks_of_many_q_are_not_kept(rng):
+    tracemalloc.start()
+    for _ in range(20):
+        Quantiles(tuple(rng.random(10_000).tolist()), "linear")(np.array([100]))
+    held, _ = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert held < 2e6

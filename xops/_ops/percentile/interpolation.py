@@ -12,7 +12,7 @@ from xops._backends.places import Array
 
 
 def between_numbers(xp: Any, low: Array, high: Array, share: Array) -> Array:
-    """Given `low <= high` and `0 < share < 1`: a float like `share`, rising with it between them."""
+    """Given `low <= high` and `0 < share < 1`: a float like `share`, rising with it in between."""
     low, high = xp.astype(low, share.dtype, copy=False), xp.astype(high, share.dtype, copy=False)
     fall = low - high  # not the rise, which would turn -0.0 into 0.0
     near = low - share * fall

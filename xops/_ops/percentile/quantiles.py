@@ -13,6 +13,10 @@ from xops._core import primitive
 from xops._ops.percentile.fusing import evaluate
 from xops._ops.percentile.methods import METHODS, neighbour, share
 
+# The ranks of more q than this are remembered for the lanes of one call, but would fill the memory
+# if they were kept for long.
+_FEW_Q = 1024
+
 _NEIGHBOUR = {name: Formula(partial(neighbour, method)) for name, method in METHODS.items()}
 _SHARE = {name: Formula(partial(share, method)) for name, method in METHODS.items()}
 
@@ -50,7 +54,8 @@ class Quantiles:
         place = place_of(count)
         if place is HOST:
             if count.size == 1:
-                return _for_one_count(rule, self, count.item())
+                cached = _for_few_q if len(self.q) <= _FEW_Q else _for_many_q
+                return cached(rule, self, count.item())
             most = count.max(initial=0)
             if count.size > 2 * most:  # many short lanes have few counts between them
                 return rule(HOST, self, np.arange(most + 1)).take(count, axis=1)
@@ -96,8 +101,10 @@ def _narrow_shares(place: Place, quantiles: Quantiles, count: Array) -> Array:
     return np.clip(_shares(place, quantiles, count), narrow.tiny, 1 - narrow.epsneg)
 
 
-@lru_cache(maxsize=512)
 def _for_one_count(rule: Rule, quantiles: Quantiles, count: int) -> Array:
     found = rule(HOST, quantiles, np.array([count]))
     found.setflags(write=False)
     return found
+
+
+_for_few_q, _for_many_q = lru_cache(512)(_for_one_count), lru_cache(2)(_for_one_count)

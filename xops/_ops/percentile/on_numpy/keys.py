@@ -35,7 +35,7 @@ def coding_of(dtype: np.dtype[Any]) -> Coding:
     if kind == "float":
         infinity = int(np.array(np.inf, dtype.newbyteorder("=")).view(integers.dtype))
         return Coding(high, 0, ~infinity, infinity, high)
-    flip = low if kind == "unsigned" else 0
+    flip = low if kind in ("unsigned", "bool") else 0  # any byte but 0 is true; Pillow's is 255
     return Coding(flip, flip, low + (kind == "time"), high, high)
 
 

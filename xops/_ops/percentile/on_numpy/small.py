@@ -26,7 +26,9 @@ def _arrange(work: Array, ranks: Array) -> None:
         if last - first <= 1:  # NumPy has vector instructions for one rank, but not for two
             work.partition(first)
             if last > first:
-                work[:, last] = work[:, last:].min(axis=1)
+                # A date that is left out is NaT, which sorts last but would win a `min`.
+                least = np.fmin if work.dtype.kind in "mM" else np.minimum
+                work[:, last] = least.reduce(work[:, last:], axis=1)
             return
         if work.itemsize > 8 and len(distinct := np.unique(ranks)) <= _FEW_RANKS:
             work.partition(distinct)
