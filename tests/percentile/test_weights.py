@@ -137,3 +137,24 @@ def test_a_long_lane_in_any_order(precision, rng, monkeypatch):
         assert quantile(x[order], Q, weights=w[order]).tolist() == expected
     x[w.argmax()] = np.nan
     assert np.isnan(quantile(x, 0.5, weights=w))
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.longdouble])
+def test_each_lane_of_host_weights_has_its_own_scale(backend, dtype):
+    x, w = backend.put([[1, 2, 3]] * 2, "float32"), np.array([[9e60, 1, 1], [1, 1, 9]], dtype)
+    assert backend.get(quantile(x, 0.5, 1, weights=w)).tolist() == [1, 3]
+
+
+def test_the_slightest_negative_weight_is_refused(backend):
+    with pytest.raises(xops.DomainError, match="weights holds -"):
+        backend.get(quantile(backend.put([1, 2, 3], "float32"), 0.5, weights=[1, -1e-300, 1]))
+
+
+@pytest.mark.parametrize("spread", [0, 1])
+def test_neither_ties_nor_an_outlier_make_a_long_lane_be_kept(spread, rng, monkeypatch):
+    x, w = 1e6 + spread * rng.random(2**18), rng.integers(1, 5, 2**18)
+    x[0] = -9999
+    sizes, reach = [], weights.reach
+    monkeypatch.setattr(weights, "reach", lambda *a: sizes.append(a[2].size) or reach(*a))
+    assert quantile(x, 0.5, weights=w) == quantile(np.repeat(x, w), 0.5)
+    assert max(sizes) < x.size / 20

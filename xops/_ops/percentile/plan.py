@@ -37,7 +37,7 @@ class Plan:
     """What an empty lane gives; None if nothing will do."""
     all_count: bool
     """Only a mask can leave values out."""
-    weight_axes: tuple[int, ...] | None
+    weight_axes: tuple[int, ...]
     """The axis of `x` that each axis of the weights runs along."""
 
     def is_whole(self, masked: bool) -> bool:
@@ -83,7 +83,7 @@ def make_plan(
         nan=nan,
         fill_value=nan if fill_value is None else settle_fill(fill_value, dtype),
         all_count=where is None and weights is None and not (skip_nan and x.dtype in HOLDS_NAN),
-        weight_axes=None if weights is None else _weight_axes(weights.shape, x.shape, axes),
+        weight_axes=() if weights is None else _weight_axes(weights.shape, x.shape, axes),
     )
 
 

@@ -47,8 +47,8 @@ def start(
     if not plan.quantiles.q and 0 not in plan.q_shape:
         raise DTypeError("q is an ArraySpec, which only xops.infer takes")
     check(plan, result, x, where=where, weights=weights)
-    if weights is not None and plan.weight_axes is not None:
-        weights = align_weights(place, weights, plan.weight_axes, x.ndim)
+    if weights is not None:
+        weights = align_weights(place, plan, weights, x.ndim)
     return run(place, plan, result, x, where, weights)
 
 

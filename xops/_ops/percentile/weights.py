@@ -56,22 +56,26 @@ def select_by_weight(
     return Selected(place.xp.astype(values, x.dtype, copy=False), survey.count, survey.has_nan)
 
 
-def align_weights(place: Place, weights: Array, along: tuple[int, ...], ndim: int) -> Array:
-    """Weights whose axes run `along` those of `x`, made ready to broadcast to it in `place`."""
+def align_weights(place: Place, plan: Plan, weights: Array, ndim: int) -> Array:
+    """`weights` made ready to broadcast to `x`, which has `ndim` axes, in `place`."""
+    along = plan.weight_axes
     order = tuple(sorted(range(len(along)), key=along.__getitem__))
     widened = tuple(slice(None) if axis in along else None for axis in range(ndim))
     weights = place_of(weights).xp.permute_dims(weights, order)[(*widened, ...)]
-    return (
-        _narrow(weights) if isinstance(weights, np.ndarray) and not has_float64(place) else weights
-    )
+    if not isinstance(weights, np.ndarray):
+        return weights
+    if not has_float64(place):
+        return _narrow(weights, plan.axes)
+    return weights.astype(np.float64) if weights.itemsize > 8 else weights  # no device is wider
 
 
-def _narrow(weights: Array) -> Array:
-    """NumPy weights as float32, scaled so that none above zero becomes zero or infinite."""
-    wide = weights.astype(np.float64)
-    _, exponent = np.frexp(wide.max(initial=0, where=wide < inf))
-    scaled = np.maximum(np.ldexp(wide, -exponent), np.finfo(np.float32).tiny)
-    return np.where(wide > 0, scaled, wide).astype(np.float32)
+def _narrow(weights: Array, axes: tuple[int, ...]) -> Array:
+    """NumPy weights as float32, each lane's scaled so that none becomes zero or infinite."""
+    wide, limits = weights.astype(np.float64), np.finfo(np.float32)
+    _, exponent = np.frexp(wide.max(axes, keepdims=True, initial=0, where=wide < inf))
+    scaled = np.maximum(np.ldexp(wide, -exponent), limits.tiny)
+    others = np.where(wide < 0, np.minimum(wide, -limits.tiny), wide)
+    return np.where(wide > 0, scaled, others).astype(np.float32)
 
 
 def weigh(

@@ -97,10 +97,12 @@ def tally(values: Any, digits: Any, ends: Any, sums: Any, buckets: Any) -> None:
     low, high = _key(ends.view(np.int64)[0]), _key(ends.view(np.int64)[1])
     low, high = min(low, high), max(low, high)  # the two zeros may come in either order
     shift = np.uint64(0)
-    while np.uint64(high - low) >> shift >= np.uint64(sums.shape[1]):
+    while np.uint64(high - low) >> shift >= np.uint64(sums.shape[1] - 2):
         shift += np.uint64(1)
     for at in range(len(bits)):
-        buckets[at] = np.uint64(min(max(_key(bits[at]), low), high) - low) >> shift
+        key = _key(bits[at])
+        apart = np.uint64((key >= low) + (key > high))  # what lies beyond an end has its own
+        buckets[at] = (np.uint64(min(max(key, low), high) - low) >> shift) + apart
     for place in range(len(sums)):
         for at in range(len(bits)):
             sums[place, buckets[at]] += digits[place, at]

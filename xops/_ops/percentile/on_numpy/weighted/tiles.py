@@ -27,6 +27,8 @@ _TILE = 2**16
 _BUCKETS = 2**13
 _TILES_PER_JOB = 8  # they share one set of sums
 _SAMPLE_STEP = 61  # a prime, so that it is seldom in step with the data
+# This share of the values is left to the first bucket and the last, lest outliers widen all.
+_TAIL = 0.005
 
 
 def select_by_weight(
@@ -76,8 +78,9 @@ def _select_in_long_lane(
     survey = reduce(lambda one, other: one.join(HOST, other), surveys)
     if not survey.count[0]:
         return Selected(np.zeros((len(plan.quantiles.q), 1), x.dtype), survey.count, survey.has_nan)
-    sample = np.concatenate(samples).astype(np.float64)
-    ends = np.array([sample.min(), sample.max()]) if sample.size else np.zeros(2)
+    sample = np.sort(np.concatenate(samples).astype(np.float64))
+    tail = int(_TAIL * sample.size)
+    ends = sample[[tail, -1 - tail]] if sample.size else np.zeros(2)
 
     def tally(job: slice) -> tuple[Array, list[Array]]:
         sums, buckets = np.zeros((form.places, _BUCKETS), np.int64), []
@@ -99,7 +102,11 @@ def _select_in_long_lane(
     def keep(piece: tuple[Box, Array]) -> tuple[Array, Array]:
         values, weight, _ = weigh(piece[0])
         inside = np.flatnonzero(wanted.take(piece[1]))
-        return values[:, inside], form.digits(HOST, weight[:, inside], survey.least, survey.most)
+        values = values[:, inside]
+        digits = form.digits(HOST, weight[:, inside], survey.least, survey.most)
+        if (values == values[:, :1]).all():  # a tie weighs as one value, and fills no memory
+            return values[:, :1].copy(), digits.sum(axis=2, keepdims=True)[..., : inside.size]
+        return values, digits
 
     buckets = [bucket for _, buckets in jobs for bucket in buckets]
     kept = zip(*threads.spread(keep, list(zip(tiles, buckets, strict=True))), strict=True)
