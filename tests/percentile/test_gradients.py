@@ -7,6 +7,7 @@ import pytest
 from numpy import inf, nan
 
 import xops
+from xops._backends import views
 
 GRADIENTS = {
     "shared by neighbours": ([5, 1, 3, 9], partial(xops.quantile, q=0.25), [0, 0.25, 0.75, 0]),
@@ -94,3 +95,21 @@ def test_checks_hold_under_jit(jax, weights, match):
     function = jax.jit(partial(xops.quantile, q=0.5, method="inverted_cdf"))
     with pytest.raises(Exception, match=f"quantile: .*{match}"):
         function(np.int32([1, 2]), weights=np.float32(weights)).block_until_ready()
+
+
+@pytest.mark.parametrize(("shape", "q"), [((0, 3), 0.5), ((3, 0), 0.5), ((2, 3), [])])
+def test_torch_gradient_of_nothing(torch, shape, q):
+    x = torch.ones(shape, requires_grad=True)
+    xops.quantile(x, q, 1).sum().backward()
+    assert torch.equal(x.grad, torch.zeros(shape))
+
+
+@pytest.mark.parametrize("dtype", ["uint16", "uint32"])
+@pytest.mark.parametrize("options", [{}, {"where": [True] * 3}, {"weights": [1, 1, 1]}])
+def test_torch_unsigned_with_no_numpy_view(torch, dtype, options, monkeypatch):
+    monkeypatch.setattr(views, "LIBRARIES", ())
+    top = np.iinfo(dtype).max
+    x = torch.from_numpy(np.array([top, 0, 5], dtype))
+    found = xops.quantile(x, [0, 0.5, 1], method="inverted_cdf", **options)
+    assert found.dtype == x.dtype
+    assert found.tolist() == [0, 5, top]
