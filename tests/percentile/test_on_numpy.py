@@ -10,7 +10,15 @@ import xops
 from xops._backends.places import HOST
 from xops._ops.percentile import on_numpy
 from xops._ops.percentile.counting import count_digits
-from xops._ops.percentile.on_numpy import brackets, groups, histograms, passes, quickselect, routes
+from xops._ops.percentile.on_numpy import (
+    brackets,
+    groups,
+    histograms,
+    longdouble,
+    passes,
+    quickselect,
+    routes,
+)
 from xops._ops.percentile.quantiles import Quantiles
 from xops._ops.percentile.selection import as_lanes, select
 
@@ -313,3 +321,15 @@ def test_count_digits(dtype, rng):
     for digits in leading:
         expected = count_digits.__wrapped__(HOST, words, digits)
         assert np.array_equal(on_numpy.count_digits(HOST, words, digits), expected)
+
+
+@np.errstate(over="ignore")
+def test_longdoubles_that_round_to_the_same_float64(force, calls, rng):
+    force({(longdouble, "_LONG"): 0})
+    rounded, limits = calls(longdouble, "select_by_rounding"), np.finfo(np.longdouble)
+    centres = np.array([-limits.max / 2, -limits.tiny, 0, limits.tiny, 1, 3, np.inf, np.nan])
+    x = rng.choice(centres, (30, 4, 20)) * (1 + limits.eps * rng.integers(99, size=(30, 4, 20)))
+    x[:, 0] = np.nan
+    check(x, (0, 2), quantiles=QUANTILES[:2])
+    check(x.T, (0, 2), rng.random(x.T.shape) < 0.5, QUANTILES[:2])
+    assert len(rounded) == 4

@@ -7,6 +7,7 @@ import numpy as np
 
 from xops._backends.cpu import has_numba
 from xops._backends.places import Place
+from xops._ops.percentile.on_numpy import longdouble
 from xops._ops.percentile.on_numpy.groups import select_portably
 from xops._ops.percentile.on_numpy.layout import Array, Lanes, memory_order
 from xops._ops.percentile.on_numpy.small import at_ranks
@@ -55,11 +56,13 @@ def count_digits(place: Place, words: Array, leading: Array | None) -> Any:
 
 def _is_little_work(x: Array, axes: tuple[int, ...]) -> bool:
     lanes = x.size // prod([x.shape[axis] for axis in axes])
-    sorts_fast = x.dtype.kind not in "mM"
+    sorts_fast = x.dtype.char not in "mMg"
     return sorts_fast and x.size + lanes * _WORK_PER_LANE < _LITTLE_WORK
 
 
 def _select(lanes: Lanes, ranks: Ranks) -> Selected:
+    if lanes.x.itemsize > 8 and longdouble.pays(lanes, ranks):
+        return longdouble.select_by_rounding(lanes, ranks, _select)
     if lanes.x.itemsize > 8 or not has_numba():
         return select_portably(lanes, ranks)
     from xops._ops.percentile.on_numpy.routes import select_by_keys
