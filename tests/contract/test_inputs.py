@@ -83,6 +83,20 @@ def test_what_is_no_array_is_refused(thing):
         xops.median(thing)
 
 
+def test_integers_of_less_than_a_byte_are_refused():
+    import ml_dtypes
+
+    with pytest.raises(xops.DTypeError, match="x has dtype int4"):
+        xops.median(np.array([-3, -1, 2], ml_dtypes.int4))
+
+
+def test_plans_with_a_long_option_are_not_kept(rng):
+    before = len(xops.get_op("quantile")._plans)
+    for q in rng.random(2000), rng.random(2000).tolist():
+        assert xops.quantile(VALUES, q).shape == (2000,)
+    assert len(xops.get_op("quantile")._plans) == before
+
+
 def test_a_ragged_list_is_refused():
     with pytest.raises(xops.ShapeError, match="x does not form an array"):
         xops.median([[1, 2], [3]])

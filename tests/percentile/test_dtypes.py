@@ -171,6 +171,13 @@ def test_any_byte_but_zero_is_true(shape):
     assert (xops.quantile(x, [0, 0.5, 1], 1).T == [0, 1, 1]).all()
 
 
+def test_any_byte_but_zero_is_true_on_dask(monkeypatch):
+    dask = BACKENDS["dask"].require()
+    monkeypatch.setattr("xops._ops.percentile.on_dask.JOINED_BYTES", 0)
+    x = dask.put(np.resize(np.uint8([0, 2, 255]), 300).view(bool))
+    assert dask.get(xops.quantile(x, [0, 0.2, 0.5, 1])).tolist() == [0, 0, 1, 1]
+
+
 def test_the_ranks_of_many_q_are_not_kept(rng):
     tracemalloc.start()
     for _ in range(20):

@@ -104,7 +104,7 @@ def test_torch_gradient_of_nothing(torch, shape, q):
     assert torch.equal(x.grad, torch.zeros(shape))
 
 
-@pytest.mark.parametrize("dtype", ["uint16", "uint32"])
+@pytest.mark.parametrize("dtype", ["uint16", "uint32", "uint64"])
 @pytest.mark.parametrize("options", [{}, {"where": [True] * 3}, {"weights": [1, 1, 1]}])
 def test_torch_unsigned_with_no_numpy_view(torch, dtype, options, monkeypatch):
     monkeypatch.setattr(views, "LIBRARIES", ())

@@ -36,7 +36,8 @@ class Place:
 
     def narrowed(self, dtype: str) -> str:
         """`dtype`, or its 32-bit counterpart on a device that lacks it."""
-        return dtype if dtype in self._dtypes else _NARROWER.get(dtype, dtype)
+        listed = "int64" if dtype == "uint64" else dtype  # PyTorch has uint64 but does not list it
+        return dtype if listed in self._dtypes else _NARROWER.get(dtype, dtype)
 
     def dtype(self, name: str) -> Any:
         """The library's own object for the named dtype, narrowed to what the device has."""

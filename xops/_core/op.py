@@ -21,6 +21,8 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Plans kept per op. A program uses a few shapes over and over, or else never repeats one.
 _KEPT_PLANS = 256
+# Items in an option, such as a grid of q, beyond which its plan is too large to keep.
+_LONGEST_OPTION = 1024
 _shape, _dtype = attrgetter("shape"), attrgetter("dtype")
 _SELF_EVIDENT = frozenset({type(None), str})
 
@@ -182,8 +184,9 @@ def option_key(option: Any) -> Any:
         return kind, option
     if kind is float:
         return kind, option.hex()
-    if kind is tuple or kind is list:
+    if (kind is tuple or kind is list) and len(option) <= _LONGEST_OPTION:
         return kind, *map(option_key, option)
-    if (kind is np.ndarray or isinstance(option, np.generic)) and option.dtype.kind in "biufmM":
+    small = kind is np.ndarray and option.size <= _LONGEST_OPTION
+    if (small or isinstance(option, np.generic)) and option.dtype.kind in "biufmM":
         return kind, option.dtype, option.shape, option.tobytes()
     raise TypeError

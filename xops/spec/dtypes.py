@@ -12,8 +12,8 @@ Kind = Literal["bool", "signed", "unsigned", "float", "complex", "time", "text",
 
 _KINDS: dict[str, Kind] = {
     "bool": "bool",
-    "int": "signed",
-    "uint": "unsigned",
+    **{f"int{bits}": "signed" for bits in (8, 16, 32, 64)},
+    **{f"uint{bits}": "unsigned" for bits in (8, 16, 32, 64)},
     "float": "float",
     "bfloat": "float",
     "complex": "complex",

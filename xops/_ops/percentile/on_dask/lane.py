@@ -86,8 +86,8 @@ def as_keys(values: Array) -> Array:
 
     Narrow floats become integers, since CuPy compares their subnormals as zero.
     """
-    if values.dtype.kind in "bmM":
-        return values.view(f"i{values.itemsize}")
+    if values.dtype.kind in "bmM":  # any byte but 0 may stand for True
+        return values.view("uint8" if values.dtype == bool else "int64")
     return _mirrored(values.view(f"i{values.itemsize}")) if _is_narrow(values.dtype) else values
 
 
