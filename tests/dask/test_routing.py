@@ -218,3 +218,30 @@ def test_graphs_are_linear(indices):
     x = da.ones(4000, chunks=2)
     assert len(xops.dynamic_stitch([indices], [x]).dask) < 8 * x.npartitions
     assert len(xops.dynamic_partition(x, indices % 3, 3)[0].dask) < 8 * x.npartitions
+
+
+def misdeclared(values, dtype):
+    return da.from_array(np.array(values), 1).map_blocks(np.asarray, dtype=dtype)
+
+
+@pytest.mark.parametrize(("values", "dtype"), [([1, 300], "i1"), ([0.5], "i8"), (["abc"], "U1")])
+def test_data_of_a_dtype_that_was_not_declared_is_not_cut_off(values, dtype):
+    out = xops.dynamic_stitch([np.arange(len(values))], [misdeclared(values, dtype)])
+    with pytest.raises(xops.DTypeError, match="Dask was told"):
+        out.compute()
+
+
+def test_float_indices_that_the_meta_hides_are_refused():
+    control = misdeclared([0.5, 0.0], "i8")
+    for out in (
+        xops.dynamic_stitch([control], [[1, 2]]),
+        *xops.dynamic_partition([1, 2], control, 1),
+    ):
+        with pytest.raises(xops.DTypeError, match="has dtype float64"):
+            out.compute()
+
+
+def test_blocks_may_be_python_scalars():
+    one = da.from_delayed(dask.delayed(int)(1), (), int)
+    assert xops.dynamic_stitch([one], [one]).compute().tolist() == [0, 1]
+    assert xops.dynamic_partition(one, one, 2)[1].compute().tolist() == [1]

@@ -278,3 +278,17 @@ def test_calls_that_differ_have_different_names(plan):
     assert names() == names()
     assert len(set(names())) == 6
     assert all("quantile-" in name for name in names())
+
+
+def test_blocks_of_a_dtype_that_was_not_declared_are_rounded_or_refused(plan, rng):
+    values = rng.random((20, 3)) * 1000
+    x = lazy(values, (5, 3))
+    rounded = xops.percentile(x.map_blocks(np.asarray, dtype="float32"), 90, axis=0)
+    assert_same(rounded, xops.percentile(values.astype("float32"), 90, axis=0))
+    with pytest.raises(xops.DTypeError, match="Dask was told uint8"):
+        xops.percentile(x.map_blocks(np.asarray, dtype="uint8"), 90, axis=0).compute()
+
+
+def test_a_masked_scalar_may_stand_for_an_integer():
+    nothing = lazy(np.ma.masked_all(4, "int32"), 2).max()
+    assert xops.median(nothing).compute() is np.ma.masked

@@ -12,6 +12,7 @@ from typing import Any, Self, TypeVar
 import dask.array as da
 import numpy as np
 
+from xops._backends.dask.blocks import as_array, as_declared
 from xops._backends.dask.graphs import Index
 from xops._backends.dask.rechunk import rechunk
 from xops._backends.dask.reread import Source, bytes_of
@@ -156,11 +157,14 @@ def cut_up(sizes: Sizes, most: int) -> Sizes:
     return tuple((size + part) // count for size, count in pairs for part in range(count))
 
 
-def located(*blocks: Array) -> tuple[Place, list[Array]]:
-    """Where a task works, and its blocks as arrays: Dask also hands out scalars and memmaps."""
+def located(dtype: np.dtype[Any], x: Array, *others: Array) -> tuple[Place, list[Array]]:
+    """Where a task works, and its blocks of `x`, `where` and `weights` as arrays there."""
+    blocks = [one if one is None else as_array(one) for one in (x, *others)]
     place = common_place(blocks)
+    with place.current():
+        blocks[0] = as_declared("x", blocks[0], dtype)
     if place is HOST:
-        return place, [one if one is None or is_masked(one) else np.asarray(one) for one in blocks]
+        return place, blocks
     for name, block in zip(("x", "where", "weights"), blocks, strict=True):
         refuse_masked(name, block)
     with place.current():

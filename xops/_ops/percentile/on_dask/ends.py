@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from functools import reduce
 from operator import add, or_
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -67,12 +67,13 @@ class Folding:
     """The tasks of the plan. They take the lanes in slabs, which are slices along `axis`."""
 
     plan: Plan
+    dtype: np.dtype[Any]
     ends: Ends
     axis: int
 
     def fold(self, slab: slice, tails: Tails | None, *blocks: list[Array]) -> Tails:
         """`tails` with one slab of some more blocks folded in; each is `[x, where, weights]`."""
-        place, _ = located(*blocks[0])
+        place, _ = located(self.dtype, *blocks[0])
         with place.current():
             rows = [self._rows(slab, block) for block in blocks]
             return self._ends_of(place, [] if tails is None else [tails], rows)
@@ -91,7 +92,7 @@ class Folding:
             return finish(place, self.plan, found, result_shape(self.plan, shape), tails.masked)
 
     def _rows(self, slab: slice, arrays: list[Array]) -> _Rows:
-        place, arrays = located(*arrays)
+        place, arrays = located(self.dtype, *arrays)
         key = (slice(None),) * self.axis + (slab,)
         cut = (one if one is None or one.shape[self.axis] == 1 else one[key] for one in arrays)
         x, where, _, masked = prepare(place, *cut)

@@ -83,7 +83,7 @@ class _Pass:
     search: Search
 
     def look(self, clues: _Finding | None, *blocks: Array) -> _Finding:
-        place, arrays = located(*blocks)
+        place, arrays = located(self.dtype, *blocks)
         with place.current():
             block = prepare(place, *arrays)
             given = block.x.astype(self.dtype, copy=False), block.where, block.weights

@@ -63,7 +63,7 @@ class _Folds:
         slabs = min(ceil(ends.size * row_bytes / SLAB_BYTES), _MOST_SLABS) if self.in_turn else 1
         self.axis = max(call.kept, key=lambda axis: min(max(chunks[axis]), slabs))
         self.width = ceil(max(chunks[self.axis]) / slabs)
-        self.folding = Folding(call.plan, ends, self.axis)
+        self.folding = Folding(call.plan, call.x.dtype, ends, self.axis)
         self.fold = Deferred(self.folding.fold)
 
     def result(self) -> Array:

@@ -1,8 +1,10 @@
 """The plans in which each task has whole lanes, and so does just what an eager call does."""
 
 from math import isnan
+from typing import Any
 
 import dask.array as da
+import numpy as np
 
 from xops._backends.dask.reread import bytes_of, reread
 from xops._backends.dask.settings import holding_limit
@@ -45,7 +47,7 @@ def _blockwise(call: Call) -> Array:
     q_axes = range(rank, rank + len(plan.q_shape))
     out = [*q_axes, *(axes if plan.keepdims else call.kept)]
     return da.blockwise(
-        Deferred(_reduce, plan),
+        Deferred(_reduce, plan, call.x.dtype),
         out,
         *(item for one in call.arguments for item in (one, None if one is None else axes)),
         new_axes=dict(zip(q_axes, plan.q_shape, strict=True)),
@@ -55,8 +57,8 @@ def _blockwise(call: Call) -> Array:
     )
 
 
-def _reduce(plan: Plan, *blocks: Array) -> Array:
-    place, (x, where, weights) = located(*map(_unwrapped, blocks))
+def _reduce(plan: Plan, dtype: np.dtype[Any], *blocks: Array) -> Array:
+    place, (x, where, weights) = located(dtype, *map(_unwrapped, blocks))
     with place.current():
         spec = ArraySpec(result_shape(plan, x.shape), plan.dtype)
         return steps.run(place, plan, spec, x, where, weights)[()]

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from typing import Any
 
+from xops._backends.dask.blocks import refuse_misdeclared
 from xops._backends.dask.parcels import Parcels
 from xops._backends.dask.reread import refuse_change
 from xops._backends.places import Array, Place, common_place, place_of
@@ -25,7 +26,7 @@ def send(
     data: Array,
 ) -> Parcels:
     """For each block of the result that a run writes to, the places in it and the rows."""
-    labels.admit(indices, data)
+    indices, data = labels.admit(indices, data)
     named = labels.check(indices, limit)
     if named_before is not None:
         refuse_change(named_before, named)
@@ -61,6 +62,7 @@ def receive(
         keys, rows = [xp.empty(0, dtype=xp.int32)], [xp.empty((0, *row), dtype=dtype)]
         blank, held = fill_array(place, fill, dtype), 0
         for places, parcel in parcels:
+            refuse_misdeclared("data", parcel, dtype)
             keys.append(place.put(places))
             rows.append(place.put(parcel))
             held += len(places)

@@ -52,7 +52,7 @@ def _splits(plan: PartitionPlan, pair: Pair) -> da.Array:
 
 
 def _split(plan: PartitionPlan, labels: Labels, ids: Array, data: Array) -> list[Array] | None:
-    labels.admit(ids, data)
+    ids, data = labels.admit(ids, data)
     labels.check(ids, plan.limit)
     place = common_place([ids, data])
     with place.current():

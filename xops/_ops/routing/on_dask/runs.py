@@ -13,6 +13,7 @@ import dask.array as da
 from dask.array.core import normalize_chunks
 from dask.task_spec import TaskRef
 
+from xops._backends.dask.blocks import as_array
 from xops._backends.dask.graphs import Graph, Index
 from xops._backends.dask.rechunk import Chunks, rechunk
 from xops._backends.places import Array, common_place, has_values, place_of
@@ -20,6 +21,7 @@ from xops._core.inputs import refuse_masked
 from xops._core.op import spec_of
 from xops._ops.routing import checks
 from xops.spec import ShapeError
+from xops.spec.dtypes import INTEGER
 
 # Data takes on the chunks of lazy indices or ids while its blocks stay below this. Arrays that
 # are partitioned by the same ids then line up, though nobody knows their sizes.
@@ -35,9 +37,9 @@ class Labels(NamedTuple):
     origin: tuple[int, ...] | None
     """None if the chunks before it are of unknown size."""
 
-    def admit(self, control: Array, data: Array) -> None:
-        """Refuse blocks for what only they can show: a mask, or sizes that differ."""
-        refuse_masked(self.control, control)
+    def admit(self, control: Array, data: Array) -> tuple[Array, Array]:
+        """Blocks as arrays, unless they show a mask, or sizes that differ."""
+        control, data = as_array(control), as_array(data)
         refuse_masked(self.data, data)
         try:
             checks.row_shape(
@@ -46,10 +48,12 @@ class Labels(NamedTuple):
         except ShapeError as error:
             hint = "if only their chunks differ, call compute_chunk_sizes() on both"
             raise ShapeError(f"{error}; {hint}") from None
+        return control, data
 
     def check(self, control: Array, limit: checks.Limit) -> int:
         """Check a run's indices or ids; give the greatest + 1."""
-        refuse_masked(self.control, control)
+        refuse_masked(self.control, control := as_array(control))
+        INTEGER.require(self._named(self.control), spec_of(control).dtype)
         label = self._named(self.control) if self.origin is None else self.control
         with place_of(control).current():
             return checks.check(label, control, limit, self.origin or ())

@@ -1,0 +1,33 @@
+"""Blocks as tasks get them. Dask checks neither their type nor the dtype that it was told."""
+
+from typing import Any
+
+import numpy as np
+
+from xops._backends.places import Array, library_of
+from xops.spec import DTypeError
+
+
+def as_array(block: Any) -> Array:
+    """A scalar or memmap as a plain array. Masked and device blocks stay as they are."""
+    plain = library_of(type(block)) in ("builtins", "numpy") and not np.ma.isMaskedArray(block)
+    return np.asarray(block) if plain else block
+
+
+def as_declared(label: str, block: Array, dtype: np.dtype[Any]) -> Array:
+    """`block` in its array's dtype, unless that would do more to a value than round it."""
+    if np.can_cast(block.dtype, dtype, "equiv"):
+        return block
+    if block is np.ma.masked:  # which is float64, whatever it stands for
+        return np.ma.masked_all((), dtype)
+    refuse_misdeclared(label, block, dtype)
+    return block.astype(dtype)
+
+
+def refuse_misdeclared(label: str, block: Array, dtype: np.dtype[Any]) -> None:
+    """Refuse a block whose values `dtype` would wrap or cut off."""
+    if not (np.can_cast(block.dtype, dtype) or block.dtype.kind == dtype.kind in "fc"):
+        raise DTypeError(
+            f"a block of {label} has dtype {block.dtype}, but Dask was told {dtype}; "
+            "declare the right dtype where the array is made"
+        )
