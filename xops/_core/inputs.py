@@ -159,11 +159,19 @@ def _from_literal(label: str, value: Any, declared: Input) -> Array:
         array = np.asarray(value)
     except ValueError as error:
         raise ShapeError(f"{label} does not form an array: {error}") from None
+    if array.dtype == object and any(isinstance(one, int) and _is_huge(one) for one in array.flat):
+        verb = "holds" if array.ndim else "is"
+        advice = "; pass a float" if "float" in declared.dtypes.kinds else ""
+        raise DomainError(f"{label} {verb} an int of more than 64 bits{advice}")
     if array.dtype == object and array.ndim == 0:
         raise DTypeError(f"{label} is of type {type(value).__name__}; it must be an array")
     if array.size == 0 and "float" not in declared.dtypes.kinds:  # NumPy's guess for []
         return array.astype("bool" if declared.dtypes == BOOL else "int64")
     return array
+
+
+def _is_huge(number: int) -> bool:
+    return not -(2**63) <= number < 2**64
 
 
 def _refuse_nested_arrays(label: str, items: Sequence[Any]) -> None:
