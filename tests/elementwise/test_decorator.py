@@ -101,7 +101,6 @@ def test_memory_beyond_the_result_is_a_few_pieces(threads):
         ("float32", 2j, "complex64"),
         ("complex64", 0.5, "complex64"),
         ("uint8", 100, "uint8"),
-        ("uint8", -1000, "int64"),
         ("int32", 0.5, "float64"),
         ("bool", True, "bool"),
     ],
@@ -229,9 +228,9 @@ def test_a_function_that_converts_its_argument_sees_all_of_it():
 
 
 def test_an_int_that_the_dtype_cannot_hold_is_refused(jax):
-    with pytest.raises(xops.DomainError, match="factor is an int too large for int32"):
+    with pytest.raises(xops.DomainError, match="out of bounds for int32"):
         scaled(jax.numpy.arange(3), 2**40)
-    with pytest.raises(xops.DomainError, match="too large for float64"):
+    with pytest.raises(xops.DomainError, match="too large to convert to float"):
         scaled(np.ones(3), 10**400)
 
 
@@ -309,7 +308,7 @@ def test_bad_signatures(function):
         (np.ones(2), xops.ShapeError, r"scaled: x of shape \(3,\) and factor of shape \(2,\)"),
         ("two", xops.DTypeError, "scaled: factor has dtype <U3"),
         (None, xops.DTypeError, "scaled: factor is None"),
-        (2**70, xops.DomainError, "scaled: factor is an int of more than 64 bits"),
+        (2**70, xops.DomainError, "scaled: a Python number is out of range"),
     ],
 )
 def test_bad_arguments(factor, error, match):

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import xops
+from tests.backends import BACKENDS
 from xops._backends.cpu import has_numba
 from xops._backends.fusion import Formula, evaluate, on_gpu, on_host
 from xops._backends.places import HOST
@@ -134,3 +135,17 @@ def test_other_ways_to_write_a_formula(function, rng):
     assert not np.shares_memory(found, x)
     if has_numba():
         assert Formula(function).kernel(on_host._loop, [x], expected.dtype.name)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "int8"])
+@pytest.mark.parametrize("library", ["strict", "torch-grad"])
+def test_other_libraries_are_called_by_the_standard_names(library, dtype):
+    backend, x = BACKENDS[library].require(), np.array([0.5, 1, 3]).astype(dtype)
+    for name in CASES[dtype].split():
+        if name == "nextafter" or name in LOGICAL:  # not for these dtypes in every library
+            continue
+        found = xops.elementwise(lambda xp, x, *, name: apply(xp, name, x, x))
+        with np.errstate(all="ignore"):
+            expected = apply(np, name, x, x)
+        found = backend.get(found(backend.put(x), name=name))
+        np.testing.assert_allclose(found, expected, 1e-6, err_msg=name, strict=True)

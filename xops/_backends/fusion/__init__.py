@@ -7,21 +7,27 @@ Numba loop (`to_numba`) that runs over tiles (`on_host`), or a CUDA kernel (`to_
 from xops._backends.fusion.evaluation import call_plainly, evaluate
 from xops._backends.fusion.extras import lookup, patch
 from xops._backends.fusion.formula import Formula, carried_as
-from xops._backends.fusion.program import Unfusable
+from xops._backends.fusion.numbers import NUMBER_TYPES, Number, Tape
+from xops._backends.fusion.program import Program, Unfusable
 from xops._backends.fusion.recording import record
-from xops._backends.fusion.replay import replayed
+from xops._backends.fusion.replay import in_library, replayed
 from xops._backends.fusion.symbols import BRANCHES, OVERWRITES, NeedsValues, Symbol
 
 __all__ = [
     "BRANCHES",
+    "NUMBER_TYPES",
     "OVERWRITES",
     "Formula",
     "NeedsValues",
+    "Number",
+    "Program",
     "Symbol",
+    "Tape",
     "Unfusable",
     "call_plainly",
     "carried_as",
     "evaluate",
+    "in_library",
     "lookup",
     "patch",
     "record",

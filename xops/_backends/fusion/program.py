@@ -18,6 +18,7 @@ class Step(NamedTuple):
 
     - "operand": the formula's argument at position `detail`.
     - "constant": the NumPy scalar `detail`.
+    - "number": the `Number` `detail`, which must become an operand before a kernel is made.
     - "lookup" (index): an entry of the tuple `detail`.
     - "open" (condition, otherwise): `otherwise`, until a "close" changes it. The steps between
       the two are needed only where `condition` holds, and nothing after them uses their values.
@@ -41,6 +42,15 @@ class Program(NamedTuple):
             if number in needed or (step.action == "close" and step.inputs[0] in needed):
                 needed.update((number, *step.inputs))
         return cls({number: steps[number] for number in sorted(needed)}, result)
+
+    def lifted(self, action: str, operands: int) -> tuple["Program", list[Step]]:
+        """This with the steps of one action as further operands, and those steps."""
+        taken = {number: step for number, step in self.steps.items() if step.action == action}
+        added = {
+            number: Step("operand", step.dtype, detail=position)
+            for position, (number, step) in enumerate(taken.items(), operands)
+        }
+        return Program(self.steps | added, self.result), list(taken.values())
 
 
 class Unfusable(Exception):

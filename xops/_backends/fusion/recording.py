@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from xops._backends.fusion.numbers import Number, sample
 from xops._backends.fusion.program import Dtype, Program, Step, Unfusable
 from xops._backends.fusion.symbols import OVERWRITES, Symbol
 from xops.spec import DTypeError, XopsError
@@ -63,12 +64,19 @@ class Recorder:
         *taken, given = ufunc.resolve_dtypes((*map(_promoted_as, inputs), None))
         if ufunc is np.divide and given.kind == "f" and type(inputs[0]) is int and inputs[0] == 1:
             return self.reciprocal(self.asarray(inputs[1], dtype=given))
-        if ufunc is np.power and isinstance(inputs[1], int | float):
+        if ufunc is np.power and isinstance(inputs[1], Number):
+            inputs = inputs[0], inputs[1].tape.note(_without_shortcut, inputs[1])
+        elif ufunc is np.power and isinstance(inputs[1], int | float):
             shortcut = (_FLOAT_POWERS if given.kind == "f" else _POWERS).get(inputs[1])
             if shortcut:
                 return shortcut(self, self.asarray(inputs[0], dtype=given))
         inputs = tuple(np.asarray(one) if type(one) in (list, tuple) else one for one in inputs)
-        cast = [self.asarray(one, dtype=dtype) for one, dtype in zip(inputs, taken, strict=True)]
+        try:
+            cast = [self.asarray(one, dtype=to) for one, to in zip(inputs, taken, strict=True)]
+        except OverflowError:  # NumPy only compares with such an int, and all elements fare alike
+            return self.asarray(
+                ufunc(*(one.dtype.type(0) if isinstance(one, Symbol) else one for one in inputs))
+            )
         own = getattr(np, ufunc.__name__, None) is ufunc and len(set(taken)) == 1
         if own:
             return self.step(ufunc.__name__, given, *cast)
@@ -89,6 +97,8 @@ class Recorder:
         if isinstance(x, Symbol):
             same = dtype is None or x.dtype == dtype
             return x if same else self.step("astype", np.dtype(dtype), x)
+        if isinstance(x, Number):
+            return self.step("number", np.asarray(sample(x), dtype).dtype, detail=x)
         if isinstance(x, np.ndarray) and x.ndim:
             raise DTypeError("the formula uses an array from outside; pass it as an argument")
         if not isinstance(x, _SCALARS):
@@ -100,7 +110,7 @@ class Recorder:
         return self.step("astype", np.dtype(dtype), x) if copy else self.asarray(x, dtype=dtype)
 
     def result_type(self, *items: Any) -> Dtype:
-        return np.result_type(*(one.dtype if isinstance(one, Symbol) else one for one in items))
+        return np.result_type(*(x.dtype if isinstance(x, Symbol) else sample(x) for x in items))
 
     def where(self, condition: Any, x: Any, y: Any, /) -> Symbol:
         dtype = self.result_type(x, y)
@@ -132,8 +142,16 @@ class Recorder:
         return self.full_like(x, 1, dtype=dtype)
 
 
+def _without_shortcut(exponent: Any) -> Any:
+    """NumPy, too, takes `x**0.5` for a square root, which differs from a power at -inf and -0."""
+    if exponent in _FLOAT_POWERS:
+        raise Unfusable
+    return exponent
+
+
 def _promoted_as(value: Any) -> Any:
     """Python's numbers stand for themselves, so that they take the dtype of the other input."""
+    value = sample(value)
     if type(value) in (int, float, complex):
         return type(value)
     return value.dtype if isinstance(value, Symbol) else np.asarray(value).dtype

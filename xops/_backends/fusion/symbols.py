@@ -31,6 +31,16 @@ class Symbol(NDArrayOperatorsMixin):
     def __init__(self, recorder: "Recorder", number: int, dtype: Dtype) -> None:
         self.recorder, self.number, self.dtype = recorder, number, dtype
 
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        """A formula that asks `isinstance` must take the branch that it takes for NumPy."""
+        return np.ndarray
+
+    def __getattr__(self, name: str) -> NoReturn:
+        if not name.startswith("_") and hasattr(np.ndarray, name):  # `hasattr` must not say no
+            raise Unfusable
+        raise AttributeError(name)
+
     def __array_namespace__(self, api_version: str | None = None) -> "Recorder":
         return self.recorder
 

@@ -7,18 +7,17 @@ from inspect import Parameter, Signature, signature
 from operator import attrgetter
 from typing import Any
 
-import numpy as np
-
 from xops._backends import fusion
 from xops._backends.places import HOST, Array, Place
 from xops._core import Input, Op
 from xops._ops.elementwise.evaluation import evaluate
-from xops._ops.elementwise.planning import NUMBERS, VERSION, Call, plan, stand_in
+from xops._ops.elementwise.planning import NUMBERS, VERSION, Call, plan
 from xops._ops.elementwise.surroundings import Surroundings
 from xops.spec import ArraySpec, DomainError, DTypeError
 from xops.spec.dtypes import BOOL, COMPLEX, REAL
 
 _POSITIONAL = Parameter.POSITIONAL_ONLY, Parameter.POSITIONAL_OR_KEYWORD
+_SCALARS = "the numbers that meet an array"
 
 
 def elementwise(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -84,31 +83,42 @@ class _FormulaOp(Op[Call]):
     surroundings: Surroundings
 
     def _prepare(self, arguments: dict[str, Any], specs: bool) -> tuple[Place, Any, Call, Any]:
-        numbers = {
-            name: value
-            for name in self.inputs
-            if type(value := arguments[name]) in (bool, int, float, complex)
-        }
+        numbers: list[Any] = []
+        types: list[Any] = []
+        hidden: dict[str, Any] = {}
+        for name in self.inputs:
+            if (kind := type(value := arguments[name])) in fusion.NUMBER_TYPES:
+                hidden[name] = None
+                numbers.append(value)
+                types.append(value if kind is bool else kind.__name__)  # for `flag is True`
+            else:
+                numbers.append(None)
+                types.append(None)
         version = self.surroundings.version()
-        hidden: dict[str, Any] = {
-            **dict.fromkeys(numbers),
-            NUMBERS: [stand_in(numbers.get(name)) for name in self.inputs] if numbers else None,
-            # No key can stand for an object, so that such a call is planned, and recorded, anew.
-            VERSION: object() if version is None else version,
-        }
+        # One plan serves all numbers of the same types, unless the formula needs their values.
+        by_type = version is not None and len(hidden) < len(numbers)
+        # No key can stand for an object, so that such a call is planned, and recorded, anew.
+        hidden[VERSION] = object() if version is None else version
+        hidden[NUMBERS] = types if by_type else numbers
         place, arrays, call, spec = super()._prepare(arguments | hidden, specs)
-        for name, value in numbers.items():
-            arrays[name] = _as_array(place, name, value, call.number_dtypes[name])
+        try:
+            arrays[_SCALARS] = call.scalars(numbers)
+        except (fusion.Unfusable, ArithmeticError, TypeError, ValueError):
+            hidden[NUMBERS] = numbers
+            place, arrays, call, spec = super()._prepare(arguments | hidden, specs)
+            arrays[_SCALARS] = call.scalars(numbers)
+        if place is not HOST:
+            _require_fit(place, arrays[_SCALARS])
         return place, arrays, call, spec
 
 
-def _as_array(place: Place, name: str, number: complex, dtype: np.dtype[Any]) -> Array:
-    held = dtype if place is HOST or dtype.kind not in "iu" else place.narrowed(dtype.name)
-    try:
-        return np.asarray(number, held)
-    except OverflowError:
-        raise DomainError(f"{name} is an int too large for {held}") from None
+def _require_fit(place: Place, scalars: list[Array]) -> None:
+    for one in scalars:
+        if one.dtype.kind in "iu" and one.astype(held := place.narrowed(one.dtype.name)) != one:
+            raise DomainError(f"a Python number is out of range: {one} does not fit {held}")
 
 
 def _run(place: Place, call: Call, result: ArraySpec, /, **operands: Array) -> Array:
-    return evaluate(place, call, list(operands.values()), result.dtype)
+    scalars = operands.pop(_SCALARS)
+    arrays = [one for one in operands.values() if one is not None]
+    return evaluate(place, call, arrays + scalars, result.dtype)

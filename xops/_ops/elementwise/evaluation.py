@@ -1,6 +1,7 @@
 """Running a user's formula: from its record where that gives a kernel, or else as it is."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from xops._backends import fusion
@@ -16,7 +17,8 @@ FIRST = fusion.Formula(lambda xp, found, *arrays: found)
 def evaluate(place: Place, call: Call, arrays: list[Array], dtype: str) -> Array:
     if call.formula and place.library in ("numpy", "cupy"):
         return fusion.evaluate(place, call.formula, *arrays, dtype=dtype)
-    return plainly(call.function, dtype, place, *arrays)
+    function = partial(fusion.in_library, call.program, place) if call.program else call.function
+    return plainly(function, dtype, place, *arrays)
 
 
 def plainly(function: Callable[..., Any], dtype: str, place: Place, *arrays: Array) -> Array:

@@ -5,69 +5,106 @@ from contextlib import suppress
 from copy import deepcopy
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
 from xops._backends import fusion
 from xops._core.op import option_key
 from xops.spec import ArraySpec, DomainError, DTypeError, ShapeError
-from xops.spec.dtypes import COMPLEX, FLOAT, INTEGER, name_of
-from xops.spec.shapes import broadcast, broadcasts_to
+from xops.spec.dtypes import name_of
+from xops.spec.shapes import Shape, broadcast, broadcasts_to
 
 # Options that a call adds to its own, under names that no parameter can have.
-NUMBERS = "the operands that are Python numbers"
+NUMBERS = "for each operand, None or a Python number, or only the name of its type"
 VERSION = "the version of the surroundings"
+
+_TYPES = {kind.__name__: kind for kind in fusion.NUMBER_TYPES}
+# Numbers that a kernel takes as arguments. CUDA has room for 4 kB of those.
+_MOST_SCALARS = 256
 
 
 @dataclass(frozen=True)
 class Call:
     function: Callable[..., Any]
-    """The user's, with its options."""
+    """The user's, with its options and numbers."""
+    program: fusion.Program | None
+    """What it did when it was recorded, if it could be. Its operands are arrays, then scalars."""
     formula: fusion.Formula | None
-    """What it did when it was recorded, if it could be."""
     converts: bool
     """Whether it turns its arguments into NumPy arrays, which would compute Dask's."""
     result: ArraySpec
-    number_dtypes: dict[str, np.dtype[Any]]
+    scalars: Callable[[list[Any]], list[np.ndarray[Any, Any]]]
+    """From the call's numbers, those that meet an array, in the dtypes that they take there."""
 
 
 def plan(function: Callable[..., Any], operands: Sequence[str], /, **arguments: Any) -> Call:
-    listed = zip(operands, arguments[NUMBERS] or (), strict=False)
-    numbers = {name: number for name, number in listed if number is not None}
-    arrays = {name: arguments[name] for name in operands if name not in numbers}
+    """Where numbers are known only by type, `scalars` raises for any that the plan does not fit."""
+    numbers = arguments[NUMBERS]
+    arrays = {
+        name: arguments[name] for name, one in zip(operands, numbers, strict=True) if one is None
+    }
     for name, spec in arrays.items():
         if spec is None:
             raise DTypeError(f"{name} is None; it must be an array, or else keyword-only")
     shape = broadcast({name: spec.shape for name, spec in arrays.items()})
     others = {*operands, NUMBERS, VERSION}
-    function = partial(
-        function, **{name: _kept(one) for name, one in arguments.items() if name not in others}
-    )
+    options = {name: _kept(one) for name, one in arguments.items() if name not in others}
+    tape, by_type = fusion.Tape(len(numbers)), str in map(type, numbers)
+    numbers = [
+        fusion.Number(tape, position, _TYPES[one]) if type(one) is str else one
+        for position, one in enumerate(numbers)
+    ]
+    function = partial(_with_numbers, partial(function, **options), numbers)
 
     # NumPy knows no bfloat16, which promotes as float16 does, and computes as float32.
-    dtypes = {name: spec.dtype.replace("bfloat", "float") for name, spec in arrays.items()}
-    dtypes |= {name: _joining(name, one, [*dtypes.values()]) for name, one in numbers.items()}
-    widened = {*numbers, *(name for name, spec in arrays.items() if spec.dtype == "bfloat16")}
-    carried = {name: fusion.carried_as(dtypes[name]) for name in widened}
-    promoted = [np.dtype(dtypes[name]) for name in operands]
-    computed = [carried.get(name, one) for name, one in zip(operands, promoted, strict=True)]
+    promoted = [np.dtype(one.dtype.replace("bfloat", "float")) for one in arrays.values()]
+    computed = [np.dtype(one.dtype.replace("bfloat16", "float32")) for one in arrays.values()]
     try:
         program = fusion.record(function, promoted)
         dtype = name_of(program.steps[program.result].dtype)
         if computed != promoted:
             program = fusion.record(function, computed)
-        formula, converts = fusion.replayed(program), False
-    except fusion.Unfusable as reason:
-        formula, converts = None, isinstance(reason, fusion.NeedsValues)
-    if formula is None:
-        shapes = [arrays[name].shape if name in arrays else () for name in operands]
+        # Given the numbers themselves, any constant may have been worked out from them.
+        varying = "number" if by_type or len(arrays) == len(operands) else "constant"
+        program, scalars = program.lifted(varying, len(arrays))
+        if len(scalars) > _MOST_SCALARS:
+            raise fusion.Unfusable
+    except (fusion.Unfusable, DTypeError) as reason:
+        if by_type:
+            return Call(function, None, None, False, ArraySpec(shape, "bool"), _needs_values)
+        if isinstance(reason, DTypeError):
+            raise
+        shapes = [one.shape for one in arrays.values()]
         dtype = _tried(function, [*map(ArraySpec, shapes, map(name_of, promoted))])
+        converts, result = isinstance(reason, fusion.NeedsValues), _result(shape, dtype, arrays)
+        return Call(function, None, None, converts, result, partial(_scalars, tape, []))
+    formula, result = fusion.replayed(program), _result(shape, dtype, arrays)
+    return Call(function, program, formula, False, result, partial(_scalars, tape, scalars))
 
+
+def _result(shape: Shape, dtype: str, arrays: dict[str, ArraySpec]) -> ArraySpec:
     given = {spec.dtype for spec in arrays.values()}
     if dtype == "float16" and "bfloat16" in given:
         dtype = "float32" if "float16" in given else "bfloat16"
-    return Call(function, formula, converts, ArraySpec(shape, dtype), carried)
+    return ArraySpec(shape, dtype)
+
+
+def _with_numbers(function: Callable[..., Any], numbers: list[Any], xp: Any, *arrays: Any) -> Any:
+    rest = iter(arrays)
+    return function(xp, *(next(rest) if one is None else one for one in numbers))
+
+
+def _scalars(tape: fusion.Tape, steps: list[Any], numbers: list[Any]) -> list[np.ndarray[Any, Any]]:
+    values = tape.run(numbers)
+    return [
+        np.asarray(values[one.detail.position] if one.action == "number" else one.detail, one.dtype)
+        for one in steps
+    ]
+
+
+def _needs_values(numbers: list[Any]) -> NoReturn:
+    raise fusion.Unfusable
 
 
 def _kept(option: Any) -> Any:
@@ -78,30 +115,6 @@ def _kept(option: Any) -> Any:
     return option
 
 
-def stand_in(number: complex | None) -> complex | None:
-    """A number that fits the same dtypes, so that one plan serves many values."""
-    if type(number) is not int:
-        return type(number)()
-    return 2 ** number.bit_length() - 1 if number >= 0 else -(2 ** (~number).bit_length())
-
-
-def _joining(name: str, number: Any, dtypes: list[str]) -> str:
-    """The dtype of a Python number: that of the arrays beside it, as far as it can be."""
-    inexact = [one for one in dtypes if one in FLOAT | COMPLEX]
-    whole = [one for one in dtypes if one in INTEGER]
-    if type(number) is bool:
-        return "bool"
-    real = np.finfo(np.result_type(*inexact or ["float64"]))
-    if type(number) is not int:
-        return name_of(np.result_type(real.dtype, number))
-    if inexact and (not whole or abs(number) <= 2 ** (real.nmant + 1)):
-        return name_of(real.dtype)
-    for dtype in np.result_type(*whole or ["int64"]), np.dtype("int64"), np.dtype("uint64"):
-        if dtype.kind in "iu" and np.iinfo(dtype).min <= number <= np.iinfo(dtype).max:
-            return name_of(dtype)
-    raise DomainError(f"{name} is an int of more than 64 bits; pass a float")
-
-
 def _tried(function: Callable[..., Any], operands: list[ArraySpec]) -> str:
     """The dtype that the function gives for small, read-only NumPy arrays."""
     small = [
@@ -110,12 +123,18 @@ def _tried(function: Callable[..., Any], operands: list[ArraySpec]) -> str:
     ]
     try:
         found = function(np, *small)
+    except OverflowError as error:
+        raise DomainError(f"a Python number is out of range: {error}") from None
     except ValueError as error:
         if "truth value" in str(error):
             raise DTypeError(fusion.BRANCHES) from error
         if "read-only" in str(error):
             raise DTypeError(fusion.OVERWRITES) from error
         raise
+    if type(found) in fusion.NUMBER_TYPES:
+        found = np.asarray(found)
+        if found.dtype == object:
+            raise DomainError("the formula returns an int of more than 64 bits; pass a float")
     if not isinstance(found, np.ndarray | np.generic):
         raise DTypeError(f"the formula returns a {type(found).__name__}; it must return one array")
     if not broadcasts_to(found.shape, np.broadcast_shapes(*(one.shape for one in small))):

@@ -79,7 +79,8 @@ def _readers(function: Any) -> Iterator[Reader]:
     for holder in vars(function), function.__kwdefaults__ or {}:
         yield from (partial(holder.get, name) for name in holder)
     for instruction in _instructions(function.__code__):
-        if instruction.opname == "IMPORT_NAME":
+        # An `except` could hide that a stand-in was asked for its value.
+        if instruction.opname in ("IMPORT_NAME", "PUSH_EXC_INFO"):
             yield lambda: _UNKNOWN
         elif instruction.opname == "LOAD_GLOBAL":
             builtin = function.__builtins__.get(instruction.argval)
