@@ -198,3 +198,9 @@ def test_tasks_start_no_threads(name, monkeypatch):
     monkeypatch.setattr(threads, "_count", 3)
     monkeypatch.setattr(threads._pool, "grow_to", lambda _: pytest.fail("a task took threads"))
     CALLS[name](da.from_array(np.tile(VALUES, (512, 1)), (2**14, 80))).compute(scheduler="sync")
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "int16"])
+def test_masked_results_of_narrow_integers_reach_the_client(client, dtype):
+    x = da.ma.masked_equal(da.arange(6, dtype=dtype, chunks=6).reshape(2, 3), 0)
+    assert xops.percentile(x, 0, axis=1, method="lower").compute().tolist() == [1, 3]

@@ -62,9 +62,10 @@ def finish(
 
     if masked:
         mask = empty & ~spoilt | np.zeros(result.shape, bool)
-        return np.ma.MaskedArray(
-            result.reshape(shape), mask.reshape(shape), fill_value=plan.fill_value
-        )
+        # NumPy's default is out of range for narrow dtypes, and a Dask cluster cannot send that.
+        fill = np.ma.default_fill_value(result) if plan.fill_value is None else plan.fill_value
+        fill = np.asarray(fill).astype(result.dtype)
+        return np.ma.MaskedArray(result.reshape(shape), mask.reshape(shape), fill_value=fill)
     return place.xp.reshape(result, shape)
 
 
