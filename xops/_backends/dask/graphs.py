@@ -1,7 +1,8 @@
 """Task graphs built by hand, for the patterns that `blockwise` and `reduction` cannot express."""
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
@@ -10,11 +11,19 @@ from dask import get_annotations
 from dask.base import tokenize
 from dask.highlevelgraph import HighLevelGraph, MaterializedLayer
 from dask.task_spec import Task, TaskRef
+from dask.utils import disable_gc
 
 from xops._backends.places import Array
 from xops._backends.running import current_op
 
 Index = tuple[int, ...]
+
+
+@contextmanager
+def building() -> Iterator[None]:
+    """Pause the garbage collector, whose sweeps over new tasks take as long as making them."""
+    with disable_gc():
+        yield
 
 
 class Graph:

@@ -4,7 +4,7 @@ Dask computes a task once, and keeps the result until its last use. So each pass
 of the tasks that make the array, under new names, and the copies wait for the pass before.
 """
 
-from collections.abc import Callable, Container, Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from functools import cached_property
 from math import isnan, prod
 from typing import Any
@@ -53,8 +53,8 @@ class Source:
             self._passes[number] = tokenize(self.arrays, number and (number, self.graph.token)), {}
         token, names = self._passes[number]
         copied: set[Any] = set()
-        for key in self._upstream(wanted, names, self._is_shared):
-            if self._is_shared(key):
+        for key in self._upstream(wanted, names, self._shared):
+            if key in self._shared or key not in self._tasks:
                 names[key] = key
                 self._keep(key)
                 continue
@@ -88,19 +88,20 @@ class Source:
         layers = getattr(self._optimized, "layers", {}).values()
         return {key: layer.annotations for layer in layers if layer.annotations for key in layer}
 
-    def _is_shared(self, key: Any) -> bool:
-        """Whether all passes use one result: it is in memory anyway, small, or not repeatable."""
-        task = self._tasks.get(key)
-        if task is None or isinstance(task, DataNode):
-            return True
-        if isinstance(key, tuple) and key[0] in self._small:
-            return True
+    @cached_property
+    def _shared(self) -> set[Any]:
+        """The results that all passes use: in memory anyway, small, or not repeatable."""
         # Only the barrier of a P2P shuffle blocks fusion, and what follows it can run just once.
-        return any(self._tasks[one].block_fusion for one in task.dependencies if one in self._tasks)
+        barriers = {key for key, task in self._tasks.items() if task.block_fusion}
+        return {
+            key
+            for key, task in self._tasks.items()
+            if isinstance(task, DataNode)
+            or (isinstance(key, tuple) and key[0] in self._small)
+            or not barriers.isdisjoint(task.dependencies)
+        }
 
-    def _upstream(
-        self, key: Any, seen: Container[Any], is_end: Callable[[Any], bool]
-    ) -> Iterator[Any]:
+    def _upstream(self, key: Any, seen: Container[Any], ends: Container[Any] = ()) -> Iterator[Any]:
         """`key` and all it needs, each after its own needs; the caller adds them to `seen`."""
         stack = [key]
         while stack:
@@ -108,8 +109,8 @@ class Source:
             if top in seen:
                 stack.pop()
                 continue
-            ends = top not in self._tasks or is_end(top)
-            needs = [] if ends else [k for k in self._tasks[top].dependencies if k not in seen]
+            is_end = top in ends or top not in self._tasks
+            needs = [] if is_end else [k for k in self._tasks[top].dependencies if k not in seen]
             if needs:
                 stack += needs
             else:
@@ -117,7 +118,7 @@ class Source:
 
     def _keep(self, key: Any) -> None:
         """Take in a shared task as it is, since Dask may fuse the original away."""
-        for one in self._upstream(key, self._kept, lambda _: False):
+        for one in self._upstream(key, self._kept):
             self._kept.add(one)
             if one in self._tasks:
                 self._add(one, one, self._tasks[one])

@@ -2,6 +2,7 @@
 
 from math import isnan
 
+from xops._backends.dask.graphs import building
 from xops._backends.dask.rechunk import rechunk
 from xops._backends.places import Array, Place
 from xops._ops.percentile.on_dask import passes, tails, whole_lanes
@@ -20,6 +21,7 @@ _SEVERAL_LANES = 32
 _LONG_STRETCH_BYTES = 2**17
 
 
+@building()
 def run(
     place: Place,
     plan: Plan,

@@ -8,7 +8,7 @@ import numpy as np
 from dask.base import tokenize
 from dask.task_spec import TaskRef
 
-from xops._backends.dask.graphs import Graph
+from xops._backends.dask.graphs import Graph, building
 from xops._backends.places import HOST, Array, Place, common_place, has_values
 from xops._backends.running import Deferred
 from xops._ops.routing import checks
@@ -18,6 +18,7 @@ from xops._ops.routing.rows import count_ids, native, split_rows
 from xops.spec import ArraySpec
 
 
+@building()
 def partition(
     place: Place, plan: PartitionPlan, result: list[ArraySpec], data: Array, partitions: Array
 ) -> list[Array]:

@@ -9,7 +9,7 @@ from dask.task_spec import TaskRef
 
 from xops._backends.dask.carriers import Sender
 from xops._backends.dask.exchange import Exchange
-from xops._backends.dask.graphs import Index
+from xops._backends.dask.graphs import Index, building
 from xops._backends.dask.reread import Source
 from xops._backends.places import HOST, Array, Place, has_values
 from xops._backends.running import Deferred
@@ -21,6 +21,7 @@ from xops._ops.routing.stitch import StitchPlan, plan_stitch, result_dtype
 from xops.spec import ArraySpec
 
 
+@building()
 def stitch(
     place: Place, plan: StitchPlan, result: ArraySpec, indices: list[Array], data: list[Array]
 ) -> Array:
