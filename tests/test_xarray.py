@@ -115,7 +115,8 @@ def test_a_mask_aligns_by_name_and_label(cube, held, rng):
 def test_weights_align_by_name(cube):
     cube, weights = cube.fillna(0), cube.area.T
     found = checked(xops.quantile, cube, 0.4, ("y", "x"), method="inverted_cdf", weights=weights)
-    expected = np.quantile(cube.data, 0.4, (1, 2), method="inverted_cdf", weights=cube.area.data)
+    rows, flat = cube.data.reshape(len(cube), -1), cube.area.data.ravel()
+    expected = np.quantile(rows, 0.4, 1, method="inverted_cdf", weights=flat)
     np.testing.assert_array_equal(found, expected)
 
 

@@ -69,7 +69,18 @@ GOOD = [
     like_numpy("two axes kept as 1", [25, 75], axis=(2, 0), keepdims=True),
     like_numpy("no axes", 40, axis=()),
     like_numpy("weights along an axis", [30, 60], axis=1, weights=i32([1, 0, 3, 2]), **BY_WEIGHT),
-    like_numpy("weights in the order of axis", 41, axis=(2, 0), weights=CUBE[:, 0].T, **BY_WEIGHT),
+    Good(
+        "percentile",
+        "weights in the order of axis",
+        {"x": CUBE, "q": 41, "axis": (2, 0), "weights": CUBE[:, 0].T, **BY_WEIGHT},
+        # Lane by lane: NumPy 2.2 pairs weights with the wrong values over several axes.
+        f32(
+            [
+                np.percentile(lane, 41, weights=CUBE[:, 0], **BY_WEIGHT)
+                for lane in CUBE.swapaxes(0, 1)
+            ]
+        ),
+    ),
     Good("quantile", "a third", {"x": i32([0, 1, 2, 3]), "q": 1 / 3, "method": "lower"}, i32(1)),
     Good("quantile", "float32 q", {"x": f32([0, 4]), "q": f32([0.25, 0.5])}, f32([1, 2])),
     median("bool", np.array([True, False]), np.float64(0.5)),
