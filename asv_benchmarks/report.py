@@ -25,7 +25,7 @@ def duration(seconds):
     if seconds is None:
         return ""
     scale, unit = (1, "s") if seconds >= 1 else (1e3, "ms") if seconds >= 1e-3 else (1e6, "µs")
-    return f"{float(f'{seconds * scale:.3g}'):g} {unit}"
+    return f"{float(f'{seconds * scale:.3g}'):g}\N{NO-BREAK SPACE}{unit}"
 
 
 def table(rows):

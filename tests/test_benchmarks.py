@@ -71,7 +71,7 @@ def test_the_report_shows_losses_and_passes_over_wrong_peers(tmp_path):
     row = {"race": "a.B", "case": "small", "seconds": seconds, "wrong": ["sloppy"]}
     machine = {key: value for key, value in race.machine().items() if key != "gpu"}
     report.write([{"machine": machine, "rows": [row]}], tmp_path)
-    text = page.read_text("utf-8")
+    text = page.read_text("utf-8").replace("\N{NO-BREAK SPACE}", " ")
     assert "| small | 4 ms | numpy 2 ms | **0.5x** | 100 µs |" in text
     assert "stale" not in text
     assert "kept" in text
