@@ -137,6 +137,8 @@ def test_fills_from_pandas_and_xarray():
     assert gap("M8[ns]", fill_value=pd.Timestamp(1001)).view("i8") == 1001
     assert gap("m8[ns]", fill_value=pd.Timedelta(1001)).view("i8") == 1001
     assert np.isnat(gap("m8[ns]", fill_value=pd.NaT))
+    assert np.isnat(gap("m8[s]", fill_value="NaT"))
+    assert gap("m8[s]", fill_value=5) == np.timedelta64(5, "s")
     assert gap("float32", fill_value=xr.DataArray([1, 2]).mean()) == 1.5
 
 

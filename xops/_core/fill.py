@@ -76,7 +76,11 @@ def _text(value: Any, dtype: str) -> Any:
 def _time(value: Any, dtype: str) -> Any:
     if hasattr(value, "to_numpy"):  # NumPy alone would drop pandas' nanoseconds
         value = value.to_numpy()
-    given = np.dtype(dtype).type("NaT" if value != value else value)
+    if value != value or (isinstance(value, str) and value.lower() == "nat"):
+        return np.array("NaT", dtype)[()]
+    if dtype.startswith("timedelta") and type(value) is int:  # so many of the dtype's own unit
+        return np.array(value).view(dtype)[()]
+    given = np.dtype(dtype).type(value)
     held = given.astype(dtype)
     return held if np.isnat(given) or held.astype(given.dtype) == given else None
 

@@ -8,6 +8,6 @@ def has_numba() -> bool:
     """Load Numba, which takes about half a second, and say whether it can compile."""
     try:
         import numba
-    except ImportError:
+    except (ImportError, RuntimeError):  # the latter once Python has begun to exit
         return False
     return not numba.config.DISABLE_JIT
