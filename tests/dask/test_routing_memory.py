@@ -59,3 +59,14 @@ def test_overwritten_rows_do_not_pile_up():
         assert tracemalloc.get_traced_memory()[1] < rows.nbytes / 3
     finally:
         tracemalloc.stop()
+
+
+@pytest.mark.parametrize("source", ["cut elsewhere", "coarser", "overlapping"])
+def test_blocks_that_feed_several_runs_are_soon_released(source):
+    rows = 4 * ROWS
+    chunks = {"cut elsewhere": 48, "coarser": 96, "overlapping": 32}[source]
+    x = da.random.default_rng(0).random((rows, 256), chunks=(chunks, 256))
+    if source == "overlapping":
+        x = x.map_overlap(np.negative, depth={0: 1}, boundary="none")
+    indices = da.arange(rows, chunks=32) * 101 % rows
+    assert most_held(dynamic_stitch([indices], [x], size=rows)) < x.nbytes / 6

@@ -21,6 +21,8 @@ from xops._backends.dask.scratch import FreshScratch, Scratch
 from xops._backends.dask.settings import temporary_directory
 from xops._backends.running import Deferred
 
+_FAN_IN = 4
+
 
 class Sender(NamedTuple):
     """A task whose result is `Parcels`."""
@@ -56,7 +58,10 @@ def by_depot(
         graph.add("deposit", (group, n), deposit, scratch, sender.result)
         for n, sender in enumerate(senders)
     ]
-    depot = graph.add("depot", (group,), _Depot, List(*receipts))
+    # Dask works through a task's inputs in no useful order, but through a tree branch by branch.
+    # So neighbours run together, and release the blocks that they are both cut from.
+    gathered = graph.tree("gather", (group,), _joined, [*map(List, receipts)], _FAN_IN)
+    depot = graph.add("depot", (group,), _Depot, gathered)
     # Dask would run all receivers as soon as the depot is ready, ahead of the arrays that their
     # results are to meet. A turn is a task that needs nothing, and so runs in step with those.
     turns = [graph.add("turn", (group, n), int, n) for n in range(count)]
@@ -79,6 +84,10 @@ def _deposit(share: int, scratch: Scratch, sent: Parcels) -> _Receipt:
         return _Receipt(receivers, np.arange(len(sent)), list(sent.values()), None)
     name, starts = scratch.write(sent.values())
     return _Receipt(receivers, np.array(starts), [], (scratch, name))
+
+
+def _joined(*lists: list[_Receipt]) -> list[_Receipt]:
+    return [receipt for receipts in lists for receipt in receipts]
 
 
 class _Depot:
