@@ -63,8 +63,8 @@ def finish(
     if masked:
         mask = empty & ~spoilt | np.zeros(result.shape, bool)
         # NumPy's default is out of range for narrow dtypes, and a Dask cluster cannot send that.
-        fill = np.ma.default_fill_value(result) if plan.fill_value is None else plan.fill_value
-        fill = np.asarray(fill).astype(result.dtype)
+        asked = np.ma.default_fill_value(result) if plan.fill_value is None else plan.fill_value
+        fill: Any = np.asarray(asked).astype(result.dtype)
         return np.ma.MaskedArray(result.reshape(shape), mask.reshape(shape), fill_value=fill)
     return place.xp.reshape(result, shape)
 
