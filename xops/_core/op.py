@@ -74,9 +74,10 @@ class Op(Generic[Plan]):
         return self.describe(function)
 
     def __call__(self, /, **arguments: Any) -> Any:
-        torch = sys.modules.get("torch")
-        if torch is not None and torch.compiler.is_compiling():  # it cannot follow plans or kernels
-            return torch.compiler.disable(run_as)(self.name, self._call, arguments)
+        # Another thread may be halfway through importing PyTorch.
+        compiler = getattr(sys.modules.get("torch"), "compiler", None)
+        if compiler is not None and compiler.is_compiling():  # it cannot follow plans or kernels
+            return compiler.disable(run_as)(self.name, self._call, arguments)
         return run_as(self.name, self._call, arguments)
 
     def infer(self, /, **arguments: Any) -> Any:
