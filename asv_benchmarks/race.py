@@ -78,11 +78,15 @@ def fastest_peer(times, wrong):
     return min(times.keys() - {"xops", "floor", *wrong}, key=times.get, default=None)
 
 
-def machine():
+def on_gpu(row):
+    return row["race"].startswith("gpu.")
+
+
+def machine(rows):
     """The hardware, and the versions of the libraries that the races loaded."""
     found = {"cpu": f"{cpuinfo.get_cpu_info()['brand_raw']}, {xops.get_num_threads()} threads"}
-    if cupy := sys.modules.get("cupy"):
-        found["gpu"] = cupy.cuda.runtime.getDeviceProperties(0)["name"].decode()
+    if any(map(on_gpu, rows)):
+        found["gpu"] = sys.modules["cupy"].cuda.runtime.getDeviceProperties(0)["name"].decode()
     packages = packages_distributions()
     loaded = [name for name in LIBRARIES if name in sys.modules]
     return found | {"versions": {name: version(packages[name][0]) for name in loaded}}
@@ -108,7 +112,7 @@ def main():
             shown = (f"{who}{'(wrong)' * (who in wrong)} {t * 1e3:.4g}" for who, t in times.items())
             print(f"{name} {case}: {ratio}; ms: {', '.join(shown)}", flush=True)
     if options.save:
-        options.save.write_text(json.dumps({"machine": machine(), "rows": rows}, indent=1))
+        options.save.write_text(json.dumps({"machine": machine(rows), "rows": rows}, indent=1))
 
 
 if __name__ == "__main__":

@@ -5,12 +5,11 @@ python -m asv_benchmarks.report results.json [more.json ...]
 
 import argparse
 import json
-import re
 from itertools import groupby
 from pathlib import Path
 from statistics import geometric_mean
 
-from asv_benchmarks.race import fastest_peer
+from asv_benchmarks.race import fastest_peer, on_gpu
 
 DOCS = Path(__file__).parents[1] / "docs"
 
@@ -48,15 +47,15 @@ def by_race(rows):
     return {race: list(group) for race, group in groupby(rows, lambda row: row["race"])}
 
 
-def section(machine, rows, picture):
+def section(machine, rows, kind):
     versions = ", ".join(f"{name} {version}" for name, version in machine["versions"].items())
     ratios = [found for found in map(ratio, rows) if found]
-    yield f"{machine.get('gpu', machine['cpu'])}; {versions}.\n"
+    yield f"{machine[kind]}; {versions}.\n"
     yield (
         f"Over the {len(ratios)} cases that have a peer, the geometric mean of the ratios is "
         f"{geometric_mean(ratios):.1f}x. xops loses {sum(r < 1 for r in ratios)}, shown in bold.\n"
     )
-    yield f"![The ratio of every case, by benchmark]({picture})"
+    yield f"![The ratio of every case, by benchmark](ratios-{kind}.svg)"
     for race, group in by_race(rows).items():
         yield f"\n### {race}\n"
         yield from table(group)
@@ -83,17 +82,20 @@ def draw(rows, path):
 
 
 def write(runs, docs=DOCS):
-    """Rewrite the page's section for the CPU or the GPU. A case's last run counts."""
+    """Rewrite the page's sections that the runs have cases for. A case's last run counts."""
     versions = {name: v for run in runs for name, v in run["machine"]["versions"].items()}
     machine = runs[-1]["machine"] | {"versions": versions}
     latest = {(row["race"], row["case"]): row for run in runs for row in run["rows"]}
     rows = sorted(latest.values(), key=lambda row: row["race"])
-    kind = "gpu" if "gpu" in machine else "cpu"
-    draw(rows, docs / f"ratios-{kind}.svg")
-    text = "\n".join(section(machine, rows, f"ratios-{kind}.svg"))
     page = docs / "benchmarks.md"
-    marked = re.compile(rf"(?<=<!-- {kind} -->\n).*(?=<!-- /{kind} -->)", re.DOTALL)
-    page.write_text(marked.sub(lambda _: f"{text}\n\n", page.read_text("utf-8")), "utf-8")
+    text = page.read_text("utf-8")
+    for kind in "cpu", "gpu":
+        if own := [row for row in rows if on_gpu(row) == (kind == "gpu")]:
+            draw(own, docs / f"ratios-{kind}.svg")
+            before, start, rest = text.partition(f"<!-- {kind} -->\n")
+            tables = "\n".join(section(machine, own, kind))
+            text = f"{before}{start}{tables}\n\n{rest[rest.index(f'<!-- /{kind} -->') :]}"
+    page.write_text(text, "utf-8")
 
 
 if __name__ == "__main__":

@@ -69,7 +69,7 @@ def test_the_report_shows_losses_and_passes_over_wrong_peers(tmp_path):
     page.write_text("<!-- cpu -->\nstale\n<!-- /cpu -->\n<!-- gpu -->\nkept\n<!-- /gpu -->\n")
     seconds = {"xops": 0.004, "sloppy": 1e-5, "numpy": 0.002, "slow": 1.0, "floor": 1e-4}
     row = {"race": "a.B", "case": "small", "seconds": seconds, "wrong": ["sloppy"]}
-    machine = {key: value for key, value in race.machine().items() if key != "gpu"}
+    machine = race.machine([row]) | {"gpu": "one that no case ran on"}
     report.write([{"machine": machine, "rows": [row]}], tmp_path)
     text = page.read_text("utf-8").replace("\N{NO-BREAK SPACE}", " ")
     assert "| small | 4 ms | numpy 2 ms | **0.5x** | 100 µs |" in text
