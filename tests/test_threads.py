@@ -9,7 +9,7 @@ import pytest
 
 import xops
 from tests.processes import run
-from xops._backends.cpu.threads import alone, spread
+from xops._backends.cpu.threads import alone, boxes, spread
 
 posix = pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork and signals")
 affinity = pytest.mark.skipif(not hasattr(os, "sched_getaffinity"), reason="needs CPU affinity")
@@ -179,3 +179,12 @@ def test_ctrl_c_while_a_kernel_loads():
             other.join(60)
         assert not other.is_alive()
     """)
+
+
+def test_boxes_cover_an_array_in_row_major_order(rng):
+    for _ in range(200):
+        shape, size = tuple(rng.integers(1, 6, rng.integers(4)).tolist()), int(rng.integers(1, 40))
+        x = np.arange(np.prod(shape, dtype=int)).reshape(shape)
+        pieces = [x[box].ravel() for box in boxes(shape, size)]
+        assert max(piece.size for piece in pieces) <= size
+        np.testing.assert_array_equal(np.concatenate(pieces), x.ravel())

@@ -10,6 +10,8 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar, copy_context
 from functools import partial
+from itertools import product, repeat
+from math import prod
 from queue import SimpleQueue
 from typing import Any, Generic, TypeVar
 
@@ -58,6 +60,22 @@ def alone() -> Iterator[None]:
 def spans(size: int, step: int) -> list[slice]:
     """`range(size)` cut into slices of `step`."""
     return [slice(start, min(start + step, size)) for start in range(0, size, step)]
+
+
+def boxes(
+    shape: tuple[int, ...], size: int, axes: Sequence[int] | None = None
+) -> list[tuple[slice, ...]]:
+    """`shape` cut along `axes` (by default all) into boxes of at most `size` positions on those.
+
+    With ascending axes, each box is a run of positions in row-major order, and follows the last.
+    """
+    if prod(shape) <= size:
+        return [tuple(map(slice, repeat(0), shape))]
+    cuts = [[slice(0, length)] for length in shape]
+    for axis in reversed(range(len(shape)) if axes is None else axes):
+        cuts[axis] = spans(shape[axis], max(size, 1))
+        size //= shape[axis]
+    return list(product(*cuts))
 
 
 def spread(work: Callable[[T], R], pieces: Sequence[T]) -> list[R]:

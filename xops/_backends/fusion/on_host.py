@@ -1,6 +1,6 @@
 """A formula on NumPy arrays of any layout: cut into pieces, which threads take in turn."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from math import prod
 from typing import Any
@@ -34,7 +34,7 @@ def evaluate(formula: Formula, arrays: Sequence[Array], dtype: str) -> Array:
     out = np.empty([shape[axis] for axis in order], dtype)
     threads.spread(
         lambda piece: fill(out[piece], [one[piece] if one.ndim else one for one in views]),
-        list(_pieces(out.shape)),
+        threads.boxes(out.shape, _PIECE),
     )
     return out.transpose(np.argsort(order))
 
@@ -45,13 +45,6 @@ def memory_order(arrays: Sequence[Array], shape: tuple[int, ...]) -> list[int]:
         if one.shape == shape and 0 not in one.strides:
             return sorted(range(len(shape)), key=lambda axis: -abs(one.strides[axis]))
     return list(range(len(shape)))
-
-
-def _pieces(shape: tuple[int, ...]) -> Iterator[tuple[Any, ...]]:
-    """Indices that cut an array in C order into runs of adjacent elements."""
-    axis = next(axis for axis in range(len(shape)) if prod(shape[axis + 1 :]) <= _PIECE)
-    spans = threads.spans(shape[axis], _PIECE // prod(shape[axis + 1 :]))
-    return ((*outer, span) for outer in np.ndindex(shape[:axis]) for span in spans)
 
 
 def _loop(*recorded: Any) -> Callable[..., None]:

@@ -7,7 +7,7 @@ import numpy as np
 from xops._backends.cpu import has_numba, threads
 from xops._backends.places import Array, Place
 from xops._core.inputs import is_masked
-from xops._ops.debug.scanning import bad_bits, tiles
+from xops._ops.debug.scanning import bad_bits
 
 # Below this many elements the kernel saves microseconds, which do not repay loading Numba.
 _SMALLEST = 2**16
@@ -34,7 +34,7 @@ def any_found(place: Place, x: Array, nan: bool, inf: bool) -> Any:
 
     direct = x.flags.c_contiguous and x.flags.aligned and x.dtype.isnative
     size = (_PIECE if direct else _COPIED_PIECE) // x.itemsize
-    return any(threads.spread(scan, tiles(x.shape, size)))
+    return any(threads.spread(scan, threads.boxes(x.shape, size)))
 
 
 def _in_memory_order(x: Array) -> Array:

@@ -2,13 +2,12 @@
 
 from collections.abc import Callable, Iterator
 from functools import cache
-from itertools import product
 from math import prod
 from typing import Any
 
 import numpy as np
 
-from xops._backends.cpu.threads import spans
+from xops._backends.cpu.threads import boxes
 from xops._backends.places import HOST, Array, Place
 from xops._core import primitive
 from xops._core.inputs import is_masked
@@ -62,19 +61,10 @@ def bad_bits(dtype: np.dtype[Any], nan: bool, inf: bool) -> tuple[Any, Any, int]
 def walk(place: Place, x: Array) -> Iterator[tuple[int, Array]]:
     """`x` in tiles, in row-major order, each after the flat position at which it starts."""
     start = 0
-    for key in tiles(x.shape, _HOST_TILE if place is HOST else _OTHER_TILE):
-        tile = x[key]
+    for box in boxes(x.shape, _HOST_TILE if place is HOST else _OTHER_TILE):
+        tile = x[(*box, ...)]
         yield start, tile
         start += prod(tile.shape)
-
-
-def tiles(shape: Index, size: int) -> list[tuple[Any, ...]]:
-    """Keys that cut an array into row-major runs of at most `size` elements."""
-    if prod(shape) <= size:
-        return [(...,)]
-    axis = next(axis for axis in range(len(shape)) if prod(shape[axis + 1 :]) <= size)
-    runs = spans(shape[axis], size // prod(shape[axis + 1 :]))
-    return list(product(*map(range, shape[:axis]), runs, [...]))
 
 
 def _marks(place: Place, x: Array, test: Callable[[Array], Array]) -> Array:

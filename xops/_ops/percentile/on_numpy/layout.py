@@ -1,12 +1,12 @@
 """An array seen as lanes, in the order that it lies in memory, and cut into pieces."""
 
-from collections.abc import Iterator
 from functools import lru_cache
-from itertools import product
 from math import prod
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
+
+from xops._backends.cpu.threads import boxes
 
 Array: TypeAlias = np.ndarray[Any, Any]
 Index: TypeAlias = tuple[slice, ...]
@@ -46,11 +46,15 @@ class Lanes(NamedTuple):
 
     def groups(self, size: int) -> list[tuple[Index, slice]]:
         """Cut into groups of at most `size` lanes: the index of each, and its lanes' numbers."""
-        return list(_boxes(self.x.shape[: self.kept], max(size, 1)))
+        groups, stop = [], 0
+        for box in boxes(self.x.shape[: self.kept], size):
+            start, stop = stop, stop + prod([cut.stop - cut.start for cut in box])
+            groups.append((box, slice(start, stop)))
+        return groups
 
     def runs(self, size: int) -> list[Index]:
         """Cut a single lane into runs of at most `size` values."""
-        return [index for index, _ in _boxes(self.x.shape, size)]
+        return boxes(self.x.shape, size)
 
     def matrix(self, array: Array) -> Array:
         """`x` or `where` with a lane to a row. It is copied, in its own order, if it must be."""
@@ -82,17 +86,3 @@ def _interleaved(array: Array, kept: int) -> bool:
     if not 0 < kept < array.ndim or array.shape[kept - 1] == 1:
         return False
     return 0 < abs(array.strides[kept - 1]) < abs(array.strides[-1])
-
-
-def _boxes(shape: tuple[int, ...], size: int) -> Iterator[tuple[Index, slice]]:
-    """Boxes of at most `size` cells that follow each other in row-major order, and their spans."""
-    if prod(shape) <= size:
-        yield (), slice(0, prod(shape))
-        return
-    axis = next(axis for axis in range(len(shape)) if prod(shape[axis + 1 :]) <= size)
-    inner, start = prod(shape[axis + 1 :]), 0
-    step = size // inner
-    for *outer, at in product(*map(range, shape[:axis]), range(0, shape[axis], step)):
-        stop = start + min(step, shape[axis] - at) * inner
-        yield (*(slice(i, i + 1) for i in outer), slice(at, at + step)), slice(start, stop)
-        start = stop

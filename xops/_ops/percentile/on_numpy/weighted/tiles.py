@@ -6,7 +6,6 @@ summed into buckets of values, and only the buckets in which a target falls are 
 
 from functools import reduce
 from inspect import unwrap
-from itertools import product
 from math import prod
 
 import numpy as np
@@ -41,19 +40,10 @@ def select_by_weight(
     select = _select_in_long_lane if length > _TILE else unwrap(portable.select_by_weight)
     groups = threads.spread(
         lambda box: select(HOST, plan, *_cut(box, x, where, weights)),
-        _boxes(x.shape, kept, _TILE // length),
+        threads.boxes(x.shape, _TILE // length, kept),
     )
     fields = zip(*(np.broadcast_arrays(g.count, g.has_nan) for g in groups), strict=True)
     return Selected(np.hstack([group.values for group in groups]), *map(np.concatenate, fields))
-
-
-def _boxes(shape: tuple[int, ...], axes: list[int], room: int) -> list[Box]:
-    """`shape` cut along `axes` into pieces of `room` positions at most, the last axis fastest."""
-    cuts = [[slice(None)] for _ in shape]
-    for axis in reversed(axes):
-        cuts[axis] = threads.spans(shape[axis], max(room, 1))
-        room //= shape[axis]
-    return list(product(*cuts))
 
 
 def _cut(box: Box, *arrays: Array | None) -> list[Array]:
@@ -64,7 +54,7 @@ def _select_in_long_lane(
     place: Place, plan: Plan, x: Array, where: Array | None, weights: Array
 ) -> Selected:
     in_memory = sorted(plan.axes, key=lambda axis: -abs(x.strides[axis]))
-    tiles = _boxes(x.shape, in_memory, _TILE)
+    tiles = threads.boxes(x.shape, _TILE, in_memory)
     form = FixedPoint.for_lanes(HOST, x.size)
 
     def weigh(tile: Box) -> tuple[Array, Array, portable.Survey]:
