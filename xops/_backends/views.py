@@ -1,12 +1,12 @@
 """NumPy views of PyTorch and JAX arrays, through which they share the host's tuned kernels."""
 
 import sys
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Callable, Iterable
+from typing import Any, NoReturn
 
 import numpy as np
 
-from xops._backends.places import HOST, Array, Place, is_traced, place_of
+from xops._backends.places import Array, Place, is_traced, library_of, per_type
 
 LIBRARIES = ("torch", "jax")
 
@@ -17,22 +17,37 @@ class NoView(Exception):
 
 def as_numpy(array: Array) -> np.ndarray[Any, Any]:
     """A view of `array` that shares its memory."""
-    place = place_of(array)
-    if place is HOST:
-        return array
-    if place.library == "jax":
-        if is_traced(array) or [device.platform for device in array.devices()] != ["cpu"]:
-            raise NoView
-        return np.asarray(array)
-    torch = sys.modules["torch"]
-    if torch.jit.is_tracing():
-        raise NoView
-    if torch.autograd.forward_ad.unpack_dual(array).tangent is not None:
-        raise NoView
     try:
-        return array.numpy()
-    except (RuntimeError, TypeError):  # PyTorch's word that it cannot, or that it needs a gradient
+        return _viewer(type(array))(array)
+    except (RuntimeError, TypeError):  # the library's word that it cannot, or needs a gradient
         raise NoView from None
+
+
+@per_type
+def _viewer(kind: type) -> Callable[[Array], Array]:
+    library = library_of(kind)
+    if library == "numpy":
+        return np.asanyarray
+    if library == "torch" and issubclass(kind, sys.modules["torch"].Tensor):
+        return _of_torch
+    return _of_jax if library == "jax" and hasattr(kind, "devices") else _of_other
+
+
+def _of_torch(tensor: Array) -> Array:
+    torch = sys.modules["torch"]
+    if torch.jit.is_tracing() or torch.autograd.forward_ad.unpack_dual(tensor).tangent is not None:
+        raise NoView
+    return tensor.numpy()
+
+
+def _of_jax(array: Array) -> Array:
+    if is_traced(array) or [device.platform for device in array.devices()] != ["cpu"]:
+        raise NoView
+    return np.asarray(array)
+
+
+def _of_other(array: Array) -> NoReturn:
+    raise NoView
 
 
 def from_numpy(place: Place, result: Any, sources: Iterable[Array] = ()) -> Array:

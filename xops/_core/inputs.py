@@ -74,7 +74,7 @@ def gather(
     found = []
     for name, label, value in each(inputs, given):
         sort = sort_of(type(value))
-        array = _as_array(label, value, sort, inputs[name])
+        array = as_array(label, value, inputs[name])
         found.append((name, label, array))
         if sort == "array":
             own = place_of(array)
@@ -133,7 +133,9 @@ def refuse_masked(label: str, array: Array) -> None:
         )
 
 
-def _as_array(label: str, value: Any, sort: Sort, declared: Input) -> Any:
+def as_array(label: str, value: Any, declared: Input) -> Any:
+    """One argument as an array of its own library, or of NumPy if it has none."""
+    sort = sort_of(type(value))
     if sort == "numpy":
         return value if is_masked(value) else np.asarray(value)
     if sort == "literal":

@@ -4,7 +4,6 @@ import sys
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field
 from functools import lru_cache
-from operator import attrgetter
 from typing import Any, Generic, Literal, TypeVar
 
 import numpy as np
@@ -13,18 +12,18 @@ from xops._backends import views
 from xops._backends.places import HOST, Place, place_of
 from xops._backends.running import run_as
 from xops._core.inputs import Input, each, gather, sort_of
-from xops.spec import ArraySpec
+from xops._core.signatures import NoKey, plan_key, signature
+from xops.spec import ArraySpec, XopsError
 from xops.spec.shapes import Shape
 
 Plan = TypeVar("Plan")
 Function = TypeVar("Function", bound=Callable[..., Any])
+T = TypeVar("T")
+_Staged = tuple[Place, Callable[..., Any] | None]
 
 # Plans kept per op. A program uses a few shapes over and over, or else never repeats one.
 _KEPT_PLANS = 256
-# Items in an option, such as a grid of q, beyond which its plan is too large to keep.
-_LONGEST_OPTION = 1024
-_shape, _dtype = attrgetter("shape"), attrgetter("dtype")
-_SELF_EVIDENT = frozenset({type(None), str})
+_UNSTAGED: tuple[Hashable, list[Any]] = None, []
 
 OPS: dict[str, "Op[Any]"] = {}
 """The ops of xops itself, by name and by synonym."""
@@ -47,6 +46,11 @@ class Op(Generic[Plan]):
     shape_function: Callable[[Plan], Shape | list[Shape]]
     run: Callable[..., Any]
     """`run(place, plan, result, **arrays)` does the work; `result` is what the rules gave."""
+    stage: Callable[..., Callable[..., Any] | None] | None = None
+    """A shortcut to what `run` does on the host. `stage(plan, result, **arrays)` sees the first
+    arrays of each signature, which is the options and the arrays' types, shapes, dtypes, strides
+    and flags. It returns a function of the arrays alone, in the order of `inputs`, or None. That
+    function is called from any thread, and silences NumPy's warnings itself if it can cause any."""
     read: Callable[..., Any] | None = None
     """For `infer`, `read(plan, result, **arrays)` checks the values that are at hand, and returns
     `result` with the sizes that they decide."""
@@ -57,6 +61,7 @@ class Op(Generic[Plan]):
     function: Callable[..., Any] = field(init=False)
     """What users call."""
     _plans: dict[Hashable, tuple[Plan, Any]] = field(default_factory=dict, init=False)
+    _staged: dict[Hashable, _Staged] = field(default_factory=dict, init=False)
 
     def __repr__(self) -> str:
         inputs = "; ".join(f"{name}: {one.dtypes}" for name, one in self.inputs.items())
@@ -78,11 +83,45 @@ class Op(Generic[Plan]):
         compiler = getattr(sys.modules.get("torch"), "compiler", None)
         if compiler is not None and compiler.is_compiling():  # it cannot follow plans or kernels
             return compiler.disable(run_as)(self.name, self._call, arguments)
-        return run_as(self.name, self._call, arguments)
+        try:
+            key, arrays = signature(self.inputs, arguments) if self.stage else _UNSTAGED
+        except NoKey:
+            key, arrays = _UNSTAGED
+        place, staged = self._staged.get(key) or run_as(
+            self.name, self._stage, key, arrays, arguments
+        )
+        if staged is None:
+            return run_as(self.name, self._call, arguments)
+        try:
+            result = staged(*arrays)
+        except XopsError as error:
+            error.op = error.op or self.name
+            raise
+        if self.form == "identity":
+            return arguments["x"]
+        if place is not HOST:
+            return self._from_views(place, result, arguments)
+        return result[()] if type(result) is np.ndarray and result.ndim == 0 else result
 
     def infer(self, /, **arguments: Any) -> Any:
         """The spec of the result that these arguments would give."""
         return run_as(self.name, self._infer, arguments)
+
+    def _stage(self, key: Hashable, hosted: list[Any], arguments: dict[str, Any]) -> _Staged:
+        """Put the first call of a signature through all the rules, and keep what they settle."""
+        if key is None or self.stage is None:
+            return HOST, None
+        place, arrays, plan, spec = self._prepare(arguments, specs=False)
+        samples = dict(zip(self.inputs, hosted, strict=True))
+        # Beside another library, a list may have taken a dtype that the signature does not show.
+        same = _map_arrays(spec_of, samples) == _map_arrays(spec_of, arrays)
+        serves = same and (place is HOST or self.through_numpy)
+        return _keep(
+            self._staged, key, (place, self.stage(plan, spec, **samples) if serves else None)
+        )
+
+    def _from_views(self, place: Place, result: Any, arrays: dict[str, Any]) -> Any:
+        return views.from_numpy(place, result, (one for *_, one in each(self.inputs, arrays)))
 
     def _call(self, arguments: dict[str, Any]) -> Any:
         if self._is_labelled(arguments):
@@ -96,7 +135,7 @@ class Op(Generic[Plan]):
         if self.form == "identity":
             return arguments["x"] if result is (viewed or arrays)["x"] else result
         if viewed:
-            return views.from_numpy(place, result, (one for *_, one in each(self.inputs, arrays)))
+            return self._from_views(place, result, arrays)
         return result[()] if type(result) is np.ndarray and result.ndim == 0 else result
 
     def _infer(self, arguments: dict[str, Any]) -> Any:
@@ -120,22 +159,13 @@ class Op(Generic[Plan]):
     def _prepare(self, arguments: dict[str, Any], specs: bool) -> tuple[Place, Any, Plan, Any]:
         """Where the call runs, its arrays, its plan, and the spec of its result."""
         place, arrays = gather(self.inputs, arguments, specs=specs, masks=self.form != "routing")
-        key: list[Any] = [place]
-        for value in arrays.values():
-            if type(value) is list:  # perhaps of thousands, so with no loop in Python
-                key.append((*map(type, value), *map(_shape, value), *map(_dtype, value)))
-            else:
-                key.append(None if value is None else (type(value), value.shape, value.dtype))
         try:
-            key += [option_key(value) for name, value in arguments.items() if name not in arrays]
-            whole_key = tuple(key)
-            planned = self._plans.get(whole_key)
-        except TypeError:  # an option that no key can stand for
+            key = place, plan_key(arguments, arrays)
+        except NoKey:
             return place, arrays, *self._make_plan(place, arguments, arrays)
+        planned = self._plans.get(key)
         if planned is None:
-            if len(self._plans) >= _KEPT_PLANS:
-                self._plans.clear()
-            planned = self._plans[whole_key] = self._make_plan(place, arguments, arrays)
+            planned = _keep(self._plans, key, self._make_plan(place, arguments, arrays))
         return place, arrays, *planned
 
     def _make_plan(self, place: Place, arguments: dict[str, Any], arrays: Any) -> tuple[Plan, Any]:
@@ -169,25 +199,15 @@ def spec_of(array: Any) -> ArraySpec:
 _spec = lru_cache(maxsize=1024)(ArraySpec)
 
 
+def _keep(kept: dict[Hashable, T], key: Hashable, value: T) -> T:
+    if len(kept) >= _KEPT_PLANS:
+        kept.clear()
+    kept[key] = value
+    return value
+
+
 def _map_arrays(change: Callable[[Any], Any], arrays: dict[str, Any]) -> dict[str, Any]:
     def changed(value: Any) -> Any:
         return [*map(change, value)] if isinstance(value, list) else change(value)
 
     return {name: None if value is None else changed(value) for name, value in arrays.items()}
-
-
-def option_key(option: Any) -> Any:
-    """A key that tells apart options that only compare equal: 1, 1.0 and True; 0.0 and -0.0."""
-    kind = type(option)
-    if kind in _SELF_EVIDENT:
-        return option
-    if kind is int or kind is bool:
-        return kind, option
-    if kind is float:
-        return kind, option.hex()
-    if (kind is tuple or kind is list) and len(option) <= _LONGEST_OPTION:
-        return kind, *map(option_key, option)
-    small = kind is np.ndarray and option.size <= _LONGEST_OPTION
-    if (small or isinstance(option, np.generic)) and option.dtype.kind in "biufmM":
-        return kind, option.dtype, option.shape, option.tobytes()
-    raise TypeError

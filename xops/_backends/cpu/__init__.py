@@ -2,6 +2,14 @@
 
 from functools import cache
 
+# On fewer elements, kernels save microseconds, which do not repay the wait for Numba.
+_FEWEST = 2**13
+
+
+def compiles(size: int) -> bool:
+    """Whether work on `size` elements goes to a kernel."""
+    return size >= _FEWEST and has_numba()
+
 
 @cache
 def has_numba() -> bool:

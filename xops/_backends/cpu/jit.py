@@ -58,6 +58,19 @@ def generated(source: str, name: str, scope: Mapping[str, Any] | None = None) ->
     return _generated(source, name, tuple((scope or {}).items()))
 
 
+def entry(dispatcher: Any, *samples: Any) -> Callable[..., Any]:
+    """A kernel as compiled for arguments like `samples`. It checks nothing, so pass no others.
+
+    Writable and read-only arrays share one version: a kernel must write only to its outputs.
+    """
+    return dispatcher.compile(tuple(map(_type_of, samples)))
+
+
+def _type_of(sample: Any) -> Any:
+    kind = numba.typeof(sample)
+    return kind.copy(readonly=False) if isinstance(kind, numba.types.Array) else kind
+
+
 def read_only(array: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:
     """A read-only view. Numba compiles anew for each writability, so inputs all go in as this."""
     view = array.view()

@@ -10,7 +10,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from xops._backends import fusion
-from xops._core.op import option_key
+from xops._core.signatures import NoKey, option_key
 from xops.spec import ArraySpec, DomainError, DTypeError, ShapeError
 from xops.spec.dtypes import name_of
 from xops.spec.shapes import Shape, broadcast, broadcasts_to
@@ -109,7 +109,7 @@ def _needs_values(numbers: list[Any]) -> NoReturn:
 
 def _kept(option: Any) -> Any:
     """A plan that is cached by an option's value must not see later changes to it."""
-    with suppress(TypeError):
+    with suppress(NoKey):
         option_key(option)
         return deepcopy(option)
     return option
