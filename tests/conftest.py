@@ -6,6 +6,7 @@ import pytest
 import xops
 from tests.backends import BACKENDS
 from tests.cuda.devices import gpu  # noqa: F401
+from xops._core.op import OPS
 
 
 @pytest.fixture(params=BACKENDS)
@@ -38,3 +39,14 @@ def torch():
 def jax():
     BACKENDS["jax"].require()
     return import_module("jax")
+
+
+@pytest.fixture(autouse=True)
+def unstaged(request):
+    """A test that patches a threshold must neither meet staged calls nor leave any behind."""
+    ops = OPS.values() if "monkeypatch" in request.fixturenames else ()
+    for op in ops:
+        op._staged.clear()
+    yield
+    for op in ops:
+        op._staged.clear()
