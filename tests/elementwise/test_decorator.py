@@ -142,7 +142,7 @@ def test_float16_shows_where_the_formula_asks_for_it(function):
 def test_new_numbers_and_shapes_reuse_the_kernel(monkeypatch, gain):
     shifted = xops.elementwise(lambda xp, x, by: x * (gain if gain == 7 else gain[0]) + by)
     shifted(np.ones(3), 0.0)
-    monkeypatch.delattr("xops._backends.fusion.loops.Loop")
+    monkeypatch.delattr("xops._backends.fusion.host.loops.Loop")
     assert [shifted(np.ones(by), float(by))[0] for by in (1, 2)] == [8, 9]
 
 

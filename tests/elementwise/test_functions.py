@@ -6,7 +6,7 @@ import pytest
 import xops
 from tests.backends import BACKENDS
 from xops._backends.cpu import has_numba
-from xops._backends.fusion import Formula, evaluate, on_gpu, on_host
+from xops._backends.fusion import Formula, evaluate, evaluation, on_host
 from xops._backends.places import HOST
 
 COMPARISONS = "equal not_equal less less_equal greater greater_equal"
@@ -85,7 +85,7 @@ def test_cuda_kernels_agree_with_numpy(gpu, dtype):
     def run(formula, x, y, which, result):
         return gpu.get(evaluate(gpu.place, formula, gpu.put(x), gpu.put(y), which, dtype=result))
 
-    check_all(dtype, on_gpu.Kernel, run, inexact=ROUNDED.split())
+    check_all(dtype, evaluation._cuda_kernel, run, inexact=ROUNDED.split())
 
 
 def test_a_formula_too_long_to_compile_quickly_runs_unfused():

@@ -107,7 +107,7 @@ def test_a_new_value_compiles_nothing(monkeypatch, case):
     function, x, *_ = CASES[case]
     op = xops.elementwise(function)
     op(x, 0.25)
-    monkeypatch.delattr("xops._backends.fusion.loops.Loop")
+    monkeypatch.delattr("xops._backends.fusion.host.loops.Loop")
     np.testing.assert_array_equal(op(x, 0.7), function(np, x, 0.7), strict=True)
 
 

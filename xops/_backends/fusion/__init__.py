@@ -8,6 +8,7 @@ from xops._backends.fusion.evaluation import call_plainly, evaluate
 from xops._backends.fusion.extras import lookup, patch
 from xops._backends.fusion.formula import Formula, carried_as
 from xops._backends.fusion.numbers import NUMBER_TYPES, Number, Tape
+from xops._backends.fusion.on_host import staged
 from xops._backends.fusion.program import Program, Unfusable
 from xops._backends.fusion.recording import record
 from xops._backends.fusion.replay import in_library, replayed
@@ -32,4 +33,5 @@ __all__ = [
     "patch",
     "record",
     "replayed",
+    "staged",
 ]

@@ -9,6 +9,7 @@ import numpy as np
 
 from xops._backends.fusion import on_host
 from xops._backends.fusion.formula import Formula
+from xops._backends.fusion.program import Operands, Program
 from xops._backends.places import HOST, Array, Place
 
 
@@ -18,7 +19,7 @@ def evaluate(place: Place, formula: Formula, *arrays: Array, dtype: str) -> Arra
     NumPy arrays may stand beside a device's. An element that any array masks is masked.
     """
     if place is HOST:
-        return on_host.evaluate(formula, arrays, dtype)
+        return on_host.evaluate(formula, [*map(np.asanyarray, arrays)], dtype)
     if place.library == "cupy" and (kernel := formula.kernel(_cuda_kernel, arrays, dtype)):
         return kernel(place, arrays, dtype)
     if place.library == "jax":
@@ -26,10 +27,12 @@ def evaluate(place: Place, formula: Formula, *arrays: Array, dtype: str) -> Arra
     return call_plainly(place, formula.function, dtype, *map(place.put, arrays))
 
 
-def _cuda_kernel(*recorded: Any) -> Callable[..., Array]:
+def _cuda_kernel(
+    program: Program, operands: Operands, relaxed: bool, stored: Any
+) -> Callable[..., Array]:
     from xops._backends.fusion.on_gpu import Kernel
 
-    return Kernel(*recorded)
+    return Kernel(program, operands, relaxed)
 
 
 @lru_cache(maxsize=256)

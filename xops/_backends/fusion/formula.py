@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from xops._backends.fusion.program import DTYPES, Dtype, Operands, Program, Step, Unfusable
+from xops._backends.fusion.program import DTYPES, HALVES, Dtype, Operands, Program, Step, Unfusable
 from xops._backends.fusion.recording import record
 from xops._backends.places import Array
 
@@ -14,7 +14,6 @@ K = TypeVar("K")
 # Longer formulas, such as loops of many rounds, take longer to compile than they can save.
 _MOST_STEPS = 3000
 _NUMPY = np.ndarray, np.generic
-_HALVES = ("float16", "bfloat16")
 
 
 class Formula:
@@ -32,7 +31,10 @@ class Formula:
         return Formula, (self.function, self.relaxed)
 
     def kernel(self, build: Callable[..., K], arrays: Sequence[Array], dtype: str) -> K | None:
-        """What `build(program, operands, relaxed)` makes for such arrays; None if it cannot."""
+        """What `build(program, operands, relaxed, stored)` makes for such arrays, if it can.
+
+        `stored` names the dtypes of the arrays, and last that of the result.
+        """
         given = [(one.dtype, one.ndim == 0 and isinstance(one, _NUMPY)) for one in arrays]
         if all(number for _, number in given):  # so that a lone number needs no kernel of its own
             given[0] = arrays[0].dtype, False
@@ -50,7 +52,8 @@ class Formula:
             dtypes = {one.dtype for one in steps.values()} | {one for one, _ in operands}
             if len(steps) > _MOST_STEPS or dtypes - DTYPES:
                 return None
-            return build(Program(steps, recorded.result), operands, self.relaxed)
+            stored = [*(one.name for one in native), dtype]
+            return build(Program(steps, recorded.result), operands, self.relaxed, stored)
         except Unfusable:
             return None
 
@@ -71,4 +74,4 @@ def _carried(program: Program, step: Step) -> Step:
 def carried_as(dtype: Dtype | str) -> Dtype:
     """The dtype in which kernels take and give values of `dtype`."""
     name = dtype if isinstance(dtype, str) else dtype.name
-    return np.dtype("float32" if name in _HALVES else name)
+    return np.dtype("float32" if name in HALVES else name)

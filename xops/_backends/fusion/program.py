@@ -59,6 +59,8 @@ class Unfusable(Exception):
 
 DTYPES = frozenset(map(np.dtype, "?bBhHiIlLqQfd"))
 """What kernels compute in."""
+HALVES = ("float16", "bfloat16")
+"""What they carry as float32."""
 
 # Python and C++ read these alike, given the names that `intrinsics.py` and `formula.cu` define.
 # T stands for the dtype of the first input.

@@ -1,0 +1,1 @@
+"""A record as a compiled loop. Importing any module here loads Numba."""

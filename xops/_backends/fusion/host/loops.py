@@ -1,0 +1,89 @@
+"""The compiled loop of a formula, and how arrays are handed to it."""
+
+import ctypes
+import hashlib
+from collections.abc import Callable, Sequence
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+from numba import types
+
+from xops._backends.cpu import jit
+from xops._backends.fusion.host import halves, intrinsics
+from xops._backends.fusion.host.gathering import walk
+from xops._backends.fusion.host.intrinsics import Elements
+from xops._backends.fusion.host.to_numba import TILE, Source, held_as
+from xops._backends.fusion.program import DTYPES, Operands, Program, Step, Unfusable, type_name
+from xops._backends.places import Array
+
+# Each call of a NumPy loop starts a stage, and compile time grows with the square of their number.
+_MOST_CALLS = 100
+
+_SCOPE = {
+    **{name: one for name, one in (vars(intrinsics) | vars(halves)).items() if name[0] != "_"},
+    **{type_name(dtype): getattr(types, type_name(dtype)) for dtype in DTYPES},
+    "infinity": np.inf,
+    "np": np,
+}
+# Ends each generated source, so that the disk cache follows changes to what that calls.
+_VERSION = hashlib.sha256(
+    b"".join(Path(one.__file__ or "").read_bytes() for one in (intrinsics, halves))
+).hexdigest()
+
+
+class Loop:
+    """Fills a dense array from operands that broadcast to it, all of the dtypes `stored`."""
+
+    def __init__(
+        self, program: Program, operands: Operands, relaxed: bool, stored: Sequence[str]
+    ) -> None:
+        source = Source(program, [number for _, number in operands], relaxed, stored)
+        if len(source.calls) > _MOST_CALLS:
+            raise Unfusable
+        self.inner_loops = [one for step in source.calls for one in _inner_loop(program, step)]
+        self.cost, self.tile = source.cost, TILE
+        arrays = [Elements(getattr(types, held_as(name))) for name in stored]
+        self.compiled = jit.generated(f"{source.text}# {_VERSION}\n", "formula", _SCOPE).compile(
+            (Elements(types.intp), types.intp, types.intp, *arrays)
+        )
+
+    def over(self, views: Sequence[Array]) -> Callable[..., None]:
+        """`fill(start, stop, *arrays, out)`, for arrays that `views` show with the axes of `out`.
+
+        It takes their addresses, and checks nothing.
+        """
+        table = [0] * len(views) + self.inner_loops
+        for position, one in enumerate(views):
+            if steps := walk(one.dtype, one.flags.aligned, one.shape, one.strides):
+                table[position] = len(table)
+                table += steps
+        return partial(self.compiled, np.array(table, np.intp))
+
+
+class _Ufunc(ctypes.Structure):
+    """The start of `PyUFuncObject`, which is part of NumPy's stable C interface."""
+
+    _fields_ = (
+        ("head", ctypes.c_byte * object.__basicsize__),
+        ("nin_nout_nargs_identity", ctypes.c_int * 4),
+        ("functions", ctypes.POINTER(ctypes.c_ssize_t)),
+        ("data", ctypes.POINTER(ctypes.c_ssize_t)),
+    )
+
+
+def _inner_loop(program: Program, step: Step) -> tuple[int, int]:
+    """The addresses of NumPy's own loop for a step, and of the data that it takes.
+
+    NumPy has vectorised exp, log, sin and the rest, where Numba would call C for each element.
+    """
+    ufunc = getattr(np, step.action, None)
+    types = "".join(program.steps[one].dtype.char for one in step.inputs) + f"->{step.dtype.char}"
+    if not isinstance(ufunc, np.ufunc) or types not in ufunc.types:
+        raise Unfusable
+    if ufunc is np.power and step.dtype.kind == "i":  # it raises on a negative exponent
+        raise Unfusable
+    found, position = _Ufunc.from_address(id(ufunc)), ufunc.types.index(types)
+    if not found.functions[position]:
+        raise Unfusable
+    return found.functions[position], found.data[position] if found.data else 0
