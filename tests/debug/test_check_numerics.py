@@ -9,6 +9,7 @@ import pytest
 
 import xops
 from tests.contract.test_every_op import big_endian, fortran, misaligned, reversed_in_memory
+from xops._backends import cpu
 from xops._backends.places import HOST
 from xops._ops.debug import on_numpy, scanning
 
@@ -31,9 +32,8 @@ def tiny_pieces(monkeypatch):
     """Small arrays take the kernel, and are cut up as large ones are."""
     monkeypatch.setattr(scanning, "_HOST_TILE", 50)
     monkeypatch.setattr(scanning, "_OTHER_TILE", 50)
-    monkeypatch.setattr(on_numpy, "_SMALLEST", 1)
+    monkeypatch.setattr(cpu, "_FEWEST", 1)
     monkeypatch.setattr(on_numpy, "_PIECE", 1024)
-    monkeypatch.setattr(on_numpy, "_COPIED_PIECE", 512)
 
 
 def test_returns_the_very_object(backend):
@@ -110,7 +110,7 @@ def test_every_nan_pattern_is_a_nan(bits, tiny_pieces):
         lambda x: np.broadcast_to(x[:, :1], (2, *x.shape)),
     ],
 )
-@pytest.mark.parametrize("dtype", ["float32", "complex128"])
+@pytest.mark.parametrize("dtype", ["float16", "float32", "complex128"])
 def test_scan_and_position_in_any_layout(layout, dtype, rng, threads, tiny_pieces):
     for _ in range(12):
         base = np.ones(rng.integers(2, 14, 3), dtype)
@@ -130,6 +130,18 @@ def test_masked_values_are_skipped(tiny_pieces):
     x.mask[200] = False
     assert facts(failure(x)) == (0, 1, 0, (200,))
     assert facts(failure(np.ma.array([1, nan]))) == (1, 0, 0, (1,))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "complex64", "longdouble", "clongdouble"])
+@pytest.mark.parametrize("layout", [np.asarray, fortran, reversed_in_memory, lambda x: x[..., ::2]])
+def test_a_mask_in_another_layout_than_its_values(layout, dtype, rng, threads, tiny_pieces):
+    for _ in range(20):
+        values = layout(np.ones((5, 6, 14), dtype))
+        values[tuple(rng.integers(values.shape))] = nan
+        values = np.broadcast_to(values, (2, *values.shape))
+        for mask in rng.random(values.shape) < 0.7, np.ma.nomask:
+            shown = (np.isnan(values) & ~mask).any()
+            assert on_numpy.any_found(HOST, np.ma.array(values, mask=mask), True, True) == shown
 
 
 def test_a_clean_array_costs_no_temporary():

@@ -99,10 +99,15 @@ def place_of(array: Array) -> Place:
     # Dask has no device. JAX moves an array that names none to wherever it is needed, and its
     # dtypes follow a switch that users may flip at any time.
     device = None if library in ("dask", "jax") else array.device
-    key = library, sys.modules["jax"].config.jax_enable_x64 if library == "jax" else repr(device)
+    key = library, jax_has_64_bits() if library == "jax" else repr(device)
     if key not in _places:
         _places.setdefault(key, Place(library, array_api_compat.array_namespace(array), device))
     return _places[key]
+
+
+def jax_has_64_bits() -> bool:
+    """Whether JAX, which must be loaded, has its 64-bit dtypes switched on just now."""
+    return sys.modules["jax"].config.jax_enable_x64
 
 
 def common_place(arrays: Iterable[Array]) -> Place:

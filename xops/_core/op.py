@@ -4,6 +4,7 @@ import sys
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field
 from functools import lru_cache
+from operator import is_
 from typing import Any, Generic, Literal, TypeVar
 
 import numpy as np
@@ -23,6 +24,8 @@ _Staged = tuple[Place, Callable[..., Any] | None]
 
 # Plans kept per op. A program uses a few shapes over and over, or else never repeats one.
 _KEPT_PLANS = 256
+# Where calls take long lists, about so many of their shapes are kept in all.
+_KEPT_SHAPES = 2**17
 _UNSTAGED: tuple[Hashable, list[Any]] = None, []
 
 OPS: dict[str, "Op[Any]"] = {}
@@ -48,9 +51,9 @@ class Op(Generic[Plan]):
     """`run(place, plan, result, **arrays)` does the work; `result` is what the rules gave."""
     stage: Callable[..., Callable[..., Any] | None] | None = None
     """A shortcut to what `run` does on the host. `stage(plan, result, **arrays)` sees the first
-    arrays of each signature, which is the options and the arrays' types, shapes, dtypes, strides
-    and flags. It returns a function of the arrays alone, in the order of `inputs`, or None. That
-    function is called from any thread, and silences NumPy's warnings itself if it can cause any."""
+    arrays of each signature: the options, the arrays' types, shapes and dtypes, and, outside
+    lists, their strides and flags. It returns None, or a function of the arrays alone, in the order
+    of `inputs`, which any thread may call, and which itself silences any warning of NumPy's."""
     read: Callable[..., Any] | None = None
     """For `infer`, `read(plan, result, **arrays)` checks the values that are at hand, and returns
     `result` with the sizes that they decide."""
@@ -113,12 +116,11 @@ class Op(Generic[Plan]):
             return HOST, None
         place, arrays, plan, spec = self._prepare(arguments, specs=False)
         samples = dict(zip(self.inputs, hosted, strict=True))
-        # Beside another library, a list may have taken a dtype that the signature does not show.
-        same = _map_arrays(spec_of, samples) == _map_arrays(spec_of, arrays)
+        # Beside another array, a list may have taken a dtype that the signature does not show.
+        same = all(map(_is_same, samples.values(), map(arrays.get, samples)))
         serves = same and (place is HOST or self.through_numpy)
-        return _keep(
-            self._staged, key, (place, self.stage(plan, spec, **samples) if serves else None)
-        )
+        staged = self.stage(plan, spec, **samples) if serves else None
+        return _keep(self._staged, key, (place, staged), arrays)
 
     def _from_views(self, place: Place, result: Any, arrays: dict[str, Any]) -> Any:
         return views.from_numpy(place, result, (one for *_, one in each(self.inputs, arrays)))
@@ -165,18 +167,21 @@ class Op(Generic[Plan]):
             return place, arrays, *self._make_plan(place, arguments, arrays)
         planned = self._plans.get(key)
         if planned is None:
-            planned = _keep(self._plans, key, self._make_plan(place, arguments, arrays))
+            planned = _keep(self._plans, key, self._make_plan(place, arguments, arrays), arrays)
         return place, arrays, *planned
 
     def _make_plan(self, place: Place, arguments: dict[str, Any], arrays: Any) -> tuple[Plan, Any]:
         given = _map_arrays(spec_of, arrays)
-        for name, label, spec in each(self.inputs, given):
-            self.inputs[name].dtypes.require(label, spec.dtype)
+        for name, declared in self.inputs.items():
+            specs = given[name] if declared.many else [given[name]]
+            if not all(dtype in declared.dtypes for dtype in {one.dtype for one in specs if one}):
+                for _, label, spec in each({name: declared}, given):
+                    declared.dtypes.require(label, spec.dtype)
         plan = self.plan(**(arguments | given))
         dtype, shape = place.narrowed(self.dtype_rule(plan)), self.shape_function(plan)
         if isinstance(shape, list):
-            specs = {one: ArraySpec(one, dtype) for one in set(shape)}
-            return plan, [specs[one] for one in shape]
+            distinct = {one: ArraySpec(one, dtype) for one in set(shape)}
+            return plan, [distinct[one] for one in shape]
         return plan, ArraySpec(shape, dtype)
 
     def _viewed(self, arrays: dict[str, Any]) -> dict[str, Any] | None:
@@ -191,19 +196,30 @@ class Op(Generic[Plan]):
 
 def spec_of(array: Any) -> ArraySpec:
     """The shape and dtype of an array of any library."""
+    if type(array) is np.ndarray:
+        return _spec(HOST, array.shape, array.dtype)
     if isinstance(array, ArraySpec):
         return array
-    return _spec(array.shape, place_of(array).dtype_name(array.dtype))
+    return _spec(place_of(array), array.shape, array.dtype)
 
 
-_spec = lru_cache(maxsize=1024)(ArraySpec)
+@lru_cache(maxsize=4096)
+def _spec(place: Place, shape: Any, dtype: Any) -> ArraySpec:
+    return ArraySpec(shape, place.dtype_name(dtype))
 
 
-def _keep(kept: dict[Hashable, T], key: Hashable, value: T) -> T:
-    if len(kept) >= _KEPT_PLANS:
+def _keep(kept: dict[Hashable, T], key: Hashable, value: T, arrays: dict[str, Any]) -> T:
+    listed = sum(len(one) for one in arrays.values() if isinstance(one, list))
+    if len(kept) >= _KEPT_PLANS or len(kept) * listed > _KEPT_SHAPES:
         kept.clear()
     kept[key] = value
     return value
+
+
+def _is_same(sample: Any, array: Any) -> bool:
+    if isinstance(array, list):
+        return all(map(is_, sample, array)) or all(map(_is_same, sample, array))
+    return array is None or spec_of(sample) == spec_of(array)
 
 
 def _map_arrays(change: Callable[[Any], Any], arrays: dict[str, Any]) -> dict[str, Any]:

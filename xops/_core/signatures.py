@@ -1,20 +1,18 @@
 """Keys under which what a call has settled is kept for the next one like it."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from operator import attrgetter
 from typing import Any
 
 import numpy as np
 
 from xops._backends import views
-from xops._backends.places import Array, library_of, place_of
+from xops._backends.places import Array, jax_has_64_bits, library_of
 from xops._core.inputs import Input, as_array, sort_of
 from xops.spec import XopsError
 
 # Items in an option, such as a grid of q, beyond which its plan is too large to keep.
 _LONGEST_OPTION = 1024
-# Arrays in a list, beyond which their layouts take longer to compare than staging saves.
-_MOST_ARRAYS = 64
 
 _SELF_EVIDENT = frozenset({type(None), str, int, bool})
 _shape, _dtype = attrgetter("shape"), attrgetter("dtype")
@@ -29,7 +27,7 @@ def plan_key(arguments: Mapping[str, Any], arrays: Mapping[str, Any]) -> Hashabl
     """All that a plan may depend on: the options, and the shapes and dtypes of the arrays."""
     key = [option_key(value) for name, value in arguments.items() if name not in arrays]
     for value in arrays.values():
-        if type(value) is list:  # perhaps of thousands, so with no loop in Python
+        if type(value) is list:  # types come first, as dtypes of two libraries may not compare
             key.append((*map(type, value), *map(_shape, value), *map(_dtype, value)))
         else:
             key.append(None if value is None else (type(value), value.shape, value.dtype))
@@ -50,15 +48,16 @@ def signature(inputs: Mapping[str, Input], arguments: dict[str, Any]) -> tuple[H
         elif value is None:
             key.append(None)
         elif not declared.many:
-            value = _on_host(value, declared, key)
-        elif type(value) not in (list, tuple) or len(value) > _MOST_ARRAYS:
-            raise NoKey
-        elif {*map(type, value)} == {np.ndarray}:
-            key += len(value), *map(_layout, value)
-            value = [*value]
+            key.append(_origin(value))
+            value = _on_host(declared, value)
+            key.append(_layout(value))
+        elif type(value) is list or type(value) is tuple:
+            if {*map(type, value)} != {np.ndarray}:
+                key.append((*map(_origin, value),))
+                value = [_on_host(declared, one) for one in value]
+            key.append(_shapes_and_dtypes(value))
         else:
-            key.append(len(value))
-            value = [_on_host(one, declared, key) for one in value]
+            raise NoKey
         arrays.append(value)
     for value in options.values():
         kind = type(value)
@@ -81,12 +80,22 @@ def option_key(option: Any) -> Any:
     raise NoKey
 
 
-def _on_host(value: Any, declared: Input, key: list[Any]) -> Array:
-    """`value` as a NumPy array, with what tells it apart added to `key`."""
+def _shapes_and_dtypes(arrays: Sequence[Array]) -> Hashable:
+    """Of a list of NumPy arrays, which may hold thousands, so with no loop in Python."""
+    dtypes = [*map(_dtype, arrays)]
+    alike = dtypes and dtypes.count(dtypes[0]) == len(dtypes)
+    return (*map(_shape, arrays),), dtypes[0] if alike else tuple(dtypes)
+
+
+def _origin(value: Any) -> Any:
+    """What a NumPy view no longer shows. JAX's dtypes follow a switch, and so does its place."""
     kind = type(value)
+    return (kind, jax_has_64_bits()) if library_of(kind) == "jax" else kind
+
+
+def _on_host(declared: Input, value: Any) -> Array:
     try:
-        array = views.as_numpy(value if sort_of(kind) == "array" else as_array("", value, declared))
+        is_array = sort_of(type(value)) == "array"
+        return views.as_numpy(value if is_array else as_array("", value, declared))
     except (views.NoView, XopsError):  # the way without staging has the whole message
         raise NoKey from None
-    key += kind, place_of(value) if library_of(kind) == "jax" else None, _layout(array)
-    return array

@@ -3,7 +3,7 @@
 from functools import cache
 
 # On fewer elements, kernels save microseconds, which do not repay the wait for Numba.
-_FEWEST = 2**13
+_FEWEST = 10_000
 
 
 def compiles(size: int) -> bool:

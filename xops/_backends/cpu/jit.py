@@ -20,8 +20,9 @@ from typing import Any
 
 import numba
 import numpy as np
-from numba.core import caching, compiler, serialize
+from numba.core import caching, compiler, imputils, serialize
 from numba.core.compiler_lock import global_compiler_lock
+from numba.extending import intrinsic
 from numba.misc.appdirs import user_cache_dir
 
 # Of the fast-math flags only fused multiply-add is safe: the others delete NaN checks.
@@ -44,6 +45,13 @@ def kernel(function: Callable[..., Any]) -> Any:
     """
     folder = Path(function.__code__.co_filename).parent
     return _compile(function, _hash(_sources(folder), function.__module__, function.__qualname__))
+
+
+def lean_kernel(function: Callable[..., Any]) -> Any:
+    """A `kernel` that makes no array, and so does without reference counts and their atomics."""
+    dispatcher = kernel(function)
+    dispatcher.targetoptions["_nrt"] = False
+    return dispatcher
 
 
 def helper(function: Callable[..., Any]) -> Any:
@@ -69,6 +77,16 @@ def entry(dispatcher: Any, *samples: Any) -> Callable[..., Any]:
 def _type_of(sample: Any) -> Any:
     kind = numba.typeof(sample)
     return kind.copy(readonly=False) if isinstance(kind, numba.types.Array) else kind
+
+
+@intrinsic
+def dense(typing: Any, array: Any) -> Any:
+    """In a kernel: a C-contiguous array, typed as such so that LLVM can vectorize loops over it."""
+
+    def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return imputils.impl_ret_borrowed(context, builder, signature.return_type, *arguments)
+
+    return array.copy(layout="C")(array), lower
 
 
 def read_only(array: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:

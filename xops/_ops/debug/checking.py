@@ -1,13 +1,15 @@
 """check_numerics."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any, NoReturn, TypeVar
 
 import numpy as np
 
-from xops._backends.places import Array, Place, has_values, place_of, to_host
+from xops._backends.places import HOST, Array, Place, has_values, place_of, to_host
+from xops._backends.running import run_as
 from xops._core import Input, Op, primitive
+from xops._ops.debug.on_numpy import staged_scan
 from xops._ops.debug.scanning import Index, any_found, tally, walk
 from xops.spec import ArraySpec, NumericsError, options
 from xops.spec.dtypes import BOOL, COMPLEX, FLOAT, REAL
@@ -49,6 +51,13 @@ def _run(place: Place, check: Check, result: ArraySpec, x: Array) -> Array:
     return guard(place, check, x) if check.nan or check.inf else x
 
 
+def _stage(check: Check, result: ArraySpec, x: Array) -> Callable[[Array], Any] | None:
+    if not (check.nan or check.inf):
+        return lambda x: None
+    scan = staged_scan(x, check.nan, check.inf)
+    return scan and (lambda x: scan(x) and run_as("check_numerics", _refuse, HOST, check, x))
+
+
 @primitive
 def guard(place: Place, check: Check, x: Array) -> Array:
     """`x`, with the check done, or arranged for when its values exist."""
@@ -58,8 +67,11 @@ def guard(place: Place, check: Check, x: Array) -> Array:
 
 def verify(place: Place, check: Check, x: Array, block: Block | None = None) -> None:
     """Raise if an eager array holds a bad value. Only then is anything counted."""
-    if not any_found(place, x, check.nan, check.inf):
-        return
+    if any_found(place, x, check.nan, check.inf):
+        _refuse(place, check, x, block)
+
+
+def _refuse(place: Place, check: Check, x: Array, block: Block | None = None) -> NoReturn:
     counts, first = np.zeros(3, np.int64), None
     for start, tile in walk(place, x):
         *here, position = to_host(tally(place, tile, check.nan, check.inf)).tolist()
@@ -115,6 +127,7 @@ CHECK_NUMERICS = Op(
     dtype_rule=lambda check: check.x.dtype,
     shape_function=lambda check: check.x.shape,
     run=_run,
+    stage=_stage,
     read=_read,
 )
 
