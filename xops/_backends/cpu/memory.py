@@ -1,10 +1,15 @@
-"""How much memory the host has."""
+"""The host's memory: how much there is, and where in it a result starts."""
 
 import os
 from contextlib import suppress
 from functools import cache
+from math import prod
 from pathlib import Path
+from typing import Any
 
+import numpy as np
+
+CACHE_LINE = 64
 # Where Linux states a container's limit, in cgroups v2 and v1.
 _CONTAINER_LIMITS = "/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"
 
@@ -26,3 +31,12 @@ def machine_memory() -> int:
         with suppress(OSError, ValueError):  # no such file, or "max"
             sizes.append(int(Path(path).read_text()))
     return min(sizes)
+
+
+def aligned_empty(shape: tuple[int, ...], dtype: np.dtype[Any]) -> np.ndarray[Any, Any]:
+    """An empty array of plain bytes that starts on a cache line, which NumPy's need not.
+
+    A vector across two lines takes twice as long, and JAX copies a result that starts elsewhere.
+    """
+    room = np.empty(prod(shape) * dtype.itemsize + CACHE_LINE, np.uint8)
+    return np.ndarray(shape, dtype, room, -room.__array_interface__["data"][0] % CACHE_LINE)
