@@ -1,17 +1,21 @@
 """Weighted percentiles, against exact fractions and against repeating values."""
 
+import tracemalloc
 from fractions import Fraction
 from functools import partial
 from inspect import unwrap
+from itertools import product
 
 import numpy as np
 import pytest
 
 import xops
 from tests.percentile.truth import exact_weighted
+from xops._backends.cpu.threads import alone
 from xops._backends.places import HOST
 from xops._ops.percentile import fixed_point, weights
-from xops._ops.percentile.on_numpy.weighted import tiles
+from xops._ops.percentile.on_numpy import weighted
+from xops._ops.percentile.on_numpy.weighted import buckets, quickselect
 from xops._ops.percentile.plan import make_plan
 
 QS = [Fraction(k, 20) for k in range(21)]
@@ -104,28 +108,61 @@ DATA = {
     "bool": lambda rng, shape: rng.random(shape) < 0.5,
     "int64": lambda rng, shape: 2**62 + rng.integers(0, 5000, shape),
     "dates": lambda rng, shape: rng.choice(np.array([*range(99), "NaT"], "M8[s]"), shape),
+    "uint64": lambda rng, shape: rng.choice(np.uint64([0, 5, 2**63, 2**64 - 1]), shape),
+    "longdouble": lambda rng, shape: rng.normal(size=shape).astype("g") / 3,
+    "close longdoubles": lambda rng, shape: 1 + rng.integers(9999, size=shape) * np.finfo("g").eps,
     "fortran": lambda rng, shape: np.asfortranarray(rng.normal(size=shape)),
 }
 
 
-@pytest.mark.parametrize("axis", [None, 0, 1, (0, 2), (1, 2)])
-@pytest.mark.parametrize("data", DATA)
-def test_tiles_and_kernels_agree_with_the_portable_code(data, axis, rng, threads, monkeypatch):
-    x = DATA[data](rng, (3, 110, 120))
-    w = rng.integers(0, 4, x.shape) * 0.1
-    where = rng.random(x.shape) < 0.9
-    where[1] = False
-    plan = planned(x, [0, 0.3, 0.5, 1], axis, skip_nan=True)
-    monkeypatch.setattr(tiles, "_TILE", 12_000)
-    with np.errstate(all="ignore"):
-        tuned = weights.select_by_weight(HOST, plan, x, where, w)
-        for module, name in [(weights, "survey_lanes"), (weights, "reach"), (fixed_point, "scale")]:
-            monkeypatch.setattr(module, name, unwrap(getattr(module, name)))
+WEIGHTS = {
+    "random": lambda rng, shape: rng.random(shape, "float32"),
+    "whole": lambda rng, shape: rng.integers(0, 4, shape),
+    "tenths": lambda rng, shape: rng.integers(0, 4, shape) * 0.1,
+    "equal": lambda rng, shape: np.broadcast_to(0.1, shape),
+    "equal or none": lambda rng, shape: rng.choice([0.3, -0.0], shape),
+    "sparse": lambda rng, shape: rng.random(shape) < 0.01,
+    "shared": lambda rng, shape: np.broadcast_to(rng.random(shape[-1]), shape),
+    "of any size": lambda rng, shape: 2.0 ** rng.uniform(-1070, 1020, shape),
+    "subnormal": lambda rng, shape: rng.integers(0, 4, shape) * 5e-324,
+    "slight beside 1024": lambda rng, shape: rng.choice([np.nextafter(1024, 0), 1e-200], shape),
+}
+
+
+def check_against_portable(x, w, q, axis, where, skip_nan):
+    plan = planned(x, q, axis, skip_nan)
+    tuned = weighted.stage(plan, x, where, w)(x, where, w)
+    with np.errstate(all="ignore"), pytest.MonkeyPatch.context() as patch:
+        patch.setattr(weights, "reach", unwrap(weights.reach))
         plain = unwrap(weights.select_by_weight)(HOST, plan, x, where, w)
-    np.testing.assert_array_equal(tuned.count, plain.count)
+    np.testing.assert_array_equal(*np.broadcast_arrays(tuned.count, plain.count))
     np.testing.assert_array_equal(*np.broadcast_arrays(tuned.has_nan, plain.has_nan))
-    filled = plain.count > 0
-    np.testing.assert_array_equal(tuned.values[:, filled], plain.values[:, filled])
+    telling = (plain.count > 0) & (skip_nan | ~plain.has_nan)
+    np.testing.assert_array_equal(tuned.values[:, telling], plain.values[:, telling])
+
+
+@pytest.mark.parametrize("shape", [(3, 4, 5), (3, 60, 70)], ids=["floats", "kernels"])
+@pytest.mark.parametrize("data", DATA)
+def test_the_host_agrees_with_the_portable_code(data, shape, rng, threads, monkeypatch):
+    monkeypatch.setattr(weighted, "_LONG", 4000)
+    monkeypatch.setattr(buckets, "_TILE", 3000)
+    monkeypatch.setattr(quickselect, "_GROUP", 3000)
+    for axis, weight in product([None, 0, 1, (0, 2), (1, 2)], WEIGHTS.values()):
+        where = rng.random(shape) < 0.9
+        where[1] = False
+        q = [[0.5], [1, 0.3, 1e-30, 0, 1 - 1e-16], Q][rng.integers(3)]
+        where, skip_nan = where if rng.integers(2) else None, bool(rng.integers(2))
+        check_against_portable(DATA[data](rng, shape), weight(rng, shape), q, axis, where, skip_nan)
+
+
+@pytest.mark.parametrize("data", ["normal", "holes", "dates", "longdouble"])
+def test_reach_agrees_with_the_portable_code(data, rng):
+    x, w = DATA[data](rng, (20_000,)), rng.integers(0, 4, 20_000) * 0.1
+    lanes, w, survey = weights.weigh(HOST, planned(x, Q, None, True), x, None, w)
+    form = fixed_point.FixedPoint.for_lanes(HOST, x.size)
+    digits = form.digits(HOST, w, survey.least, survey.most)
+    arguments = HOST, form, lanes, digits, form.targets(HOST, digits.sum(axis=2), tuple(Q))
+    np.testing.assert_array_equal(weights.reach(*arguments), unwrap(weights.reach)(*arguments))
 
 
 @pytest.mark.parametrize("precision", [64, 100], ids=["two digits", "three, as in a vast lane"])
@@ -150,11 +187,23 @@ def test_the_slightest_negative_weight_is_refused(backend):
         backend.get(quantile(backend.put([1, 2, 3], "float32"), 0.5, weights=[1, -1e-300, 1]))
 
 
-@pytest.mark.parametrize("spread", [0, 1])
-def test_neither_ties_nor_an_outlier_make_a_long_lane_be_kept(spread, rng, monkeypatch):
-    x, w = 1e6 + spread * rng.random(2**18), rng.integers(1, 5, 2**18)
-    x[0] = -9999
-    sizes, reach = [], weights.reach
-    monkeypatch.setattr(weights, "reach", lambda *a: sizes.append(a[2].size) or reach(*a))
-    assert quantile(x, 0.5, weights=w) == quantile(np.repeat(x, w), 0.5)
-    assert max(sizes) < x.size / 20
+LONG = {
+    "both signs": lambda rng, n: rng.normal(size=n),
+    "ties": lambda rng, n: rng.choice([0, 1e-9, 1], n),
+    "a cluster beside a marker": lambda rng, n: np.where(
+        rng.random(n) < 0.4, -9999, 1e6 + rng.random(n)
+    ),
+    "longdouble": lambda rng, n: rng.normal(size=n).astype("g") / 3,
+}
+
+
+@pytest.mark.parametrize("data", LONG)
+def test_a_long_lane_takes_little_memory(data, rng):
+    x, w = LONG[data](rng, 2**21), rng.integers(1, 3, 2**21)
+    with alone():
+        assert quantile(x, Q, weights=w).tolist() == quantile(np.repeat(x, w), Q).tolist()
+        tracemalloc.start()
+        quantile(x, Q, weights=w)
+        _, peak = tracemalloc.get_traced_memory()
+        tracemalloc.stop()
+    assert peak < (x.nbytes + w.nbytes) / 10

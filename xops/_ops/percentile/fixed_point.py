@@ -12,7 +12,6 @@ from typing import Any, Self
 import numpy as np
 
 from xops._backends.places import HOST, Array, Place
-from xops._core import primitive
 from xops._ops.percentile.methods import slack
 from xops._ops.percentile.quantiles import by_way_of_host, has_float64
 from xops.spec import ShapeError
@@ -50,7 +49,8 @@ class FixedPoint:
         factor = 2.0 ** xp.clip(-xp.floor(xp.log2(most)), -limit, limit)
         equal = xp.astype(least == most, weights.dtype)
         # Where the weights are equal, the factor is 0 and the lower bound 1.
-        return scale(place, self, weights, factor * (1 - equal), self._floor(equal))
+        scaled = xp.maximum(weights * (factor * (1 - equal))[:, None], self._floor(equal)[:, None])
+        return self._split(place, xp.where(weights > 0, scaled, 0.0))
 
     def targets(self, place: Place, total: Array, q: tuple[float, ...]) -> Array:
         """From lanes' totals, (places, lanes), the sum that each `q` needs: (places, q, lanes)."""
@@ -63,7 +63,7 @@ class FixedPoint:
         for digit in reversed(range(self.places)):
             whole = (whole + parts[digit, :]) / 2.0**self.bits
         rank = fractions * whole
-        needed = self.split(place, xp.maximum(rank - slack(xp, rank), self._floor(0 * rank)))
+        needed = self._split(place, xp.maximum(rank - slack(xp, rank), self._floor(0 * rank)))
         return xp.where(fractions == 1, total[:, None, :], needed)
 
     def reached(self, sums: Array, targets: Array) -> Array:
@@ -78,7 +78,7 @@ class FixedPoint:
         """The smallest number above zero where `at` is 0; too small to change a 1."""
         return at + 2.0 ** (-self.bits * self.places)
 
-    def split(self, place: Place, number: Array) -> Array:
+    def _split(self, place: Place, number: Array) -> Array:
         """The digits of the nearest number that the format has."""
         xp, digits = place.xp, []
         for _ in range(self.places - 1):
@@ -87,10 +87,3 @@ class FixedPoint:
             number = number - digits[-1]
         digits.append(xp.round(number * 2.0**self.bits))
         return xp.astype(xp.stack(digits), place.dtype("int64"))
-
-
-@primitive
-def scale(place: Place, form: FixedPoint, weights: Array, factor: Array, floor: Array) -> Array:
-    """The digits of each weight times its lane's `factor`: zero for zero, else `floor` at least."""
-    scaled = place.xp.maximum(weights * factor[:, None], floor[:, None])
-    return form.split(place, place.xp.where(weights > 0, scaled, 0.0))

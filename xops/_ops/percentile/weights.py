@@ -33,15 +33,6 @@ class Survey(NamedTuple):
     """The least weight above zero, or infinity."""
     most: Array
 
-    def join(self, place: Place, other: "Survey") -> "Survey":
-        """The survey of two stretches of the same lanes."""
-        return Survey(
-            self.count + other.count,
-            self.has_nan | other.has_nan,
-            place.xp.minimum(self.least, other.least),
-            place.xp.maximum(self.most, other.most),
-        )
-
 
 @primitive
 def select_by_weight(
@@ -85,17 +76,6 @@ def weigh(
 
     What is left out has weight zero.
     """
-    lanes, weights, survey = survey_lanes(place, plan, x, where, weights)
-    bounds = place.xp.concat([survey.least, survey.most])
-    when_known(_check, place.xp.min(bounds), place.xp.max(survey.most))
-    return lanes, weights, survey
-
-
-@primitive
-def survey_lanes(
-    place: Place, plan: Plan, x: Array, where: Array | None, weights: Array
-) -> tuple[Array, Array, Survey]:
-    """`weigh` without the check. A bad weight shows as its lane's `least` or `most`."""
     xp = place.xp
     lanes = as_lanes(place, x, plan.axes)
     weights = fusing.evaluate(place, _SAME, as_lanes(place, weights, plan.axes), dtype="float64")
@@ -107,11 +87,13 @@ def survey_lanes(
     least = reduce_lanes(place, xp.min, xp.where(weighs, weights, inf))
     weights = xp.where(weighs, weights, 0.0)
     most = reduce_lanes(place, xp.max, weights)
+    when_known(check_bounds, xp.min(xp.concat([least, most])), xp.max(most))
     survey = Survey(reduce_lanes(place, xp.count_nonzero, counts), has_nan, least, most)
     return sortable(place, lanes, counts), weights, survey
 
 
-def _check(least: Any, most: Any) -> None:
+def check_bounds(least: Any, most: Any) -> None:
+    """Refuse weights of which the least that is not zero, or the greatest, is bad."""
     if not (least >= 0 and most < inf):
         bad = most if least >= 0 else least
         raise DomainError(f"weights holds {bad}; a weight must be finite, and 0 or more")

@@ -11,18 +11,15 @@ from xops._ops.percentile.on_numpy import longdouble
 from xops._ops.percentile.on_numpy.groups import select_portably
 from xops._ops.percentile.on_numpy.layout import Array, Lanes, memory_order
 from xops._ops.percentile.on_numpy.small import at_ranks
-from xops._ops.percentile.on_numpy.weighted.passes import reach, scale, survey_lanes
-from xops._ops.percentile.on_numpy.weighted.tiles import select_by_weight
+from xops._ops.percentile.on_numpy.weighted import reach, select_by_weight
 from xops._ops.percentile.selection import Ranks, Selected
 
 __all__ = [
     "at_ranks",
     "count_digits",
     "reach",
-    "scale",
     "select",
     "select_by_weight",
-    "survey_lanes",
 ]
 
 # Up to this much work, NumPy's sort is as fast as the kernels, and Numba need not be loaded. An

@@ -1,1 +1,97 @@
-"""Selection by weight on the host."""
+"""Selection by weight on the host: which algorithm suits the lanes."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from inspect import unwrap
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from xops._backends.cpu import compiles, threads
+from xops._backends.memory_order import by_address
+from xops._backends.places import HOST, Array, Place
+from xops._ops.percentile import weights as portable
+from xops._ops.percentile.fixed_point import FixedPoint
+from xops._ops.percentile.on_numpy.locating import unround
+from xops._ops.percentile.on_numpy.weighted import small
+from xops._ops.percentile.plan import Plan
+from xops._ops.percentile.selection import Selected, as_lanes
+
+Select = Callable[[Array, Array | None, Array], Selected]
+
+# Up to this length a lane's keys and digits, which take 48 bytes a value, stay near the cache.
+_LONG = 2**16
+# The most values, times targets, whose sums are all compared. More are searched.
+_FEW_PAIRS = 2**17
+
+
+def stage(plan: Plan, x: Array, where: Array | None, weights: Array) -> Select:
+    """`select_by_weight`, as a function of arrays that are laid out like these."""
+    length = prod(x.shape[axis] for axis in plan.axes)
+    if not compiles(x.size):
+        is_little = length == x.size or x.size * len(plan.quantiles.q) <= _FEW_PAIRS
+        exactly = partial(_portably, plan)
+        return small.stage(plan, x, exactly) if is_little else exactly
+    from xops._ops.percentile.on_numpy.weighted import buckets, quickselect
+
+    form = FixedPoint.for_lanes(HOST, length)
+    if length <= _LONG:
+        in_wide_type = quickselect.stage(plan, x, form)
+    else:
+        in_wide_type = partial(_one_by_one, plan, partial(buckets.select, plan, form))
+    return partial(_unrounded if x.itemsize > 8 else _narrowed, plan, in_wide_type)
+
+
+def select_by_weight(place: Place, plan: Plan, *arrays: Any) -> Selected:
+    return stage(plan, *arrays)(*arrays)
+
+
+def reach(place: Place, form: FixedPoint, lanes: Array, digits: Array, targets: Array) -> Any:
+    if len(lanes) > 1 or form.places > 2 or lanes.itemsize > 8 or not compiles(lanes.size):
+        return NotImplemented
+    from xops._ops.percentile.on_numpy.weighted import quickselect
+
+    return quickselect.reach(form, lanes, digits, targets)
+
+
+@np.errstate(all="ignore")
+def _portably(plan: Plan, x: Array, where: Array | None, weights: Array) -> Selected:
+    found: Selected = unwrap(portable.select_by_weight)(HOST, plan, x, where, weights)
+    return found
+
+
+def _narrowed(plan: Plan, select: Select, x: Array, *others: Any) -> Selected:
+    values, count, has_nan = select(x, *others)
+    return Selected(values.astype(x.dtype, copy=False), count, has_nan)
+
+
+def _unrounded(
+    plan: Plan, select: Select, x: Array, where: Array | None, weights: Array
+) -> Selected:
+    """Rounding keeps the order, so a longdouble is among those that round to what was found."""
+    nearest, count, has_nan = select(x, where, weights)
+    lanes, weights = as_lanes(HOST, x, plan.axes), as_lanes(HOST, weights, plan.axes)
+    # A value that is left out can only add to the doubt, never be taken for the result.
+    values, in_doubt = unround(lanes, None, nearest)
+    if in_doubt.any():
+        where = None if where is None else as_lanes(HOST, where, plan.axes)[in_doubt]
+        rows = replace(plan, axes=(1,))
+        values[:, in_doubt] = _portably(rows, lanes[in_doubt], where, weights[in_doubt]).values
+    return Selected(values, count, has_nan)
+
+
+def _one_by_one(plan: Plan, select: Select, x: Array, *others: Any) -> Selected:
+    """`select` in each lane, whose axes it is given in the order of memory."""
+    order = by_address(x.shape, x.strides)
+
+    def work(box: Any) -> Selected:
+        return select(*(None if one is None else one[box].transpose(order) for one in (x, *others)))
+
+    kept = [axis for axis in range(x.ndim) if axis not in plan.axes]
+    lanes = threads.boxes(x.shape, 1, kept)
+    found = (
+        threads.spread(work, lanes) if len(lanes) >= 4 * threads.available() else map(work, lanes)
+    )
+    return Selected(*(np.concatenate(field, axis=-1) for field in zip(*found, strict=True)))

@@ -1,0 +1,272 @@
+"""A weighted lane that is too long to copy, read three times, a tile at a time.
+
+The first read surveys the weights and samples the values. The second sums the weights into
+buckets of values, which the sample makes about equally full. The third keeps the few buckets in
+which a target falls.
+
+A key's bucket is found in two steps, since few data are spread evenly over their range. A grid
+cuts that range into cells, and a row of `cells` cuts what the sample has in each into buckets.
+"""
+
+from functools import partial, reduce
+from math import isqrt
+from operator import iadd
+from threading import get_ident
+from typing import Any
+
+import numpy as np
+
+from xops._backends.cpu import threads
+from xops._backends.cpu.jit import dense, helper
+from xops._backends.places import HOST
+from xops._ops.percentile import weights as portable
+from xops._ops.percentile.fixed_point import FixedPoint
+from xops._ops.percentile.on_numpy import simd
+from xops._ops.percentile.on_numpy.calling import vector_kernel
+from xops._ops.percentile.on_numpy.keys import Coding, recode
+from xops._ops.percentile.on_numpy.layout import Array, Index
+from xops._ops.percentile.on_numpy.weighted import quickselect, vectors, weighing
+from xops._ops.percentile.on_numpy.weighted.vectors import WIDTH
+from xops._ops.percentile.plan import Plan
+from xops._ops.percentile.selection import Selected
+
+Tile = tuple[Array, Array, Array, Coding, bool, Array]
+"""The operands, `skip_nan`, and rows for `weighing` to fill."""
+
+# Values to a call of a kernel: copies of them stay in the cache, yet dwarf the cost of the call.
+_TILE = 2**16
+# Values that a kernel holds at a time, in the first-level cache.
+_RUN = 512
+_CELLS = 1024
+# About this many values are sampled. More even the buckets out, but take time to sort.
+_SAMPLE = 4096
+# Keys that were kept are looked up by so many bits of a hash, so that ties take no memory.
+_HASH_BITS = 12
+_GOLDEN = 0x1E3779B97F4A7C15  # 2**64 over the golden ratio, less its sign bit
+_LOW, _HIGH, _SHIFT, _FIRST = range(4)  # the columns of `cells`, whose last row is the grid
+
+
+def select(plan: Plan, form: FixedPoint, x: Array, where: Array | None, weights: Array) -> Selected:
+    """Selection in the one lane that the arrays hold. Their axes come by falling step."""
+    tiles, axes, q = threads.boxes(x.shape, _TILE), tuple(range(x.ndim)), plan.quantiles.q
+    wide, step = weighing.wide_type(x.dtype), x.size // _SAMPLE | 1
+
+    def tile_at(box: Index) -> Tile:
+        cut = x[box], None if where is None else where[box], weights[box]
+        rows = np.empty((1 + form.places, _RUN + WIDTH), np.int64)
+        return *weighing.operands(axes, *cut), plan.skip_nan, rows
+
+    def look_over(box: Index) -> tuple[Any, ...]:
+        sample = np.empty(_TILE // step + 1, np.int64)
+        size, *survey = _look_over(*tile_at(box), step, sample)
+        return sample[:size], *survey
+
+    samples, counts, nans, leasts, mosts = zip(*threads.spread(look_over, tiles), strict=True)
+    bounds = min(leasts), max(mosts)
+    portable.check_bounds(*np.array(bounds).view(np.float64))
+    census = np.array([sum(counts)]), np.array([any(nans)])
+    if not any(counts):
+        return Selected(np.zeros((len(q), 1), wide), *census)
+
+    # So many buckets take about as much memory as the values in those that are kept.
+    size = min(2 * isqrt(len(q) * x.size), x.size // 8)
+    cells = np.zeros((_CELLS + 1, 4), np.int64)
+    size = _lay_out(np.sort(np.concatenate(samples)), size, cells)
+    of_thread: dict[int, Array] = {}
+
+    def tally(box: Index) -> None:
+        if get_ident() not in of_thread:
+            of_thread[get_ident()] = np.zeros((size + 1, form.places), np.int64)
+        _tally(*tile_at(box), *bounds, form.bits, cells, of_thread[get_ident()][1:])
+
+    threads.spread(tally, tiles)
+    wanted, targets = _aim(form, reduce(iadd, of_thread.values()), q)
+    of_thread.clear()
+
+    def keep(box: Index) -> Array:
+        kept, seen = np.empty((_TILE, 1 + form.places), np.int64), np.zeros(2**_HASH_BITS, np.int32)
+        return kept[: _keep(*tile_at(box), *bounds, form.bits, cells, wanted, seen, kept)].copy()
+
+    kept = np.concatenate(threads.spread(keep, tiles)).T[:, None]
+    reach = quickselect.reach if form.places == 2 else partial(portable.reach, HOST)
+    return Selected(reach(form, kept[0].view(wide), kept[1:], targets), *census)
+
+
+def _aim(form: FixedPoint, sums: Array, q: tuple[float, ...]) -> tuple[Array, Array]:
+    """The buckets to keep, and the targets among them. `sums` has a row of zeros, then theirs."""
+    before = sums.cumsum(axis=0, out=sums)
+    targets = form.targets(HOST, before[-1:].T, q)
+    homes, wanted = np.empty(len(q), np.int64), np.zeros(len(sums) - 1, bool)
+    _find_homes(before[1:], targets[..., 0], form.bits, homes)
+    wanted[homes] = True
+    (kept,) = wanted.nonzero()
+    passed_over = before[kept + 1] - (before[kept + 1] - before[kept]).cumsum(axis=0)
+    return wanted, targets - passed_over[kept.searchsorted(homes)].T[..., None]
+
+
+@vector_kernel
+def _find_homes(upto: Array, targets: Array, bits: int, homes: Array) -> None:
+    """By bisection, the first bucket whose running sum reaches each target."""
+    for row in range(len(homes)):
+        low, high = 0, len(upto) - 1
+        while low < high:
+            middle, gap = (low + high) // 2, 0
+            for place in range(len(targets) - 1, -1, -1):
+                gap = upto[middle, place] - targets[place, row] + (gap >> bits)
+            low, high = (low, middle) if gap >= 0 else (middle + 1, high)
+        homes[row] = low
+
+
+@vector_kernel
+def _lay_out(sample: Array, size: int, cells: Array) -> int:
+    """Share out at most about `size` buckets by the sorted `sample`. Return their number."""
+    grid, stop, number = cells[_CELLS], 0, 0
+    if len(sample):
+        _divide(grid, sample[0], sample[-1], _CELLS)
+    for cell in range(_CELLS):
+        start, cells[cell, _FIRST] = stop, number
+        while stop < len(sample) and _part(grid, sample[stop]) == cell:
+            stop += 1
+        if stop > start:
+            most = size * (stop - start) // len(sample) + 2
+            _divide(cells[cell], sample[start], sample[stop - 1], most)
+        number += _part(cells[cell], cells[cell, _HIGH]) + 1
+    return number
+
+
+@helper
+def _divide(cell: Array, low: int, high: int, most: int) -> None:
+    """Make `cell` cut a range of keys into at most so many parts, which must be two or more."""
+    cell[_LOW], cell[_HIGH] = low, high
+    while np.uint64(high - low) >> np.uint64(cell[_SHIFT]) >= np.uint64(most):
+        cell[_SHIFT] += 1
+
+
+@helper
+def _part(cell: Array, key: int) -> int:
+    return vectors.least(_parts(key, cell[_LOW], cell[_HIGH], cell[_SHIFT]))
+
+
+@helper
+def _find_buckets(tile: Tile, start: int, cells: Array, buckets: Array) -> None:
+    """The bucket of each key of a run. The next run is fetched meanwhile."""
+    values, _, weights, _, _, rows = tile
+    keys, n = dense(rows)[0], min(_RUN, values.size - start)
+    grid = cells[_CELLS, _LOW], cells[_CELLS, _HIGH], cells[_CELLS, _SHIFT]
+    for at in range(0, n, WIDTH):
+        simd.prefetch(values, (0, start + _RUN + at))
+        simd.prefetch(weights, (0, start + _RUN + at))
+        key = simd.load(keys, at, WIDTH)
+        cell = _parts(key, grid[0], grid[1], grid[2])
+        low, high = vectors.gather(cells[:, _LOW], cell), vectors.gather(cells[:, _HIGH], cell)
+        part = _parts(key, low, high, vectors.gather(cells[:, _SHIFT], cell))
+        simd.store(buckets, at, vectors.add(vectors.gather(cells[:, _FIRST], cell), part))
+
+
+@helper
+def _parts(keys: Any, low: Any, high: Any, shift: Any) -> Any:
+    """Which part of a cell holds each key. What lies beyond the cell goes to its ends."""
+    inside = vectors.minimum(vectors.maximum(keys, low), high)
+    return vectors.shift_unsigned(vectors.subtract(inside, low), shift)
+
+
+@helper
+def _read_run(tile: Tile, start: int) -> tuple[int, bool, int, int]:
+    values, where, weights, coding, skip_nan, rows = tile
+    stop = start + _RUN
+    run = values[0, start:stop], where[0, start:stop], weights[0, start:stop]
+    return weighing.survey(run[0], run[1], run[2], coding, skip_nan, rows)
+
+
+@vector_kernel
+def _look_over(
+    values: Array,
+    where: Array,
+    weights: Array,
+    coding: Coding,
+    skip_nan: bool,
+    rows: Array,
+    step: int,
+    sample: Array,
+) -> tuple[int, int, bool, int, int]:
+    """Sample the keys that weigh. Return their number, and the survey."""
+    tile = values, where, weights, coding, skip_nan, rows
+    size = count = at = most = 0
+    least, has_nan = weighing.INFINITY, False
+    for start in range(0, values.size, _RUN):
+        counted, nan, low, high = _read_run(tile, start)
+        count, has_nan, least, most = (
+            count + counted,
+            has_nan | nan,
+            min(least, low),
+            max(most, high),
+        )
+        while at < min(start + _RUN, values.size):
+            sample[size] = rows[0, at - start]
+            size, at = size + (rows[1, at - start] > 0), at + step
+    return size, count, has_nan, least, most
+
+
+@vector_kernel
+def _tally(
+    values: Array,
+    where: Array,
+    weights: Array,
+    coding: Coding,
+    skip_nan: bool,
+    rows: Array,
+    least: int,
+    most: int,
+    bits: int,
+    cells: Array,
+    sums: Array,
+) -> None:
+    tile = values, where, weights, coding, skip_nan, rows
+    held, cells, sums = dense(rows), dense(cells), dense(sums)
+    for start in range(0, values.size, _RUN):
+        n = min(_RUN, values.size - start)
+        _read_run(tile, start)
+        weighing.split(rows, n, least, most, bits, len(rows) - 1)
+        _find_buckets(tile, start, cells, held[0])
+        for place in range(len(rows) - 1):
+            for at in range(n):
+                sums[np.uint64(held[0, at]), place] += held[1 + place, at]
+
+
+@vector_kernel
+def _keep(
+    values: Array,
+    where: Array,
+    weights: Array,
+    coding: Coding,
+    skip_nan: bool,
+    rows: Array,
+    least: int,
+    most: int,
+    bits: int,
+    cells: Array,
+    wanted: Array,
+    seen: Array,
+    kept: Array,
+) -> int:
+    """Give each value in a wanted bucket a row of `kept`: its bits, then its digits."""
+    tile = values, where, weights, coding, skip_nan, rows
+    held, cells, wanted, size = dense(rows), dense(cells), dense(wanted), 0
+    for start in range(0, values.size, _RUN):
+        _read_run(tile, start)
+        _find_buckets(tile, start, cells, held[2])
+        n = 0
+        for at in range(min(_RUN, values.size - start)):
+            held[0, np.uint64(n)], held[1, np.uint64(n)] = held[0, at], held[1, at]
+            n += wanted[np.uint64(held[2, at])]
+        weighing.split(rows, n, least, most, bits, len(rows) - 1)
+        for at in range(n):
+            value = recode(held[0, at], coding)
+            slot = np.uint64(value * _GOLDEN) >> np.uint64(64 - _HASH_BITS)
+            if not size or kept[seen[slot], 0] != value:
+                kept[size], seen[slot] = 0, size
+                kept[size, 0] = value
+                size += 1
+            for place in range(1, len(rows)):
+                kept[seen[slot], place] += held[place, at]
+    return size
