@@ -71,12 +71,21 @@ def entry(dispatcher: Any, *samples: Any) -> Callable[..., Any]:
 
     Writable and read-only arrays share one version: a kernel must write only to its outputs.
     """
-    return dispatcher.compile(tuple(map(_type_of, samples)))
+    signature = tuple(map(_type_of, samples))
+    known = dispatcher.overloads.get(signature)
+    return known.entry_point if known else dispatcher.compile(signature)
 
 
 def _type_of(sample: Any) -> Any:
-    kind = numba.typeof(sample)
-    return kind.copy(readonly=False) if isinstance(kind, numba.types.Array) else kind
+    if isinstance(sample, np.ndarray):
+        layout = "C" if sample.flags.c_contiguous else "F" if sample.flags.f_contiguous else "A"
+        return _array_type(sample.dtype, sample.ndim, layout)
+    return numba.int64 if type(sample) is int and sample < 2**63 else numba.typeof(sample)
+
+
+@cache
+def _array_type(dtype: np.dtype[Any], ndim: int, layout: str) -> Any:
+    return numba.types.Array(numba.from_dtype(dtype), ndim, layout)
 
 
 @intrinsic
