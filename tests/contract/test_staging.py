@@ -1,0 +1,94 @@
+"""A staged call serves the calls that are like its first, and no others."""
+
+from operator import attrgetter
+
+import numpy as np
+import pytest
+
+import xops
+from tests.contract.test_every_op import big_endian, fortran, misaligned, reversed_in_memory
+from xops._core import Input, Op
+from xops.spec.dtypes import REAL
+
+
+@pytest.fixture
+def echo():
+    """An op that returns a copy of `x`, and in `staged` what it saw each time it was staged."""
+
+    def stage(plan, result, x):
+        staged.append(x.strides)
+        return np.copy
+
+    def call(x, option=None):
+        return op(x=x, option=option)
+
+    op = Op(
+        name="echo",
+        form="elementwise",
+        inputs={"x": Input(REAL)},
+        plan=lambda x, option: x,
+        dtype_rule=attrgetter("dtype"),
+        shape_function=attrgetter("shape"),
+        run=lambda place, plan, result, x: x + 0,
+        stage=stage,
+    )
+    call.staged = staged = []
+    return call
+
+
+def test_new_values_do_not_stage_again(echo, rng):
+    for x in rng.random((3, 4, 5)):
+        np.testing.assert_array_equal(echo(x), x)
+    assert len(echo.staged) == 1
+
+
+def test_each_layout_is_staged_for_itself(echo):
+    x = np.ones((4, 5))
+    read_only = x.copy()
+    read_only.flags.writeable = False
+    twins = [x, read_only, x.astype("int64"), np.ma.array(x), np.ones((5, 4))]
+    twins += [layout(x) for layout in (big_endian, fortran, misaligned, reversed_in_memory)]
+    for twin in twins * 2:
+        echo(twin)
+    assert len(echo.staged) == len(twins)
+
+
+def test_options_that_only_compare_equal_are_staged_apart(echo):
+    options = [0, False, 0.0, -0.0, np.float32(0), np.zeros(()), (0,), [0], (False,), None, ""]
+    for option in options * 2:
+        echo(np.ones(3), option)
+    assert len(echo.staged) == len(options)
+
+
+def test_an_option_with_no_key_is_not_staged(echo):
+    assert echo(np.ones(3), object()).tolist() == [1, 1, 1]
+    assert not echo.staged
+
+
+def test_a_tensor_that_needs_a_gradient_leaves_the_staged_way(echo, torch):
+    x = torch.ones(3)
+    assert isinstance(echo(x), torch.Tensor)
+    assert echo.staged
+    assert echo(x.requires_grad_()).grad_fn is not None
+
+
+def test_jax_arrays_follow_the_switch_for_64_bits(jax):
+    x = jax.numpy.arange(4, dtype="int32")
+    for wide in False, True, False:
+        with jax.enable_x64(wide):
+            assert xops.median(x).dtype == ("float64" if wide else "float32")
+
+
+def test_a_mix_of_libraries_is_refused_after_its_twin_was_staged(torch):
+    indices, data = [np.array([0]), np.array([1])], [np.ones(1), np.ones(1)]
+    xops.dynamic_stitch(indices, data)
+    with pytest.raises(xops.DTypeError, match="move them to one place"):
+        xops.dynamic_stitch(indices, [torch.from_numpy(data[0]), data[1]])
+
+
+def test_errors_of_a_staged_call_name_the_op():
+    x = np.ones(20_000)
+    xops.check_numerics(x)
+    x[7] = np.nan
+    with pytest.raises(xops.NumericsError, match=r"^check_numerics: 1 NaN .* at \(7,\)"):
+        xops.check_numerics(x)
