@@ -219,3 +219,13 @@ def test_infer_leaves_a_file_unread(cube, tmp_path):
 def test_bad_calls(cube, call, error, match):
     with pytest.raises(error, match=match):
         call(cube)
+
+
+@pytest.mark.parametrize("call", [xops.digamma, lambda x: xops.quantile(x, [0.1, 0.9], "time")])
+def test_a_result_shares_no_labels_with_its_source(cube, call):
+    before, result = cube.copy(deep=True), call(cube)
+    result.attrs["units"] = result["y"].attrs["units"] = "changed"
+    result.coords["y"] = [1, 2, 3]
+    del result.coords["area"]
+    xr.testing.assert_identical(cube, before)
+    xr.testing.assert_identical(call(cube).sel(y=20), call(cube.sel(y=20)))

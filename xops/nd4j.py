@@ -12,7 +12,7 @@ import numpy as np
 
 from xops._backends.places import Array, place_of
 from xops._backends.running import Deferred, run_as, when_known
-from xops._core.inputs import Input, gather
+from xops._core.inputs import Input, as_array
 from xops._core.op import OPS, spec_of
 from xops._core.registry import infer
 from xops.spec import ArraySpec, DomainError, DTypeError, ShapeError
@@ -57,7 +57,7 @@ def output_specs(
     return _dispatch(name, inputs, t_args, i_args, b_args, inplace=False, inferring=True)
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class _Call:
     """One call in libnd4j's terms."""
 
@@ -191,9 +191,9 @@ def _dispatch(
 
 def _array(name: str, value: Any, dtypes: DTypes) -> Array:
     """An input as an array or a spec, of a dtype that libnd4j takes."""
-    _, arrays = gather({name: Input(dtypes)}, {name: value})
-    dtypes.require(name, spec_of(arrays[name]).dtype)
-    return arrays[name]
+    array = value if type(value) is np.ndarray else as_array(name, value, Input(dtypes))
+    dtypes.require(name, spec_of(array).dtype)
+    return array
 
 
 def _coded(name: str, code: Any, meanings: Sequence[Any]) -> Any:

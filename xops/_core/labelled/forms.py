@@ -1,10 +1,10 @@
-"""xarray's labels: taken off an op's arguments, and put on its result.
+"""An op on xarray objects.
 
 The op runs once for each variable, on plain arrays whose axes are in one order. Its `form` says
 the rest: a reduction has `x`, `axis`, `keepdims` and perhaps `q`; an identity `x` and `message`.
 """
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,13 +12,12 @@ import xarray as xr
 
 from xops._backends.places import Array, has_values, to_host
 from xops._core.inputs import sort_of
+from xops._core.labelled.labels import Coords, Labelled, common_attrs, coordinate, following, joined
 from xops._core.op import Op, spec_of
 from xops.spec import ArraySpec, DTypeError, ShapeError, XopsError
 from xops.spec.shapes import reduced_axes, whole_number
 
 Dims = tuple[Hashable, ...]
-Labelled = dict[str, Any]
-"""xarray objects, by the name of their argument."""
 
 
 def call(op: Op[Any], arguments: dict[str, Any]) -> Any:
@@ -58,7 +57,7 @@ class _Elementwise:
         return list(self.labelled.values())
 
     def aligned(self, labelled: Labelled) -> Labelled:
-        return _joined(labelled, xr.get_options()["arithmetic_join"])
+        return joined(labelled, xr.get_options()["arithmetic_join"])
 
     def results(self) -> dict[Hashable, _Result]:
         """The result's variables, by their names in a Dataset; a lone array's is None."""
@@ -83,7 +82,7 @@ class _Elementwise:
                 f"the arguments broadcast to {shape}, but their labels cover only {sizes}; "
                 "give every array its dimension names"
             )
-        return _Result(tuple(sizes), data, _common_attrs(variables.values()))
+        return _Result(tuple(sizes), data, common_attrs([*variables.values()]))
 
     def run(self, variables: Labelled, dims: Dims, **options: Any) -> Any:
         """Call the op with each variable's axes in the order of `dims`."""
@@ -103,18 +102,17 @@ class _Elementwise:
     def unchanged(self, variable: Any) -> _Result:
         return _Result(variable.dims, self.laid_out("x", variable, variable.dims), variable.attrs)
 
-    def coords(self) -> Any:
-        frames = [source.coords.to_dataset() for source in self.sources]
-        return xr.merge(frames, "minimal", "exact", combine_attrs="drop_conflicts").coords
+    def coords(self) -> Coords:
+        return Coords.of(*self.sources)
 
     def assembled(self, results: dict[Hashable, _Result]) -> Any:
         if self.datasets:
-            return xr.Dataset(results, self.coords(), _common_attrs(self.datasets))
+            return self.coords().around_dataset(results, common_attrs(self.datasets))
         variable = xr.Variable(*results[None])
         if all(isinstance(self.arguments[name], xr.Variable) for name in self.labelled):
             return variable
         name, *others = {source.name for source in self.sources}
-        return xr.DataArray(variable, self.coords(), name=None if others else name)
+        return self.coords().around_array(variable, None if others else name)
 
 
 class _Identity(_Elementwise):
@@ -157,9 +155,7 @@ class _Reduction(_Elementwise):
             name = next(iter(labelled))
             raise DTypeError(f"{name} has labels but x has none; label x, or pass {name}.data")
         x = labelled["x"]
-        return {
-            name: x if name == "x" else _following(x, name, labelled[name]) for name in labelled
-        }
+        return {name: x if name == "x" else following(x, name, labelled[name]) for name in labelled}
 
     def result(self, variables: Labelled, key: Hashable) -> _Result:
         x = variables["x"]
@@ -180,17 +176,17 @@ class _Reduction(_Elementwise):
             raise ShapeError(f"q has {ndim} dimensions; beside labels, that takes a DataArray")
         return (self.op.coordinate,) * ndim
 
-    def coords(self) -> Any:
-        frame = self.labelled["x"].coords.to_dataset().drop_dims(self.reduced, errors="ignore")
+    def coords(self) -> Coords:
+        x = self.labelled["x"]
+        coords = Coords.of(x).without(self.reduced)
         if self.op.coordinate is None:
-            return frame.coords
+            return coords
         q = self.arguments["q"]
         q = np.array(to_host(q) if sort_of(type(q)) == "array" else q, float)
         if isinstance(self.q, xr.DataArray):  # where names clash, the labels of `x` stay
-            taken = [*self.labelled["x"].dims, *frame.coords]
-            clashing = [name for name in taken if name not in self.q.dims]
-            frame = frame.assign_coords(self.q.drop_vars(clashing, errors="ignore").coords)
-        return frame.assign_coords({self.op.coordinate: (self.q_dims(q.ndim), q)}).coords
+            clashing = [name for name in (*x.dims, *coords.variables) if name not in self.q.dims]
+            coords = coords.beside(Coords.of(self.q.drop_vars(clashing, errors="ignore")))
+        return coords.beside(coordinate(self.op.coordinate, self.q_dims(q.ndim), q))
 
 
 _FORMS = {"elementwise": _Elementwise, "identity": _Identity, "reduction": _Reduction}
@@ -220,24 +216,6 @@ def _variable(name: str, value: Any, key: Hashable) -> Any:
     return value.variables[key]
 
 
-def _following(x: Any, name: str, control: Any) -> Any:
-    """`control` with the labels of `x`, in their order. It may have more, but not fewer."""
-    if isinstance(control, xr.Dataset) and not isinstance(x, xr.Dataset):
-        raise DTypeError(f"{name} is a Dataset; beside one array it must be a DataArray")
-    common = _joined({"x": x.coords, name: control.coords}, "inner")["x"]
-    for dim, size in common.sizes.items():
-        if size < x.sizes[dim]:
-            raise ShapeError(f"{name} lacks {x.sizes[dim] - size} of x's labels along {dim!r}")
-    return _joined({"x": x, name: control}, "left")[name]
-
-
-def _joined(labelled: Labelled, join: str) -> Labelled:
-    try:
-        return dict(zip(labelled, xr.align(*labelled.values(), join=join, copy=False), strict=True))
-    except ValueError as error:
-        raise ShapeError(f"{' and '.join(labelled)} do not align: {error}") from None
-
-
 def _named_axes(axis: Any, x: Any) -> Dims:
     """The dimensions that an `axis` option names. A Dataset's have no positions."""
     dims = tuple(x.dims)
@@ -252,9 +230,3 @@ def _named_axes(axis: Any, x: Any) -> Dims:
         else:
             raise ShapeError(f"axis {given!r} is not a dimension of x, which has {dims}")
     return tuple(dims[position] for position in reduced_axes(positions, len(dims)))
-
-
-def _common_attrs(sources: Iterable[Any]) -> dict[Any, Any]:
-    """The attributes on which no two sources differ."""
-    holders = [xr.Dataset(attrs=source.attrs) for source in sources]
-    return xr.merge(holders, combine_attrs="drop_conflicts").attrs
