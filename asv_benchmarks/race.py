@@ -1,18 +1,20 @@
 """Run the contenders of each benchmark in turn, in one process, and print their ratios.
 
-python -m asv_benchmarks.race [pattern] [--save results.json]
+python -m asv_benchmarks.race [pattern] [--rank] [--save results.json]
 """
 
 import argparse
 import json
+import math
 import pkgutil
 import re
 import sys
-import time
+import warnings
 from importlib import import_module
 from importlib.metadata import packages_distributions, version
+from operator import itemgetter
 from pathlib import Path
-from statistics import median
+from statistics import geometric_mean, median
 
 import cpuinfo
 
@@ -20,36 +22,35 @@ import xops
 from asv_benchmarks import benchmarks
 from asv_benchmarks.benchmarks._race import _Race
 
-LIBRARIES = "numpy numba scipy numbagg bottleneck fastpercentile torch jax dask cupy".split()  # noqa: SIM905
+LIBRARIES = "numpy numba scipy numbagg bottleneck fastpercentile torch jax dask xarray cupy".split()  # noqa: SIM905
+BIG = 10**4
+"""From this many elements up, a call's fixed cost is no excuse."""
+
+
+def modules():
+    """The names of the benchmarks' modules, as asv gives them."""
+    found = pkgutil.walk_packages(benchmarks.__path__, f"{benchmarks.__name__}.")
+    names = (one.name.removeprefix(f"{benchmarks.__name__}.") for one in found if not one.ispkg)
+    return [name for name in names if not name.rpartition(".")[2].startswith("_")]
 
 
 def races():
     """Every race, by the name that asv gives it."""
-    for found in pkgutil.iter_modules(benchmarks.__path__):
+    for found in modules():
         try:
-            module = import_module(f"{benchmarks.__name__}.{found.name}")
+            module = import_module(f"{benchmarks.__name__}.{found}")
         except ModuleNotFoundError as error:
-            print(f"{found.name}: skipped, as {error.name} is not installed")
+            print(f"{found}: skipped, as {error.name} is not installed")
             continue
         for name, kind in vars(module).items():
             if isinstance(kind, type) and issubclass(kind, _Race) and not name.startswith("_"):
-                yield f"{found.name}.{name}", kind
-
-
-def seconds(call, least=0.02):
-    """The median time of `call`, repeated for at least `least` seconds."""
-    times, end = [], time.perf_counter() + least
-    while not times or time.perf_counter() < end:
-        start = time.perf_counter()
-        call()
-        times.append(time.perf_counter() - start)
-    return median(times)
+                yield f"{found}.{name}", kind
 
 
 def run(kind, case, rounds):
-    """The median time of each contender that can do `case`, and the peers that got it wrong."""
+    """The median time of each contender that can do `case`, and those that got it wrong."""
     ready = {}
-    for name in kind.contenders:
+    for name in kind.entrants(case):
         race = kind()
         try:
             race.setup(case, name)
@@ -58,18 +59,17 @@ def run(kind, case, rounds):
         ready[name] = race
     if "xops" not in ready:
         return {}, []
-    ours = ready["xops"]
-    peers = [name for name in ready if name not in ("xops", "floor")]
-    wrong = [name for name in peers if not ours.agree(ours.result, ready[name].result)]
+    wrong = ready["xops"].wrong({name: ready[name].result for name in ready if name != "floor"})
     for race in ready.values():
         del race.result
-    measure = getattr(kind, "seconds", seconds)
-    times = {name: [measure(race.call)] for name, race in ready.items()}
-    best_peer = min((times[name][0] for name in peers if name not in wrong), default=float("inf"))
+    times = {name: [kind.seconds(race.call)] for name, race in ready.items()}
+    first = {name: found[0] for name, found in times.items()}
+    limit = 2 * first.get(fastest_peer(first, wrong), math.inf)  # a slower peer cannot win
+    running = [name for name in ready if name in ("xops", "floor") or first[name] < limit]
     for _ in range(rounds - 1):
-        for name, race in ready.items():
-            if name not in peers or times[name][0] < 2 * best_peer:  # the rest cannot win
-                times[name].append(measure(race.call))
+        for name in running:
+            if sum(times[name]) < kind.patience:
+                times[name].append(kind.seconds(ready[name].call))
     return {name: median(found) for name, found in times.items()}, wrong
 
 
@@ -78,14 +78,68 @@ def fastest_peer(times, wrong):
     return min(times.keys() - {"xops", "floor", *wrong}, key=times.get, default=None)
 
 
-def on_gpu(row):
-    return row["race"].startswith("gpu.")
+def ratio(row):
+    """The fastest right peer's time over that of xops; None with no such peer."""
+    peer = fastest_peer(row["seconds"], row["wrong"])
+    return peer and row["seconds"][peer] / row["seconds"]["xops"]
+
+
+def mean_ratio(rows):
+    """The geometric mean over the rows that have a ratio; None with no such row."""
+    ratios = [*filter(None, map(ratio, rows))]
+    return geometric_mean(ratios) if ratios else None
+
+
+def held_to_account(rows):
+    """The rows that xops should never lose, the worst first."""
+    return sorted((one for one in rows if ratio(one) and one.get("size", BIG) >= BIG), key=ratio)
+
+
+def grouped(rows, key):
+    groups = {}
+    for row in rows:
+        groups.setdefault(key(row), []).append(row)
+    return groups
+
+
+def section_of(row):
+    """Where in the docs a row belongs: "cpu", "gpu" or "grid"."""
+    module = row["race"].partition(".")[0]
+    return module if module in ("gpu", "grid") else "cpu"
+
+
+def line(row):
+    times, wrong = row["seconds"], row["wrong"]
+    outcome = f"{ratio(row):.2f}x {fastest_peer(times, wrong)}" if ratio(row) else "no peer"
+    shown = (f"{who}{'(wrong)' * (who in wrong)} {t * 1e3:.4g}" for who, t in times.items())
+    return f"{row['race']} {row['case']}: {outcome}; ms: {', '.join(shown)}"
+
+
+def ranking(rows, worst):
+    """Lines on the worst rows, and on the whole."""
+
+    def summary(name, rows):
+        big = held_to_account(rows)
+        means = [f"{mean:.2f}x" if (mean := mean_ratio(some)) else "-" for some in (rows, big)]
+        lost = sum(ratio(row) < 1 for row in big)
+        return f"{name:18}{len(rows):6}{means[0]:>9}{len(big):10}{means[1]:>9}{lost:10}"
+
+    yield "\nThe worst, from 1e4 elements up:"
+    yield from map(line, held_to_account(rows)[:worst])
+    if unranked := [row for row in rows if not ratio(row) or "xops" in row["wrong"]]:
+        yield "\nWith no peer that is right, or with xops wrong:"
+        yield from map(line, unranked)
+    yield f"\n{'':18}{'rows':>6}{'mean':>9}{'from 1e4':>10}{'mean':>9}{'under 1x':>10}"
+    for fact in "op", "interface":
+        for name, group in grouped((one for one in rows if fact in one), itemgetter(fact)).items():
+            yield summary(name, group)
+    yield summary("all", rows)
 
 
 def machine(rows):
     """The hardware, and the versions of the libraries that the races loaded."""
     found = {"cpu": f"{cpuinfo.get_cpu_info()['brand_raw']}, {xops.get_num_threads()} threads"}
-    if any(map(on_gpu, rows)):
+    if any(section_of(row) == "gpu" or row.get("interface") == "cupy" for row in rows):
         found["gpu"] = sys.modules["cupy"].cuda.runtime.getDeviceProperties(0)["name"].decode()
     packages = packages_distributions()
     loaded = [name for name in LIBRARIES if name in sys.modules]
@@ -97,7 +151,11 @@ def main():
     parser.add_argument("pattern", nargs="?", default="", help="matches 'module.Class case'")
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--save", type=Path)
+    parser.add_argument(
+        "--rank", type=int, nargs="?", const=15, metavar="N", help="end with the N worst, and means"
+    )
     options = parser.parse_args()
+    warnings.simplefilter("ignore", RuntimeWarning)  # the peers', on NaN and empty lanes
     rows = []
     for name, kind in races():
         for case in kind.cases:
@@ -106,13 +164,15 @@ def main():
             times, wrong = run(kind, case, options.rounds)
             if not times:
                 continue
-            rows.append({"race": name, "case": case, "seconds": times, "wrong": wrong})
-            peer = fastest_peer(times, wrong)
-            ratio = f"{times[peer] / times['xops']:.2f}x {peer}" if peer else "no peer"
-            shown = (f"{who}{'(wrong)' * (who in wrong)} {t * 1e3:.4g}" for who, t in times.items())
-            print(f"{name} {case}: {ratio}; ms: {', '.join(shown)}", flush=True)
+            row = {"race": name, "case": case, "seconds": times, "wrong": wrong}
+            rows.append(row | kind.facts(case))
+            print(line(row), flush=True)
+    if options.rank:
+        print("\n".join(ranking(rows, options.rank)))
     if options.save:
         options.save.write_text(json.dumps({"machine": machine(rows), "rows": rows}, indent=1))
+    if any("xops" in row["wrong"] for row in rows):
+        sys.exit("xops gave a wrong result")
 
 
 if __name__ == "__main__":

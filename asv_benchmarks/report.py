@@ -5,19 +5,21 @@ python -m asv_benchmarks.report results.json [more.json ...]
 
 import argparse
 import json
-from itertools import groupby
+import math
+from operator import itemgetter
 from pathlib import Path
-from statistics import geometric_mean
 
-from asv_benchmarks.race import fastest_peer, on_gpu
+from asv_benchmarks.race import (
+    fastest_peer,
+    grouped,
+    held_to_account,
+    mean_ratio,
+    ratio,
+    section_of,
+)
 
 DOCS = Path(__file__).parents[1] / "docs"
-
-
-def ratio(row):
-    """The fastest right peer's time over that of xops; None with no such peer."""
-    peer = fastest_peer(row["seconds"], row["wrong"])
-    return peer and row["seconds"][peer] / row["seconds"]["xops"]
+WORST = 15
 
 
 def duration(seconds):
@@ -27,38 +29,79 @@ def duration(seconds):
     return f"{float(f'{seconds * scale:.3g}'):g}\N{NO-BREAK SPACE}{unit}"
 
 
+def times_faster(found):
+    """A ratio to two digits, in bold if it is a loss."""
+    shown = f"{float(f'{found:.2g}'):g}x" if found else ""
+    return f"**{shown}**" if found and found < 1 else shown
+
+
 def table(rows):
     yield from ("| Case | xops | Fastest peer | Ratio | Floor |", "|---|--:|--:|--:|--:|")
     for row in rows:
-        times, found = row["seconds"], ratio(row)
+        times = row["seconds"]
         peer = fastest_peer(times, row["wrong"])
-        shown = f"{float(f'{found:.2g}'):g}x" if found else ""
         cells = [
             row["case"],
             duration(times["xops"]),
             f"{peer} {duration(times[peer])}" if peer else "none is right" * bool(row["wrong"]),
-            f"**{shown}**" if found and found < 1 else shown,
+            times_faster(ratio(row)),
             duration(times.get("floor")),
         ]
         yield f"| {' | '.join(cells)} |"
 
 
 def by_race(rows):
-    return {race: list(group) for race, group in groupby(rows, lambda row: row["race"])}
+    return grouped(rows, itemgetter("race"))
+
+
+def setting(machine, hardware):
+    versions = ", ".join(f"{name} {version}" for name, version in machine["versions"].items())
+    return f"{machine[hardware]}; {versions}.\n"
 
 
 def section(machine, rows, kind):
-    versions = ", ".join(f"{name} {version}" for name, version in machine["versions"].items())
     ratios = [found for found in map(ratio, rows) if found]
-    yield f"{machine[kind]}; {versions}.\n"
+    yield setting(machine, kind)
     yield (
         f"Over the {len(ratios)} cases that have a peer, the geometric mean of the ratios is "
-        f"{geometric_mean(ratios):.1f}x. xops loses {sum(r < 1 for r in ratios)}, shown in bold.\n"
+        f"{mean_ratio(rows):.1f}x. xops loses {sum(r < 1 for r in ratios)}, shown in bold.\n"
     )
     yield f"![The ratio of every case, by benchmark](ratios-{kind}.svg)"
     for race, group in by_race(rows).items():
         yield f"\n### {race}\n"
         yield from table(group)
+
+
+def means(rows, heading, key, order=list):
+    """A table of geometric means, with a line for each `key` and a column for each interface."""
+    interfaces = list(grouped(rows, itemgetter("interface")))
+    yield f"| {' | '.join([heading, *interfaces, 'all'])} |"
+    yield "|---|" + "--:|" * (len(interfaces) + 1)
+    for name, group in [*order(grouped(rows, key).items()), ("all", rows)]:
+        columns = [[row for row in group if row["interface"] == one] for one in interfaces]
+        cells = [times_faster(mean_ratio(column)) for column in [*columns, group]]
+        yield f"| {' | '.join([name, *cells])} |"
+
+
+def decade(row):
+    return f"from 1e{int(math.log10(row['size']))}"
+
+
+def grid_section(machine, rows):
+    big = held_to_account(rows)
+    seeds = ", ".join(map(str, grouped(rows, itemgetter("seed"))))
+    yield setting(machine, "cpu")
+    yield (
+        f"Seed {seeds}: {len(rows)} cases, with a geometric mean of {mean_ratio(rows):.1f}x. "
+        f"Over the {len(big)} from 1e4 elements up it is {mean_ratio(big):.1f}x, "
+        f"and xops loses {sum(ratio(row) < 1 for row in big)} of those."
+    )
+    yield "\n### Geometric means by op\n"
+    yield from means(rows, "Op", itemgetter("op"))
+    yield "\n### Geometric means by size\n"
+    yield from means(rows, "Elements", decade, sorted)
+    yield "\n### The worst cases from 1e4 elements up\n"
+    yield from table(big[:WORST])
 
 
 def draw(rows, path):
@@ -89,12 +132,16 @@ def write(runs, docs=DOCS):
     rows = sorted(latest.values(), key=lambda row: row["race"])
     page = docs / "benchmarks.md"
     text = page.read_text("utf-8")
-    for kind in "cpu", "gpu":
-        if own := [row for row in rows if on_gpu(row) == (kind == "gpu")]:
+    for kind, own in grouped(rows, section_of).items():
+        if kind == "grid":
+            if wrong := [row["case"] for row in own if "xops" in row["wrong"]]:
+                raise ValueError(f"xops gave a wrong result for {wrong}")
+            tables = "\n".join(grid_section(machine, own))
+        else:
             draw(own, docs / f"ratios-{kind}.svg")
-            before, start, rest = text.partition(f"<!-- {kind} -->\n")
             tables = "\n".join(section(machine, own, kind))
-            text = f"{before}{start}{tables}\n\n{rest[rest.index(f'<!-- /{kind} -->') :]}"
+        before, start, rest = text.partition(f"<!-- {kind} -->\n")
+        text = f"{before}{start}{tables}\n\n{rest[rest.index(f'<!-- /{kind} -->') :]}"
     page.write_text(text, "utf-8")
 
 

@@ -1,7 +1,11 @@
 """A benchmark in which xops, its peers and the floor each run the same cases."""
 
+import math
 import os
 from functools import lru_cache
+from itertools import repeat
+from statistics import median
+from time import perf_counter
 
 import numpy as np
 
@@ -9,6 +13,21 @@ import numpy as np
 def scaled(size, tiny=40):
     """`size`, or at most `tiny` where XOPS_BENCH_TINY asks only whether a benchmark runs."""
     return min(int(size), tiny) if os.environ.get("XOPS_BENCH_TINY") else int(size)
+
+
+def seconds(call, least=0.02):
+    """The median time of `call`, repeated for at least `least` seconds.
+
+    Short calls run in batches of about 0.1 ms, so that reading the clock does not show.
+    """
+    times, batch, end = [], 1, perf_counter() + least
+    while not times or perf_counter() < end:
+        start = perf_counter()
+        for _ in repeat(None, batch):
+            call()
+        times.append((perf_counter() - start) / batch)
+        batch = math.ceil(1e-4 / max(times[-1], 1e-7))
+    return median(times)
 
 
 class _Race:
@@ -27,10 +46,23 @@ class _Race:
     contenders: dict
     rtol = 1e-5
     """How closely a peer must agree with xops for its time to count."""
+    patience = math.inf
+    """Seconds. A contender whose times add up to more sits out the remaining rounds."""
+    seconds = staticmethod(seconds)
 
     def __init_subclass__(cls):
         if hasattr(cls, "cases"):
             cls.params = (list(cls.cases), list(cls.contenders))
+
+    @classmethod
+    def entrants(cls, case):
+        """The names of the contenders to try on a case."""
+        return list(cls.contenders)
+
+    @classmethod
+    def facts(cls, case):
+        """What to save about a case beside its times."""
+        return {}
 
     def setup(self, case, contender):
         try:
@@ -41,6 +73,11 @@ class _Race:
 
     def time_call(self, case, contender):
         self.call()
+
+    def wrong(self, results):
+        """Of the results by contender, the names of those that are wrong."""
+        ours = results["xops"]
+        return [who for who, one in results.items() if who != "xops" and not self.agree(ours, one)]
 
     def agree(self, ours, theirs):
         """Whether a peer's result is that of xops."""
