@@ -1,6 +1,14 @@
 import dask
 import pytest
 
+from xops._backends.dask import settings
+
+
+@pytest.fixture(autouse=True)
+def no_block_is_small(monkeypatch):
+    """Each has its own tasks, as those of large arrays do."""
+    monkeypatch.setattr(settings, "TASK_BYTES", 0)
+
 
 @pytest.fixture(scope="session")
 def cluster(tmp_path_factory):
@@ -34,10 +42,12 @@ def scratch(tmp_path):
         yield tmp_path
 
 
-@pytest.fixture(params=["memory", "scratch", "cluster"])
-def carrier(request):
+@pytest.fixture(params=["one task", "few tasks", "memory", "scratch", "cluster"])
+def carrier(request, monkeypatch):
     """Each way that an exchange can take."""
-    if request.param != "memory":
+    shared = {"one task": 2**20, "few tasks": 200}.get(request.param, 0)
+    monkeypatch.setattr(settings, "TASK_BYTES", shared)
+    if request.param in ("scratch", "cluster"):
         request.getfixturevalue("scratch")
     if request.param == "cluster":
         request.getfixturevalue("client")

@@ -7,7 +7,7 @@ import pytest
 
 import xops
 from tests.dask.helpers import needed, random_chunks, steps, unknown
-from xops._backends.dask import reread
+from xops._backends.dask import reread, settings
 
 
 def stitched(indices, data, size=None, fill=0):
@@ -64,7 +64,9 @@ def test_any_stitch(rng, carrier):
     assert_equal(found, expected)
 
 
-def test_any_partition(rng):
+@pytest.mark.parametrize("task_bytes", [0, 200, 2**20])
+def test_any_partition(rng, monkeypatch, task_bytes):
+    monkeypatch.setattr(settings, "TASK_BYTES", task_bytes)
     found, expected = [], []
     for _ in range(35):
         ids = np.asarray(rng.integers(0, 3, random_shape(rng, 3)), "uint8")
@@ -153,6 +155,24 @@ def test_a_result_may_be_far_larger_than_memory():
 def test_blocks_larger_than_memory_are_refused_at_the_call(indices, size, named):
     with pytest.raises(xops.DomainError, match=rf"{named} is {2**50}; .*memory"):
         xops.dynamic_stitch([indices], [da.ones(2, chunks=1)], size=size)
+
+
+def test_small_blocks_share_tasks(monkeypatch):
+    monkeypatch.setattr(settings, "TASK_BYTES", 1300)
+    x, order = da.arange(400, chunks=10), np.arange(400)[::-1]
+    assert xops.dynamic_stitch([order], [x]).npartitions == 4
+    assert xops.dynamic_partition(x, order % 2, 2)[0].chunks == ((50,) * 4,)
+    assert xops.dynamic_partition(x, x % 2, 2)[0].npartitions == 40  # to line up with x[x % 2 == 0]
+
+
+def test_parts_that_share_a_task_are_promoted_and_named(monkeypatch):
+    monkeypatch.setattr(settings, "TASK_BYTES", 2**20)
+    data = da.full(2, -1, dtype="int8"), da.full(2, 200, dtype="uint8")
+    indices = np.array([0, 127], "int8"), da.from_array(np.array([0, 300], "uint64"), 1)
+    expected = stitched([*map(np.asarray, indices)], [np.asarray(one, "int16") for one in data])
+    assert_equal([xops.dynamic_stitch(indices, data)], [expected])
+    with pytest.raises(xops.DomainError, match=r"indices\[1\]\[1\] is 300"):
+        xops.dynamic_stitch(indices, data, size=200).compute()
 
 
 def test_many_small_parts_make_few_blocks():

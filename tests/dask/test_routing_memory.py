@@ -37,6 +37,8 @@ CALLS = {
     "twice": lambda: shuffled(shuffled(X)),
     "beside an array": lambda: shuffled(X) + Y,
     "beside a stitch": lambda: shuffled(X) + shuffled(Y),
+    "beside its source": lambda: shuffled(X) + X,
+    "less its mean": lambda: shuffled(X - X.mean()),
     "ids cut across rows": lambda: dynamic_partition(X.T, (Y.T * 2).astype(int), 2)[0],
 }
 
@@ -44,7 +46,7 @@ CALLS = {
 @pytest.mark.parametrize("call", CALLS)
 def test_only_a_few_blocks_are_held(call, monkeypatch):
     monkeypatch.setattr(reread, "HELD_BYTES", 0)
-    monkeypatch.setattr(reread, "SHARED_BYTES", 0)
+    monkeypatch.setattr(reread, "SHARED_BYTES", 8)
     assert most_held(CALLS[call]()) < X.nbytes / 4
 
 

@@ -8,7 +8,7 @@ import pytest
 
 import xops
 from tests.backends import BACKENDS
-from xops._backends.dask import reread
+from xops._backends.dask import reread, settings
 from xops._ops.percentile import on_dask
 from xops._ops.percentile.methods import METHODS
 from xops._ops.percentile.on_dask import brackets, passes, tails, whole_lanes
@@ -17,6 +17,8 @@ from xops._ops.percentile.quantiles import Quantiles
 
 PLANS = {
     "joined": [],
+    "merged": [(settings, "TASK_BYTES", 1000)],
+    "merged, then searched": [(on_dask, "JOINED_BYTES", 0), (settings, "TASK_BYTES", 500)],
     "digits": [(on_dask, "JOINED_BYTES", 0), (on_dask, "FEW_LANES", 10**6)],
     "brackets": [
         (on_dask, "JOINED_BYTES", 0),
@@ -42,7 +44,8 @@ PLANS = {
 
 def force(monkeypatch, plan):
     """Move the thresholds so that small arrays take `plan`, and are read anew for each pass."""
-    for setting in [*PLANS[plan], (reread, "HELD_BYTES", 0), (reread, "SHARED_BYTES", 0)]:
+    large = (reread, "HELD_BYTES", 0), (reread, "SHARED_BYTES", 0), (settings, "TASK_BYTES", 0)
+    for setting in [*large, *PLANS[plan]]:
         monkeypatch.setattr(*setting)
 
 
@@ -232,9 +235,16 @@ def test_a_numpy_array_beside_a_lazy_mask(plan, rng):
     assert_same(xops.median(x, 0, where=lazy(x > 0, 7)), xops.median(x, 0, where=x > 0))
 
 
+@pytest.mark.parametrize("plan", [one for one in PLANS if one != "merged"], indirect=True)
 def test_the_result_has_the_chunks_of_x(plan):
     x = da.ones((20, 9, 4), chunks=(2, 5, 3))
     assert xops.percentile(x, [90, 95], 0).chunks == ((2,), *x.chunks[1:])
+
+
+def test_small_columns_share_a_task():
+    x = da.ones((2**10, 2**12), chunks=(2**6, 2**6))
+    assert xops.median(x, 0).chunks == ((2**9,) * 8,)
+    assert xops.median(x.rechunk((-1, 2**6)), 0).chunks == x.chunks[1:]
 
 
 def test_a_scalar():

@@ -20,14 +20,9 @@ def as_declared(label: str, block: Array, dtype: np.dtype[Any]) -> Array:
         return block
     if block is np.ma.masked:  # which is float64, whatever it stands for
         return np.ma.masked_all((), dtype)
-    refuse_misdeclared(label, block, dtype)
-    return block.astype(dtype)
-
-
-def refuse_misdeclared(label: str, block: Array, dtype: np.dtype[Any]) -> None:
-    """Refuse a block whose values `dtype` would wrap or cut off."""
     if not (np.can_cast(block.dtype, dtype) or block.dtype.kind == dtype.kind in "fc"):
         raise DTypeError(
             f"a block of {label} has dtype {block.dtype}, but Dask was told {dtype}; "
             "declare the right dtype where the array is made"
         )
+    return block.astype(dtype)

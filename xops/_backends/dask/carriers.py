@@ -36,10 +36,12 @@ class Sender(NamedTuple):
 
 def by_tasks(graph: Graph, group: int, senders: Sequence[Sender], count: int) -> list[GraphNode]:
     """A task for each parcel, so that a receiver depends only on those who send to it."""
-    inboxes: list[list[TaskRef]] = [[] for _ in range(count)]
+    inboxes: list[list[Any]] = [[] for _ in range(count)]
     for n, sender in enumerate(senders):
         for to in sender.to:
-            inboxes[to].append(graph.add("parcel", (group, n, to), dict.get, sender.result, to))
+            take, alone = (dict.get, sender.result, to), len(sender.to) == 1
+            parcel = Task(None, *take) if alone else graph.add("parcel", (group, n, to), *take)
+            inboxes[to].append(parcel)
     return [Task(None, _present, *inbox) for inbox in inboxes]
 
 

@@ -1,9 +1,8 @@
 """Task graphs built by hand, for the patterns that `blockwise` and `reduction` cannot express."""
 
-from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import dask.array as da
@@ -36,11 +35,13 @@ class Graph:
         """`sources` and `options` must decide the result, as they decide its name."""
         self.sources = sources
         self.op = current_op()
-        self.token = tokenize(self.op, sources, options)
+        self.token = tokenize(self.op, [one.name for one in sources], options)
         self.name = f"{self.op}-{self.token}"
         self.tasks: dict[Any, Any] = {}
-        self.annotations: dict[str, dict[Any, Any]] = defaultdict(dict)
-        """For each kind of annotation, its value for the tasks that have their own."""
+        self.later: list[Callable[[], dict[Any, Any]]] = []
+        """Functions that make more tasks, when Dask first asks for any."""
+        self.annotations: dict[str, Callable[[Any], Any]] = {}
+        """For each kind of annotation, a task's own value by its key, or None."""
 
     def add(self, step: str, index: Index, work: Callable[..., Any], *args: Any) -> Any:
         """A reference to the result of `work(*args)`. Arguments may be such references."""
@@ -72,10 +73,11 @@ class Graph:
         """The array whose blocks were given to `output`."""
         general = get_annotations()
         own = {
-            kind: partial(_annotation, values, general.get(kind))
-            for kind, values in self.annotations.items()
+            kind: partial(_annotation, find, general.get(kind))
+            for kind, find in self.annotations.items()
         }
-        layer = MaterializedLayer(self.tasks, general | own)
+        tasks = _Unfinished(self.tasks, self.later) if self.later else self.tasks
+        layer = MaterializedLayer(tasks, general | own)
         graph = HighLevelGraph.from_collections(self.name, layer, self.sources)
         return da.Array(graph, self.name, chunks, meta=meta)
 
@@ -84,9 +86,33 @@ class Graph:
         return TaskRef(key)
 
 
-def _annotation(values: dict[Any, Any], general: Any, key: Any) -> Any:
+class _Unfinished(Mapping[Any, Any]):
+    """Tasks, of which some are made on first use, as those of Dask's own layers are."""
+
+    def __init__(self, made: dict[Any, Any], later: list[Callable[[], dict[Any, Any]]]) -> None:
+        self.made, self.later = made, later
+
+    @cached_property
+    @building()
+    def _tasks(self) -> dict[Any, Any]:
+        return self.made | {key: task for make in self.later for key, task in make().items()}
+
+    def __getitem__(self, key: Any) -> Any:
+        return self._tasks[key]
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self._tasks)
+
+    def __len__(self) -> int:
+        return len(self._tasks)
+
+    def __reduce__(self) -> Any:
+        return dict, (self._tasks,)
+
+
+def _annotation(find: Callable[[Any], Any], general: Any, key: Any) -> Any:
     """Dask annotates whole layers, but lets the value be a function of the task's key."""
-    value = values.get(key, general)
+    value = general if (own := find(key)) is None else own
     return value(key) if callable(value) else value
 
 

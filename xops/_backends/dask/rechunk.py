@@ -34,16 +34,21 @@ def rechunk(x: da.Array, chunks: Chunks) -> da.Array:
         return x
     spans = [list(_spans(old, new)) for old, new in zip(x.chunks, chunks, strict=True)]
     graph = Exchange([x], "rechunk", chunks, groups=prod(map(len, spans)))
-    join = Deferred(_join)
+    receive = Deferred(_received)
     for number, group in enumerate(product(*spans)):
         grid = tuple(len(span.pieces) for span in group)
+        if prod(grid) == 1:  # whole blocks become one, so that nothing need be cut or carried
+            index, pieces = zip(*(next(iter(span.pieces.items())) for span in group), strict=True)
+            blocks = (TaskRef((x.name, *old)) for old in product(*(span.cuts for span in group)))
+            graph.output(index, _joined, pieces, *blocks)
+            continue
         senders = [
             _sender(graph, x, index, group, grid) for index in product(*(s.cuts for s in group))
         ]
         inboxes = graph.connect(number, senders, prod(grid))
         for inbox, new in zip(inboxes, product(*(s.pieces.items() for s in group)), strict=True):
             index, pieces = zip(*new, strict=True)
-            graph.output(index, join, inbox, pieces)
+            graph.output(index, receive, pieces, inbox)
     return graph.array(chunks, x._meta)
 
 
@@ -96,6 +101,9 @@ def _split(block: Array, cuts: list[list[tuple[int, slice]]], grid: tuple[int, .
     return {receiver: block[key] for receiver, key in _slices(cuts, grid).items()}
 
 
-def _join(parcels: Iterable[Array], pieces: tuple[int, ...]) -> Array:
-    found = list(parcels)
-    return found[0] if len(found) == 1 else concatenate3(reshapelist(pieces, found))
+def _received(pieces: tuple[int, ...], parcels: Iterable[Array]) -> Array:
+    return _joined(pieces, *parcels)
+
+
+def _joined(pieces: tuple[int, ...], *blocks: Array) -> Array:
+    return blocks[0] if len(blocks) == 1 else concatenate3(reshapelist(pieces, blocks))

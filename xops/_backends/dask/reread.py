@@ -4,19 +4,17 @@ Dask computes a task once, and keeps the result until its last use. So each pass
 of the tasks that make the array, under new names, and the copies wait for the pass before.
 """
 
-from collections.abc import Container, Iterator, Sequence
-from functools import cached_property
+from collections.abc import Iterator, Sequence
+from functools import cached_property, partial
 from math import isnan, prod
 from typing import Any
 
-import dask
-import dask.array as da
 import numpy as np
-from dask._task_spec import convert_legacy_graph
 from dask.base import tokenize
-from dask.highlevelgraph import HighLevelGraph
-from dask.task_spec import DataNode, Task, TaskRef
+from dask.core import istask
+from dask.task_spec import TaskRef
 
+from xops._backends.dask.copies import Copies, Request, renamed, second
 from xops._backends.dask.graphs import Graph, Index
 from xops._backends.places import Array
 from xops.spec import DomainError
@@ -36,9 +34,7 @@ class Source:
     def __init__(self, graph: Graph, arrays: Sequence[Array]) -> None:
         self.graph, self.arrays = graph, arrays
         self.held = sum(map(bytes_of, arrays)) <= HELD_BYTES
-        self._small = _small_arrays(arrays)
-        self._passes: dict[int, tuple[str, dict[Any, Any]]] = {}
-        self._kept: set[Any] = set()
+        self._tokens: dict[int, str] = {}
 
     def block(self, array: Array, index: Index, number: int = 0, after: Any = None) -> Any:
         """A reference to a block in the pass of this `number`, not computed before `after` is.
@@ -47,86 +43,24 @@ class Source:
         copy, or else other uses, as in `x - median(x)`, would hold its blocks to the very end.
         """
         wanted = array.name, *index
-        if self.held:
+        if self.held or array.name in self._in_memory or array.name in self._copies.shared:
             return TaskRef(wanted)
-        if number not in self._passes:
-            self._passes[number] = tokenize(self.arrays, number and (number, self.graph.token)), {}
-        token, names = self._passes[number]
-        copied: set[Any] = set()
-        for key in self._upstream(wanted, names, self._shared):
-            if key in self._shared or key not in self._tasks:
-                names[key] = key
-                self._keep(key)
-                continue
-            task, names[key] = self._tasks[key], _renamed(key, token)
-            copy = task.substitute(names, key=names[key])
-            if after is not None and copied.isdisjoint(task.dependencies):
-                # A cluster runs producers of data only as fast as their results are used.
-                copy = Task(names[key], _second, after, copy, _data_producer=True)
-            copied.add(key)
-            self._add(key, names[key], copy)
-        return TaskRef(names[wanted])
+        if number not in self._tokens:
+            self._tokens[number] = tokenize(self.arrays, number and (number, self.graph.token))
+        self._copies.requests.append(Request(wanted, self._tokens[number], after))
+        return TaskRef(renamed(wanted, self._tokens[number]))
 
     @cached_property
-    def _optimized(self) -> Any:
-        """The arrays' graph as Dask would run it. Copies that wait can no longer be optimized."""
-        whole = HighLevelGraph.merge(*(array.dask for array in self.arrays))
-        keys = [array.__dask_keys__() for array in self.arrays]
-        keys += [[*whole.layers[name].get_output_keys()] for name in self._small]
-        annotated = any(layer.annotations for layer in whole.layers.values())
-        # Fusing single tasks would lose the layers, and their annotations.
-        with dask.config.set({"optimization.fuse.active": False} if annotated else {}):
-            return da.optimize(whole, keys)
+    def _in_memory(self) -> set[str]:
+        return {array.name for array in self.arrays if _is_in_memory(array)}
 
     @cached_property
-    def _tasks(self) -> dict[Any, Any]:
-        """Every task by its key. A future on a cluster has none."""
-        return convert_legacy_graph(dict(self._optimized.items()))
-
-    @cached_property
-    def _annotations(self) -> dict[Any, dict[str, Any]]:
-        layers = getattr(self._optimized, "layers", {}).values()
-        return {key: layer.annotations for layer in layers if layer.annotations for key in layer}
-
-    @cached_property
-    def _shared(self) -> set[Any]:
-        """The results that all passes use: in memory anyway, small, or not repeatable."""
-        # Only the barrier of a P2P shuffle blocks fusion, and what follows it can run just once.
-        barriers = {key for key, task in self._tasks.items() if task.block_fusion}
-        return {
-            key
-            for key, task in self._tasks.items()
-            if isinstance(task, DataNode)
-            or (isinstance(key, tuple) and key[0] in self._small)
-            or not barriers.isdisjoint(task.dependencies)
-        }
-
-    def _upstream(self, key: Any, seen: Container[Any], ends: Container[Any] = ()) -> Iterator[Any]:
-        """`key` and all it needs, each after its own needs; the caller adds them to `seen`."""
-        stack = [key]
-        while stack:
-            top = stack[-1]
-            if top in seen:
-                stack.pop()
-                continue
-            is_end = top in ends or top not in self._tasks
-            needs = [] if is_end else [k for k in self._tasks[top].dependencies if k not in seen]
-            if needs:
-                stack += needs
-            else:
-                yield stack.pop()
-
-    def _keep(self, key: Any) -> None:
-        """Take in a shared task as it is, since Dask may fuse the original away."""
-        for one in self._upstream(key, self._kept):
-            self._kept.add(one)
-            if one in self._tasks:
-                self._add(one, one, self._tasks[one])
-
-    def _add(self, old: Any, new: Any, task: Any) -> None:
-        self.graph.tasks[new] = task
-        for kind, value in self._annotations.get(old, {}).items():
-            self.graph.annotations[kind][new] = value(old) if callable(value) else value
+    def _copies(self) -> Copies:
+        copies = Copies(self.arrays, _small_arrays(self.arrays))
+        self.graph.later.append(copies.tasks)
+        for kind in copies.annotated:
+            self.graph.annotations[kind] = partial(copies.annotation, kind)
+        return copies
 
 
 def reread(array: Array, among: Sequence[Array]) -> Array:
@@ -136,7 +70,7 @@ def reread(array: Array, among: Sequence[Array]) -> Array:
     if source.held:
         return array
     for index in np.ndindex(array.numblocks):
-        graph.output(index, _second, None, source.block(array, index))
+        graph.output(index, second, None, source.block(array, index))
     return graph.array(array.chunks, array._meta)
 
 
@@ -157,6 +91,14 @@ def refuse_change(first: Any, again: Any) -> None:
         )
 
 
+def _is_in_memory(array: Array) -> bool:
+    """Whether the blocks are data or futures, as after `persist`."""
+    graph, first = array.dask, (array.name, *[0] * array.ndim)
+    if len(graph.layers) > 1 or not all(one.is_materialized() for one in graph.layers.values()):
+        return False
+    return not istask(graph.get(first))
+
+
 def _sizes(arrays: Sequence[Array], extent: str) -> Iterator[tuple[str, int]]:
     """For each array on the way to `arrays`, the bytes in its "shape" or "chunksize", if known."""
     layers = {name: layer for array in arrays for name, layer in array.dask.layers.items()}
@@ -173,11 +115,3 @@ def _small_arrays(arrays: Sequence[Array]) -> set[str]:
         if total <= SHARED_BYTES:
             names.add(name)
     return names
-
-
-def _renamed(key: Any, token: str) -> Any:
-    return (f"{key[0]}-{token}", *key[1:]) if isinstance(key, tuple) else f"{key}-{token}"
-
-
-def _second(first: Any, second: Any) -> Any:
-    return second

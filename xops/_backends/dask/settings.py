@@ -11,6 +11,9 @@ from xops.spec import DomainError
 
 # The most that an op holds in a cluster's memory. Its workers may be far smaller than this machine.
 _CLUSTER_LIMIT = 2**28
+# Scheduling a task costs about as much as copying a megabyte. So smaller blocks than this share
+# their tasks; a larger value would leave threads idle on small arrays.
+TASK_BYTES = 4 * 2**20
 
 
 def memory_limit() -> int:
@@ -29,6 +32,11 @@ def memory_limit() -> int:
 def holding_limit() -> int:
     """`memory_limit`, and no more than a worker can be trusted to have."""
     return min(memory_limit(), _CLUSTER_LIMIT) if on_cluster() else memory_limit()
+
+
+def task_bytes() -> int:
+    """How much a task takes on in small blocks."""
+    return min(TASK_BYTES, memory_limit())
 
 
 def temporary_directory() -> str | None:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 import dask.array as da
 import numpy as np
 
+from xops._backends.dask.blockwise import blockwise
 from xops._backends.places import HOST, Array, common_place, place_of
 from xops._backends.running import Deferred, current_op
 from xops.spec import ShapeError
@@ -28,7 +29,7 @@ def map_blocks(work: Callable[..., Array], arrays: Sequence[Array], dtype: str) 
     meta = da.utils.meta_from_array(model, rank, dtype)
     task = Deferred(_on_blocks, work)
     try:
-        return da.blockwise(task, tuple(range(rank)), *indexed, meta=meta, token=current_op())
+        return blockwise(task, tuple(range(rank)), *indexed, meta=meta, token=current_op())
     except ValueError as error:
         raise ShapeError(
             "the arguments' chunks cannot be lined up, as their sizes are unknown; "

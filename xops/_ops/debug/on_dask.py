@@ -1,15 +1,20 @@
 """The guards as steps of a Dask graph."""
 
 import sys
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from math import isnan
 from typing import Any
 from uuid import uuid4
 
 import dask.array as da
 import numpy as np
+from dask.base import tokenize
+from dask.layers import ArraySliceDep
 
+from xops._backends.dask.blockwise import blockwise
 from xops._backends.places import Array, Place, place_of, to_host
 from xops._backends.running import Deferred
 from xops._ops.debug.checking import Block, Check, verify
@@ -20,8 +25,8 @@ from xops.spec import ArraySpec
 
 def guard(place: Place, check: Check, x: Array) -> Array:
     """Each block is checked as it passes, in the task of its neighbours."""
-    look = Deferred(verify, check=check)
-    return x.map_blocks(_look_at, look, token="check_numerics", meta=x._meta)
+    name = f"check_numerics-{tokenize(x, check.message, check.nan, check.inf)}"
+    return _looked_at(x, partial(verify, check=check), name)
 
 
 def show(place: Place, plan: Print, result: ArraySpec, x: Array) -> Array:
@@ -30,8 +35,7 @@ def show(place: Place, plan: Print, result: ArraySpec, x: Array) -> Array:
     # Dask merges tasks of one name, but two equal calls must print twice.
     name = f"print_variable-{uuid4().hex}"
     if plan.on_device or any(map(isnan, x.shape)):
-        look = Deferred(_print_block, plan=plan, options=options)
-        return x.map_blocks(_look_at, look, name=name, meta=x._meta)
+        return _looked_at(x, partial(_print_block, plan=plan, options=options), name)
     printout = Printout("", x.shape, options)
     excerpt = x
     for axis in printout.cut_axes:
@@ -46,13 +50,25 @@ def show(place: Place, plan: Print, result: ArraySpec, x: Array) -> Array:
     return da.map_blocks(_after, x, done, name=name, meta=x._meta)
 
 
-def _look_at(x: Array, look: Deferred, block_info: Any) -> Array:
-    """Hand a block on, after `look` has seen it and where it lies."""
-    info, place = block_info[0], place_of(x)
-    origin = tuple(start for start, _ in info["array-location"])
-    known = not any(map(isnan, info["shape"]))
-    with place.current():
-        look(place, x=x, block=Block(info["chunk-location"], origin if known else None))
+class _Whereabouts(ArraySliceDep):
+    """An argument that tells each task where its block lies."""
+
+    def __getitem__(self, number: tuple[int, ...]) -> Block:
+        origin = tuple(starts[at] for starts, at in zip(self.starts, number, strict=True))
+        return Block(number, None if any(isnan(one[-1]) for one in self.starts) else origin)
+
+
+def _looked_at(x: Array, look: Callable[..., None], name: str) -> Array:
+    """`x`, whose blocks are handed on after `look` has seen them."""
+    axes = tuple(range(x.ndim))
+    arguments = x, axes, _Whereabouts(x.chunks), axes
+    work = Deferred(_look_at, look)
+    return blockwise(work, axes, *arguments, name=name, meta=x._meta, align_arrays=False)
+
+
+def _look_at(look: Callable[..., None], x: Array, block: Block) -> Array:
+    with (place := place_of(x)).current():
+        look(place, x=x, block=block)
     return x
 
 

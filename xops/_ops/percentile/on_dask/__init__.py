@@ -31,9 +31,12 @@ def run(
     weights: Array | None,
 ) -> Array:
     call = Call.aligned(plan, x, where, weights)
+    if not call.crosses_blocks:
+        return whole_lanes.per_block(call)
     lanes, column = call.lanes_per_block, call.column_bytes
-    if not call.crosses_blocks or not plan.quantiles.q or isnan(lanes) or column <= JOINED_BYTES:
+    if not plan.quantiles.q or isnan(lanes) or column <= JOINED_BYTES:
         return whole_lanes.joined(call)
+    call = call.rechunked(call.merged(plan.axes, call.block_bytes))
     few = max(FEW_LANES, min(_SEVERAL_LANES, call.block_bytes / _LONG_STRETCH_BYTES))
     if lanes <= few or column / lanes > _LARGE_BYTES:
         return passes.searched(call)

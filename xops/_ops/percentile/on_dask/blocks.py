@@ -12,10 +12,12 @@ from typing import Any, Self, TypeVar
 import dask.array as da
 import numpy as np
 
+from xops._backends.cpu.threads import spans
 from xops._backends.dask.blocks import as_array, as_declared
 from xops._backends.dask.graphs import Index
 from xops._backends.dask.rechunk import rechunk
 from xops._backends.dask.reread import Source, bytes_of
+from xops._backends.dask.settings import task_bytes
 from xops._backends.places import HOST, Array, Place, common_place
 from xops._backends.running import Deferred
 from xops._core.inputs import is_masked, refuse_masked
@@ -105,6 +107,17 @@ class Call:
         return type(self)(
             self.plan, *(one if one is None else recut(one) for one in self.arguments)
         )
+
+    def merged(self, axes: Sequence[int], block_bytes: float) -> dict[int, Sizes | None]:
+        """Sizes along `axes` that give a task its fill of blocks of so many bytes."""
+        chunks: dict[int, Sizes | None] = {}
+        room = task_bytes() // max(block_bytes, 1)
+        for axis in reversed(axes):
+            sizes = self.x.chunks[axis]
+            if room >= 2 and len(sizes) > 1 and not isnan(sum(sizes)):
+                chunks[axis] = tuple(sum(sizes[span]) for span in spans(len(sizes), int(room)))
+                room //= min(len(sizes), room)
+        return chunks
 
     def columns(self) -> Iterator[list[Index]]:
         """The indices of each column's blocks."""

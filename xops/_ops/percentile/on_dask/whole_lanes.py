@@ -3,9 +3,9 @@
 from math import isnan
 from typing import Any
 
-import dask.array as da
 import numpy as np
 
+from xops._backends.dask.blockwise import blockwise
 from xops._backends.dask.reread import bytes_of, reread
 from xops._backends.dask.settings import holding_limit
 from xops._backends.places import Array
@@ -21,8 +21,11 @@ TRANSPOSED_BYTES = 32 * 2**20
 
 
 def joined(call: Call) -> Array:
-    """Make one block of each column, if it is not one already."""
-    return _blockwise(call.rechunked(dict.fromkeys(call.plan.axes)))
+    """Make one block of each column, or of several small ones."""
+    # A result with many q may be larger than its lanes.
+    results = call.lanes_per_block * len(call.plan.quantiles.q) * call.meta.itemsize
+    across = call.merged(call.kept, max(call.column_bytes, results))
+    return per_block(call.rechunked(dict.fromkeys(call.plan.axes) | across))
 
 
 def transposed(call: Call) -> Array:
@@ -38,18 +41,19 @@ def transposed(call: Call) -> Array:
     if bytes_of(call.x) > holding_limit():  # or else all of x is held anyway
         apart = (None if one is None else reread(one, call.arrays) for one in call.arguments)
         call = Call(call.plan, *apart)
-    return _blockwise(call.rechunked(chunks))
+    return per_block(call.rechunked(chunks))
 
 
-def _blockwise(call: Call) -> Array:
+def per_block(call: Call) -> Array:
+    """The result for blocks that hold whole lanes."""
     plan, rank = call.plan, call.x.ndim
     axes = tuple(range(rank))
     q_axes = range(rank, rank + len(plan.q_shape))
     out = [*q_axes, *(axes if plan.keepdims else call.kept)]
-    return da.blockwise(
-        Deferred(_reduce, plan, call.x.dtype),
+    return blockwise(
+        Deferred(_reduce, plan, call.x.dtype, call.where is not None),
         out,
-        *(item for one in call.arguments for item in (one, None if one is None else axes)),
+        *(item for one in call.arrays for item in (one, axes)),
         new_axes=dict(zip(q_axes, plan.q_shape, strict=True)),
         adjust_chunks=dict.fromkeys(plan.axes, 1),
         align_arrays=False,
@@ -57,8 +61,10 @@ def _blockwise(call: Call) -> Array:
     )
 
 
-def _reduce(plan: Plan, dtype: np.dtype[Any], *blocks: Array) -> Array:
-    place, (x, where, weights) = located(dtype, *map(_unwrapped, blocks))
+def _reduce(plan: Plan, dtype: np.dtype[Any], has_where: bool, *blocks: Array) -> Array:
+    x, *others = map(_unwrapped, blocks)
+    where = others.pop(0) if has_where else None
+    place, (x, where, weights) = located(dtype, x, where, others[0] if others else None)
     with place.current():
         spec = ArraySpec(result_shape(plan, x.shape), plan.dtype)
         return steps.run(place, plan, spec, x, where, weights)[()]

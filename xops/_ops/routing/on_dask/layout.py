@@ -8,12 +8,13 @@ from typing import NamedTuple
 import numpy as np
 
 from xops._backends.dask.rechunk import Chunks
+from xops._backends.dask.settings import task_bytes
 from xops._backends.places import HOST, Array
 from xops._ops.routing import checks
-from xops._ops.routing.on_dask.runs import Pair, chunks_of
+from xops._ops.routing.on_dask.runs import INDEX_BYTES, Pair, chunks_of
 from xops._ops.routing.stitch import StitchPlan, index_limit
 
-# The result's blocks are as large as the data's. But many small parts make more than
+# The result's blocks are as large as the data's, or as a task's fill. But many parts make more than
 # _FEW_BLOCKS only where each still gets _FULL_BLOCK bytes, as an exchange grows with the square.
 _FEW_BLOCKS = 256
 _FULL_BLOCK = 2**25
@@ -57,7 +58,8 @@ def natural_blocks(pairs: Sequence[Pair], width: int) -> Fraction | int:
     few = max(_FEW_BLOCKS, *(len(pair.runs) for pair in pairs))
     if isnan(total := sum(sizes)):
         return min(len(sizes), few)
-    like_the_data = Fraction(int(total), int(max(sizes))) if total else 1
+    rows = max(int(max(sizes)), task_bytes() // (width + INDEX_BYTES))
+    like_the_data = max(Fraction(int(total), rows), 1) if total else 1
     return min(like_the_data, max(few, int(total) * width // _FULL_BLOCK))
 
 

@@ -5,27 +5,33 @@ Taken in row-major order, the blocks of a `Pair` hold the rows in row-major orde
 """
 
 from collections.abc import Iterator, Sequence
-from itertools import accumulate, product
+from itertools import accumulate, pairwise, product
 from math import isnan, nan, prod
+from operator import add
 from typing import Any, NamedTuple
 
 import dask.array as da
+import numpy as np
 from dask.array.core import normalize_chunks
 from dask.task_spec import TaskRef
 
 from xops._backends.dask.blocks import as_array
 from xops._backends.dask.graphs import Graph, Index
 from xops._backends.dask.rechunk import Chunks, rechunk
-from xops._backends.places import Array, common_place, has_values, place_of
+from xops._backends.dask.settings import task_bytes
+from xops._backends.places import Array, Place, common_place, has_values, place_of
 from xops._core.inputs import refuse_masked
 from xops._core.op import spec_of
 from xops._ops.routing import checks
+from xops._ops.routing.rows import as_rows
 from xops.spec import ShapeError
 from xops.spec.dtypes import INTEGER
 
 # Data takes on the chunks of lazy indices or ids while its blocks stay below this. Arrays that
 # are partitioned by the same ids then line up, though nobody knows their sizes.
 _LARGEST_BLOCK = 2**27
+INDEX_BYTES = 4
+"""What a row takes in transit, beside its data."""
 
 
 class Labels(NamedTuple):
@@ -41,6 +47,8 @@ class Labels(NamedTuple):
         """Blocks as arrays, unless they show a mask, or sizes that differ."""
         control, data = as_array(control), as_array(data)
         refuse_masked(self.data, data)
+        if data.shape[: control.ndim] == control.shape:
+            return control, data
         try:
             checks.row_shape(
                 self._named(self.data), spec_of(data), self._named(self.control), spec_of(control)
@@ -53,7 +61,8 @@ class Labels(NamedTuple):
     def check(self, control: Array, limit: checks.Limit) -> int:
         """Check a run's indices or ids; give the greatest + 1."""
         refuse_masked(self.control, control := as_array(control))
-        INTEGER.require(self._named(self.control), spec_of(control).dtype)
+        if control.dtype.kind not in "iu":
+            INTEGER.require(self._named(self.control), spec_of(control).dtype)
         label = self._named(self.control) if self.origin is None else self.control
         with place_of(control).current():
             return checks.check(label, control, limit, self.origin or ())
@@ -70,20 +79,58 @@ class Run(NamedTuple):
     labels: Labels
     rows: float
     control: Array | None
-    """Its indices or ids, if they were at hand at the call."""
+    """Its indices or ids, if they were at hand at the call. Those are checked by then."""
 
 
 class Pair(NamedTuple):
     """Indices or ids, and their data, in blocks that line up."""
 
-    control: da.Array
+    control: Array
+    """A Dask array, unless the runs hold its values."""
     data: da.Array
     runs: list[Run]
+
+    @property
+    def lazy(self) -> list[da.Array]:
+        return [self.data] if has_values(self.control) else [self.control, self.data]
+
+    def sizes(self) -> list[float]:
+        """The bytes in each run's largest block of data, with an index for each row."""
+        width = prod(self.data.chunksize[self.control.ndim :]) * self.data.itemsize
+        return [run.rows * (width + INDEX_BYTES) for run in self.runs]
+
+
+def batches(sizes: Sequence[float]) -> list[slice]:
+    """Runs of so many bytes, in stretches that are each work for one task."""
+    starts, most, held = [], task_bytes(), nan
+    for number, size in enumerate(sizes):
+        held += size
+        if not held < most:  # so one of unknown size stays by itself
+            starts.append(number)
+            held = size
+    return [slice(*ends) for ends in pairwise([*starts, len(sizes)])]
 
 
 def chunks_of(array: Array) -> Chunks:
     """The chunks of a Dask array; any other is one block."""
     return tuple((size,) for size in array.shape) if has_values(array) else array.chunks
+
+
+def narrowed(control: Array, stop: int) -> Array:
+    """A copy for the graph of indices or ids that are at hand, and all in `[0, stop)`."""
+    return control.astype(np.min_scalar_type(-stop - 1), order="C")
+
+
+def admitted(labels: Sequence[Labels], blocks: Sequence[Array]) -> Iterator[tuple[Array, Array]]:
+    """Each run's pair of blocks, from the indices or ids of all runs and then the data of all."""
+    return map(Labels.admit, labels, blocks[: len(labels)], blocks[len(labels) :])
+
+
+def in_line(place: Place, blocks: Sequence[Array], controls: Sequence[Array]) -> Array:
+    """The rows of some runs' blocks, as one array."""
+    pairs = zip(blocks, controls, strict=True)
+    rows = [as_rows(place, place.put(one), control) for one, control in pairs]
+    return rows[0] if len(rows) == 1 else place.xp.concat(rows)
 
 
 def meta_of(arrays: Sequence[da.Array], ndim: int, dtype: Any) -> Array:
@@ -97,27 +144,30 @@ def line_up(names: tuple[str, str], control: Array, data: Array, columns: Chunks
     """Cut both into runs, and the rows of `data` into `columns`."""
     lead = _lead_chunks(control, data, columns)
     if isnan(sum(control.shape) + sum(data.shape[: control.ndim])):
-        lined, data = _line_up_unknown(control, data, lead, columns)
+        control, data = _line_up_unknown(control, data, lead, columns)
     else:
         lead = _row_major(lead)
-        lined, data = _chunked(control, lead), _chunked(data, lead + columns)
-    return Pair(lined, data, list(_runs(names, lined, control)))
+        control, data = _steering(control, lead), _chunked(data, lead + columns)
+    lead = data.chunks[: control.ndim] if has_values(control) else control.chunks
+    return Pair(control, data, list(_runs(names, control, lead)))
 
 
 def _lead_chunks(control: Array, data: Array, columns: Chunks) -> Chunks:
     """The chunks along the shared axes that set the size of a run."""
-    theirs, own = chunks_of(control), chunks_of(data)[: control.ndim]
+    own = chunks_of(data)[: control.ndim]
+    if has_values(control):
+        return own
+    theirs = control.chunks
     block_bytes = prod(map(max, theirs + columns)) * data.dtype.itemsize
     fits = block_bytes <= _LARGEST_BLOCK or prod(map(max, theirs)) <= prod(map(max, own))
-    follows = not has_values(control) and (has_values(data) or fits)
-    return theirs if follows else own
+    return theirs if fits or has_values(data) else own
 
 
 def _row_major(chunks: Chunks) -> Chunks:
     """Blocks of about the same size, each of them one stretch in row-major order."""
-    shape, items = tuple(map(sum, chunks)), prod(map(max, chunks))
     if all(len(sizes) == 1 for sizes in chunks[1:]):
         return chunks
+    shape, items = tuple(map(sum, chunks)), prod(map(max, chunks))
     if items == 0:
         return normalize_chunks(-1, shape)
     steps = [max(items // prod(shape[axis + 1 :]), 1) for axis in range(len(shape))]
@@ -126,6 +176,10 @@ def _row_major(chunks: Chunks) -> Chunks:
 
 def _chunked(array: Array, chunks: Chunks) -> da.Array:
     return da.from_array(array, chunks) if has_values(array) else rechunk(array, chunks)
+
+
+def _steering(control: Array, chunks: Chunks) -> Array:
+    return control if has_values(control) else rechunk(control, chunks)
 
 
 def _line_up_unknown(
@@ -167,13 +221,11 @@ def _between(whole: Array, start: int, stop: int | None) -> Array:
     return whole[start:stop]
 
 
-def _runs(names: tuple[str, str], lined: da.Array, given: Array) -> Iterator[Run]:
-    known = not isnan(lined.size)
-    axes = [zip(range(len(c)), accumulate(c, initial=0), c, strict=False) for c in lined.chunks]
-    for block in product(*axes):
-        index, origin, shape = (tuple(axis[field] for axis in block) for field in range(3))
-        values = None
-        if known and has_values(given):
-            values = given[*(slice(start, start + size) for _, start, size in block), ...]
+def _runs(names: tuple[str, str], control: Array, lead: Chunks) -> Iterator[Run]:
+    indices = product(*(range(len(sizes)) for sizes in lead))
+    origins = product(*(accumulate(sizes[:-1], initial=0) for sizes in lead))
+    at_hand = has_values(control)
+    for index, origin, shape in zip(indices, origins, product(*lead), strict=True):
+        values = control[*map(slice, origin, map(add, origin, shape)), ...] if at_hand else None
         labels = Labels(*names, index, None if isnan(sum(origin)) else origin)
         yield Run(index, labels, prod(shape), values)

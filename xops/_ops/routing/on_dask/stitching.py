@@ -10,13 +10,22 @@ from dask.task_spec import TaskRef
 from xops._backends.dask.carriers import Sender
 from xops._backends.dask.exchange import Exchange
 from xops._backends.dask.graphs import Index, building
-from xops._backends.dask.reread import Source
+from xops._backends.dask.reread import Source, bytes_of
+from xops._backends.dask.settings import task_bytes
 from xops._backends.places import HOST, Array, Place, has_values
 from xops._backends.running import Deferred
 from xops._core.fill import fill_array
 from xops._ops.routing import checks
 from xops._ops.routing.on_dask import blocks, layout
-from xops._ops.routing.on_dask.runs import Labels, Pair, Run, line_up, meta_of
+from xops._ops.routing.on_dask.runs import (
+    INDEX_BYTES,
+    Pair,
+    Run,
+    batches,
+    line_up,
+    meta_of,
+    narrowed,
+)
 from xops._ops.routing.stitch import StitchPlan, plan_stitch, result_dtype
 from xops.spec import ArraySpec
 
@@ -27,25 +36,24 @@ def stitch(
 ) -> Array:
     dtype = fill_array(HOST, plan.fill, result_dtype(HOST, plan, result, data)).dtype
     cuts = layout.columns_of(plan, data)
-    pairs = [
-        line_up((f"indices[{m}]", f"data[{m}]"), *part)
-        for m, part in enumerate(zip(indices, data, cuts, strict=True))
-    ]
     columns = tuple(
         cut if size is None or len(cut) > 1 else (size,)
         for cut, size in zip(cuts[0], plan.row, strict=True)
     )
     width = layout.column_bytes(columns, dtype.itemsize)
-    natural = layout.natural_blocks(pairs, width)
     known = plan.size is not None or all(map(has_values, indices))
-    limit = layout.limit_of(plan, layout.MOST_BLOCKS if known else ceil(natural), width)
-    named = [
-        checks.check(f"indices[{m}]", part, limit)
-        for m, part in enumerate(indices)
-        if has_values(part)
-    ]
+    limit = layout.limit_of(plan, layout.MOST_BLOCKS, width)
+    named, pairs = [], []
+    for m, (index, part, cut) in enumerate(zip(indices, data, cuts, strict=True)):
+        if has_values(index):
+            named.append(checks.check(f"indices[{m}]", index, limit))
+            index = narrowed(index, named[-1])
+        pairs.append(line_up((f"indices[{m}]", f"data[{m}]"), index, part, cut))
+    natural = layout.natural_blocks(pairs, width)
+    if not known:
+        limit = layout.limit_of(plan, ceil(natural), width)
 
-    graph = _Stitch(plan, pairs, limit, width, groups=prod(map(len, columns)))
+    graph = _Stitch(plan, pairs, limit, dtype, width, groups=prod(map(len, columns)))
     if known:
         length = max(named) if plan.size is None else plan.size
         chunks = graph.lay_out(layout.known_layout(length, natural, width))
@@ -65,15 +73,26 @@ class _Stitch(Exchange):
     """The tasks on the way to the result's blocks. `lay_out` or `survey` comes first."""
 
     def __init__(
-        self, plan: StitchPlan, pairs: Sequence[Pair], limit: checks.Limit, width: int, groups: int
+        self,
+        plan: StitchPlan,
+        pairs: Sequence[Pair],
+        limit: checks.Limit,
+        dtype: Any,
+        width: int,
+        groups: int,
     ) -> None:
-        arrays = [array for pair in pairs for array in (pair.control, pair.data)]
-        at_hand = [pair.runs[0].control is not None for pair in pairs]
-        super().__init__(arrays, plan.size, plan.fill, at_hand, groups=groups)
-        self.pairs, self.index_limit, self.width = pairs, limit, width
-        self.runs = [(pair, run) for pair in pairs for run in pair.runs]
+        arrays = [array for pair in pairs for array in pair.lazy]
+        controls = [pair.control for pair in pairs]
+        super().__init__(arrays, controls, plan.size, plan.fill, task_bytes(), groups=groups)
+        self.pairs, self.index_limit, self.dtype = pairs, limit, dtype
+        self.row_bytes = width + INDEX_BYTES
+        runs = [(pair, run) for pair in pairs for run in pair.runs]
+        spans = batches([size for pair in pairs for size in pair.sizes()])
+        self.batches = [runs[span] for span in spans]
+        self.source = Source(self, arrays)
+        # Within the limit the data may be held anyway. Beyond it, other uses must not hold it.
+        self.apart = sum(map(bytes_of, arrays)) > self.limit
         self.layout: Any = None
-        self.source: Source | None = None
         self.named: dict[int, TaskRef] = {}
 
     def lay_out(self, known: layout.Layout) -> tuple[float, ...]:
@@ -83,23 +102,31 @@ class _Stitch(Exchange):
 
     def survey(self, count: int) -> tuple[float, ...]:
         """Use `count` blocks, whose sizes come from a first read of the indices."""
-        self.source, check = Source(self, self.sources), Deferred(Labels.check)
-        for n, (pair, run) in enumerate(self.runs):
-            indices = self.source.block(pair.control, run.block)
-            self.named[n] = self.add("survey", (n,), check, run.labels, indices, self.index_limit)
+        survey = Deferred(blocks.survey, self.index_limit)
+        for n, batch in enumerate(self.batches):
+            labels = [run.labels for _, run in batch]
+            indices = [
+                self.source.block(pair.control, run.block) if run.control is None else run.control
+                for pair, run in batch
+            ]
+            self.named[n] = self.add("survey", (n,), survey, labels, *indices)
         self.layout = self.add("length", (), layout.evenly, count, *self.named.values())
         return (nan,) * count
 
     def senders(self, column: Index, count: int) -> list[Sender]:
-        """The tasks that sort each run of one column by the result's `count` blocks."""
-        send, found = Deferred(blocks.send, self.index_limit), []
-        for n, (pair, run) in enumerate(self.runs):
-            indices = self._block(pair.control, run.block)
-            data = self._block(pair.data, run.block + column)
-            arguments = self.layout, run.labels, self.named.get(n), indices, data
-            task = self.add("route", (n, *column), send, *arguments)
-            nbytes = run.rows * (self.width + pair.control.itemsize)
-            found.append(Sender(task, nbytes, self._reached(run, count)))
+        """The tasks that sort the rows of one column by the result's `count` blocks."""
+        send, found = Deferred(blocks.send, self.index_limit, self.dtype), []
+        for n, batch in enumerate(self.batches):
+            runs = [run for _, run in batch]
+            indices = [
+                self._block(pair.control, run.block) if run.control is None else run.control
+                for pair, run in batch
+            ]
+            data = [self._block(pair.data, run.block + column) for pair, run in batch]
+            arguments = [run.labels for run in runs], self.layout, self.named.get(n)
+            task = self.add("route", (n, *column), send, *arguments, *indices, *data)
+            nbytes = sum(run.rows for run in runs) * self.row_bytes
+            found.append(Sender(task, nbytes, self._reached(runs, count)))
         return found
 
     def row(self, column: Index) -> Any:
@@ -117,22 +144,17 @@ class _Stitch(Exchange):
         return rows[0]
 
     def _block(self, array: Array, index: Index) -> Any:
-        if self.source is None:
-            return TaskRef((array.name, *index))
-        return self.source.block(array, index, 1, after=self.layout)
+        if self.named:
+            return self.source.block(array, index, 1, after=self.layout)
+        return self.source.block(array, index) if self.apart else TaskRef((array.name, *index))
 
-    def _reached(self, run: Run, count: int) -> Sequence[int]:
-        if run.control is None or self.source is not None:
+    def _reached(self, runs: list[Run], count: int) -> Sequence[int]:
+        if count == 1 or self.named or any(run.control is None for run in runs):
             return range(count)
-        if run.rows == 0:
-            return ()
-        step = self.layout.step
-        first, last = int(run.control.min()) // step, int(run.control.max()) // step
-        if last - first < 2:
-            return range(first, last + 1)
-        hits = np.bincount(run.control.astype(np.int64).ravel() // step - first)
-        fed = np.flatnonzero(hits) + first
-        return range(first, last + 1) if len(fed) == len(hits) else fed.tolist()
+        fed = np.zeros(count, bool)
+        for run in runs:
+            fed[np.floor_divide(run.control, self.layout.step, dtype=np.intp)] = True
+        return range(count) if fed.all() else np.flatnonzero(fed).tolist()
 
 
 def _row_of(block: Array, shared_axes: int) -> tuple[int, ...]:
