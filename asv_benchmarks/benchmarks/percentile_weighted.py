@@ -86,3 +86,145 @@ class Weighted(_Race):
         "scipy": partial(_scipy, method="inverted_cdf"),
         "floor": lambda x, q, axis, weights: lambda: (x.max(), weights.max()),
     }
+
+
+class Longdouble(_Race):
+    cases: ClassVar = {
+        "1e4": _plain([1e4], 50, dtype="longdouble"),
+        "2e6, five q": _plain([2e6], FIVE, dtype="longdouble"),
+        "1e6, 101 q": _plain([1e6], np.arange(101), dtype="longdouble"),
+        "1e6, heavy ties": _plain([1e6], 50, dtype="longdouble", values="counts"),
+        "(3, 100000), axis 0": _plain([3, 1e5], 50, 0, "longdouble"),
+        "(30000, 30), axis 1": _plain([3e4, 30], 50, 1, "longdouble"),
+        "(365, 3000), axis 0": _plain([365, 3e3], 90, 0, "longdouble"),
+    }
+    contenders: ClassVar = {
+        "xops": lambda x, q, axis: partial(xops.percentile, x, q, axis),
+        "numpy": lambda x, q, axis: partial(np.percentile, x, q, axis),
+        "scipy": _scipy,
+        "floor": lambda x, q, axis: x.copy,
+    }
+
+
+def _followed(shape, q, axis=None, method="linear", dtype="float32", backward=False):
+    return lambda: (
+        *_plain(shape, np.divide(q, 100).tolist(), axis, "float32")(),
+        method,
+        dtype,
+        backward,
+    )
+
+
+def _in_torch(choose):
+    def prepare(x, q, axis, method, dtype, backward):
+        import torch
+
+        function = choose(torch, q, axis, method)
+        x = torch.from_numpy(x).to(getattr(torch, dtype)).requires_grad_(dtype == "float32")
+
+        def call():
+            result = function(x)
+            if backward:
+                torch.autograd.grad(result.sum(), x)
+            return result.detach().float()
+
+        return call
+
+    return prepare
+
+
+def _torch_quantile(torch, q, axis, method):
+    q = torch.tensor(q)
+    return lambda x: torch.quantile(x.float(), q, axis, interpolation=method).to(x.dtype)
+
+
+def _torch_median(torch, q, axis, method):
+    if (q, method) != (0.5, "lower"):
+        raise NotImplementedError
+    return torch.median if axis is None else lambda x: x.median(axis).values
+
+
+def _torch_kthvalue(torch, q, axis, method):
+    if np.ndim(q) or method != "lower":
+        raise NotImplementedError
+
+    def kth(x):
+        x = x.flatten() if axis is None else x
+        return x.kthvalue(int(q * (x.shape[axis or 0] - 1)) + 1, axis or 0).values
+
+    return kth
+
+
+def _xops(library, q, axis, method):
+    return partial(xops.quantile, q=q, axis=axis, method=method)
+
+
+def _maximum(library, q, axis, method):
+    return lambda x: x.max()
+
+
+class FollowedByTorch(_Race):
+    """Tensors that NumPy cannot view: float32 that needs a gradient, and bfloat16."""
+
+    rtol = 1e-2
+    cases: ClassVar = {
+        "1e4": _followed([1e4], 90),
+        "1e4, lower median": _followed([1e4], 50, method="lower"),
+        "1e4, lower median, and backward": _followed([1e4], 50, method="lower", backward=True),
+        "1e6, lower median": _followed([1e6], 50, method="lower"),
+        "1e6, five q, and backward": _followed([1e6], FIVE, backward=True),
+        "1e6 bfloat16, lower median": _followed([1e6], 50, method="lower", dtype="bfloat16"),
+        "(5, 100000), axis 0, lower median": _followed([5, 1e5], 50, 0, "lower"),
+        "(30, 30000), axis 0, and backward": _followed([30, 3e4], 90, 0, backward=True),
+        "(1000, 1000), axis 1, lower median, and backward": _followed(
+            [1e3, 1e3], 50, 1, "lower", backward=True
+        ),
+    }
+    contenders: ClassVar = {
+        "xops": _in_torch(_xops),
+        "torch.quantile": _in_torch(_torch_quantile),
+        "torch.median": _in_torch(_torch_median),
+        "torch.kthvalue": _in_torch(_torch_kthvalue),
+        "floor": _in_torch(_maximum),
+    }
+
+
+def _in_jax(choose):
+    def prepare(x, q, axis, method, dtype, backward):
+        import jax
+
+        function, x = choose(jax.numpy, q, axis, method), jax.numpy.asarray(x, dtype)
+
+        def both(x):
+            result, pull_back = jax.vjp(function, x)
+            return result, pull_back(result)
+
+        compiled = jax.jit(both if backward else lambda x: (function(x),))
+        return lambda: jax.block_until_ready(compiled(x))[0]
+
+    return prepare
+
+
+def _jax_quantile(jnp, q, axis, method):
+    return partial(jnp.quantile, q=jnp.asarray(q), axis=axis, method=method)
+
+
+class FollowedByJax(_Race):
+    """Under `jax.jit`."""
+
+    rtol = 1e-3
+    cases: ClassVar = {
+        "1e4": _followed([1e4], 90),
+        "1e4, and backward": _followed([1e4], 90, backward=True),
+        "3e5": _followed([3e5], 50),
+        "3e5, five q, and backward": _followed([3e5], FIVE, backward=True),
+        "1e5, 101 q": _followed([1e5], np.arange(101)),
+        "(5, 30000), axis 0": _followed([5, 3e4], 50, 0),
+        "(30, 10000), axis 0, and backward": _followed([30, 1e4], 90, 0, backward=True),
+        "(300, 1000), axis 1": _followed([300, 1e3], 50, 1),
+    }
+    contenders: ClassVar = {
+        "xops": _in_jax(_xops),
+        "jax": _in_jax(_jax_quantile),
+        "floor": _in_jax(_maximum),
+    }

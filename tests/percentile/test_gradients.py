@@ -8,6 +8,8 @@ from numpy import inf, nan
 
 import xops
 from xops._backends import views
+from xops._ops.percentile import selection, weights
+from xops._ops.percentile.on_numpy import locating
 
 GRADIENTS = {
     "shared by neighbours": ([5, 1, 3, 9], partial(xops.quantile, q=0.25), [0, 0.25, 0.75, 0]),
@@ -113,3 +115,93 @@ def test_torch_unsigned_with_no_numpy_view(torch, dtype, options, monkeypatch):
     found = xops.quantile(x, [0, 0.5, 1], method="inverted_cdf", **options)
     assert found.dtype == x.dtype
     assert found.tolist() == [0, 5, top]
+
+
+def with_holes(rng, shape):
+    """Distinct values, so that each gradient has one place to go; some NaN, and a lane of them."""
+    x = rng.permutation(np.prod(shape)).reshape(shape).astype("float32") - 999
+    x[rng.random(shape) < 0.1] = x[:, 0] = nan
+    return x
+
+
+@pytest.mark.parametrize("axis", [None, 0, 2, (0, 2)])
+@pytest.mark.parametrize("rows", [1, 30], ids=["scan", "table"])
+@pytest.mark.parametrize("given", ["nothing", "where", "weights"])
+def test_torch_kernels_give_the_gradient_of_the_sort(torch, axis, rows, given, rng, monkeypatch):
+    x = torch.tensor(with_holes(rng, (20, 3, 200)), requires_grad=True)
+    options = {
+        "nothing": {},
+        "where": {"where": rng.random((20, 1, 200)) < 0.7},
+        "weights": {"weights": rng.integers(0, 3, x.shape), "method": "inverted_cdf"},
+    }[given]
+    function = partial(xops.nanquantile, q=rng.random(rows), axis=axis, **options)
+    monkeypatch.setattr(locating, "_TILE", 1500)
+    found = function(x)
+    pull = torch.tensor(rng.integers(1, 9, found.shape), dtype=x.dtype)
+    expected, pull_back = torch.func.vjp(function, x)  # here a tensor has no NumPy view
+    torch.testing.assert_close(found, expected, rtol=0, atol=0, equal_nan=True)
+    torch.testing.assert_close(torch.autograd.grad(found, x, pull), pull_back(pull))
+
+
+@pytest.mark.parametrize("rows", [1, 30], ids=["scan", "table"])
+@pytest.mark.parametrize("dtype", ["bfloat16", "float16", "float64"])
+@pytest.mark.parametrize("by", ["where", "weights"])
+def test_torch_gradient_skips_an_equal_value_that_is_left_out(torch, dtype, rows, by):
+    x = torch.zeros(10_000, dtype=getattr(torch, dtype))
+    x[::2] = -0.0
+    options = {by: torch.arange(10_000) >= 7, "method": "inverted_cdf"}
+    found = xops.quantile(x.requires_grad_(), np.linspace(0.1, 1, rows), **options)
+    found.sum().backward()
+    assert found.dtype == x.dtype
+    assert (x.grad.nonzero().tolist(), x.grad.sum()) == ([[7]], rows)
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit.script.*:DeprecationWarning")
+@pytest.mark.filterwarnings("ignore:The .grad attribute:UserWarning")
+def test_torch_transforms_of_a_large_tensor(torch, rng):
+    x = torch.tensor(rng.permutation(20_002).reshape(2, -1), dtype=torch.float32)
+    expected = x.median(1).values
+    assert torch.equal(torch.vmap(xops.median)(x), expected)
+    with torch.autograd.forward_ad.dual_level():
+        dual = xops.median(torch.autograd.forward_ad.make_dual(x, 3 * x), 1)
+        assert torch.equal(torch.autograd.forward_ad.unpack_dual(dual).tangent, 3 * expected)
+    compiled = torch.compile(lambda x: xops.median(2 * x, 1), backend="aot_eager")
+    compiled(x.requires_grad_()).sum().backward()
+    assert torch.equal(x.grad, 2.0 * (x == expected[:, None]))
+
+
+@pytest.mark.parametrize("rows", [1, 40], ids=["bisection", "sort"])
+@pytest.mark.parametrize("given", ["nothing", "weights"])
+def test_jit_gives_the_gradient_of_the_sort(jax, rows, given, rng, monkeypatch):
+    x = with_holes(rng, (50, 3))
+    x[1, 1] = -inf
+    weighted = {"weights": rng.integers(0, 3, x.shape), "method": "inverted_cdf"}
+    options = {"q": np.linspace(0.4, 1, rows), "axis": 0} | (weighted if given == "weights" else {})
+
+    def differentiate():
+        def both(x):
+            found, pull_back = jax.vjp(partial(xops.nanquantile, **options), x)
+            return found, *pull_back(np.arange(1, 3 * rows + 1, dtype="f4").reshape(rows, 3))
+
+        return jax.jit(both)(x)
+
+    found = differentiate()
+    monkeypatch.setattr(selection, "at_ranks", selection.at_ranks.__wrapped__)
+    monkeypatch.setattr(weights, "reach", weights.reach.__wrapped__)
+    for ours, plain in zip(found, differentiate(), strict=True):
+        np.testing.assert_allclose(ours, plain, rtol=1e-6)
+
+
+@pytest.mark.parametrize("rows", [1, 60], ids=["bisection", "sort"])
+@pytest.mark.parametrize("dtype", ["bool", "int8", "uint32", "int64", "bfloat16", "float64"])
+def test_jit_orders_every_dtype(jax, dtype, rows, rng):
+    function = partial(xops.quantile, q=np.linspace(0, 1, rows), axis=1, method="lower")
+    with jax.enable_x64(True):
+        x = jax.numpy.asarray(rng.integers(-99, 99, (2, 20))).astype(dtype)
+        assert jax.jit(function)(x).tolist() == function(x).tolist()
+
+
+def test_jit_leaves_other_devices_their_own_sort(jax):
+    traced = jax.jit(xops.median).trace(np.zeros(100, "float32"))
+    for platform, sorts in ("cpu", False), ("cuda", True):
+        assert ("stablehlo.sort" in traced.lower(lowering_platforms=(platform,)).as_text()) == sorts

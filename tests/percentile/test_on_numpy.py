@@ -325,7 +325,7 @@ def test_count_digits(dtype, rng):
 
 @np.errstate(over="ignore")
 def test_longdoubles_that_round_to_the_same_float64(force, calls, rng):
-    force({(longdouble, "_LONG"): 0})
+    force({})
     rounded, limits = calls(longdouble, "select_by_rounding"), np.finfo(np.longdouble)
     centres = np.array([-limits.max / 2, -limits.tiny, 0, limits.tiny, 1, 3, np.inf, np.nan])
     x = rng.choice(centres, (30, 4, 20)) * (1 + limits.eps * rng.integers(99, size=(30, 4, 20)))

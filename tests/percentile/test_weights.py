@@ -190,7 +190,7 @@ def test_the_slightest_negative_weight_is_refused(backend):
 LONG = {
     "both signs": lambda rng, n: rng.normal(size=n),
     "ties": lambda rng, n: rng.choice([0, 1e-9, 1], n),
-    "a cluster beside a marker": lambda rng, n: np.where(
+    "a cluster and a marker": lambda rng, n: np.where(
         rng.random(n) < 0.4, -9999, 1e6 + rng.random(n)
     ),
     "longdouble": lambda rng, n: rng.normal(size=n).astype("g") / 3,

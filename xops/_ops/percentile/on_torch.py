@@ -1,15 +1,20 @@
 """What PyTorch needs where a tensor has no NumPy view: on a GPU, under `vmap`, with a gradient."""
 
 from collections.abc import Callable
+from functools import partial, reduce
 from inspect import unwrap
+from operator import and_
 from typing import Any
 
 import torch
 
-from xops._backends.places import Array, Place
+from xops._backends import views
+from xops._backends.cpu import compiles
+from xops._backends.places import HOST, Array, Place
 from xops._ops.percentile import selection, steps, weights
+from xops._ops.percentile.on_numpy.locating import positions
 from xops._ops.percentile.plan import Plan
-from xops._ops.percentile.selection import Selected
+from xops._ops.percentile.selection import Ranks, Selected, as_lanes
 from xops.spec import ArraySpec
 
 # PyTorch cannot gather from these.
@@ -23,18 +28,51 @@ def run(place: Place, plan: Plan, result: ArraySpec, x: Array, *others: Array | 
     return unwrap(steps.run)(place, plan, result, x, *others) + x.flatten()[:0].sum()
 
 
-def select(place: Place, x: Array, *others: Any) -> Any:
-    return _as_signed(x, lambda signed: selection.select(place, signed, *others))
+def select(place: Place, x: Array, axes: tuple[int, ...], where: Array | None, ranks: Ranks) -> Any:
+    if x.dtype in _SIGNED:
+        return _as_signed(x, lambda signed: selection.select(place, signed, axes, where, ranks))
+    return _by_way_of_views(
+        place,
+        axes,
+        lambda *views: selection.select(HOST, views[0], axes, views[1], ranks),
+        x,
+        where,
+    )
 
 
 def select_by_weight(place: Place, plan: Plan, x: Array, *others: Any) -> Any:
-    return _as_signed(x, lambda signed: weights.select_by_weight(place, plan, signed, *others))
+    if x.dtype in _SIGNED:
+        return _as_signed(x, lambda signed: weights.select_by_weight(place, plan, signed, *others))
+    on_host = partial(weights.select_by_weight, HOST, plan)
+    return _by_way_of_views(place, plan.axes, on_host, x, *others)
 
 
-def _as_signed(x: Array, select: Callable[[Array], Selected]) -> Any:
-    """Select among signed integers that have the order of `x`, if that is of no use as it is."""
-    if x.dtype not in _SIGNED:
+def _by_way_of_views(
+    place: Place, axes: tuple[int, ...], select: Callable[..., Selected], x: Array, *others: Any
+) -> Any:
+    """Let the host's kernels find the values, so that autograd need only follow a gather."""
+    if not (x.is_cpu and x.is_floating_point() and compiles(x.numel())):
         return NotImplemented
+    try:
+        view, *others_viewed = (None if one is None else _view(one) for one in (x, *others))
+    except views.NoView:
+        return NotImplemented
+    values, count, has_nan = select(view, *others_viewed)
+    present = [as_lanes(HOST, one, axes) != 0 for one in others_viewed if one is not None]
+    at = positions(as_lanes(HOST, view, axes), reduce(and_, present) if present else None, values)
+    lanes, at = as_lanes(place, x, axes), torch.from_numpy(at)
+    # The gradient is made in the layout of what is gathered from, and copied if x has another.
+    picked = lanes.gather(1, at.T).T if lanes.is_contiguous() else lanes.T.gather(0, at)
+    return Selected(picked, place.put(count), place.put(has_nan))
+
+
+def _view(tensor: Array) -> Array:
+    plain = tensor.detach()
+    return views.as_numpy(plain.float() if plain.dtype == torch.bfloat16 else plain)
+
+
+def _as_signed(x: Array, select: Callable[[Array], Selected]) -> Selected:
+    """Select among signed integers that have the order of `x`."""
     sign = torch.iinfo(_SIGNED[x.dtype]).min
     found = select(x.to(_SIGNED[x.dtype]) ^ sign)
     return found._replace(values=(found.values ^ sign).to(x.dtype))

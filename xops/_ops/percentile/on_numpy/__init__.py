@@ -58,13 +58,17 @@ def _is_little_work(x: Array, axes: tuple[int, ...]) -> bool:
 
 
 def _select(lanes: Lanes, ranks: Ranks) -> Selected:
-    if lanes.x.itemsize > 8 and longdouble.pays(lanes, ranks):
-        return longdouble.select_by_rounding(lanes, ranks, _select)
+    if lanes.x.itemsize > 8 and has_numba():
+        return longdouble.select_by_rounding(lanes, ranks, _select_rounded)
     if lanes.x.itemsize > 8 or not has_numba():
         return select_portably(lanes, ranks)
     from xops._ops.percentile.on_numpy.routes import select_by_keys
 
     return select_by_keys(lanes, ranks)
+
+
+def _select_rounded(lanes: Lanes, ranks: Ranks) -> Selected:
+    return _select(lanes._replace(x=lanes.x.astype(np.float64)), ranks)
 
 
 def _row_major(array: Array, shape: tuple[int, ...], kept: tuple[int, ...]) -> Array:

@@ -2,13 +2,11 @@
 
 import numpy as np
 
-from xops._backends.cpu import compiles, threads
+from xops._backends.cpu import threads
 from xops._ops.percentile.on_numpy.layout import Array
 
 # Values to a call of the kernel: their copies stay in the cache, yet dwarf the cost of the call.
 _TILE = 2**16
-# NumPy compares this many pairs of values in the time that it takes to set the kernel going.
-_FEW_PAIRS = 2**16
 # The 16-bit words that make up a longdouble. That of x86 has five, and then anything at all.
 _WORDS = 5 if np.finfo(np.longdouble).nmant == 63 else None
 _NO_WORDS = np.empty((0, 0, 0), np.int16)
@@ -16,16 +14,18 @@ _NO_WORDS = np.empty((0, 0, 0), np.int16)
 
 def positions(lanes: Array, where: Array | None, values: Array) -> Array:
     """The first place in a row of float `lanes` of each of `values`, (k, lanes); else any."""
-    if lanes.size * len(values) > _FEW_PAIRS and compiles(lanes.size):
-        at, _ = _in_tiles(lanes, where, values)
-        return np.where(at < 0, lanes.shape[1] - 1, at).min(axis=0)
-    equal = lanes == values[..., None]
-    return (equal if where is None else equal & where).argmax(axis=2)
+    at, _ = _in_tiles(lanes, where, values)
+    # As unsigned, -1 is the greatest of all.
+    first: Array = at.view(np.uint64).min(axis=0, initial=lanes.shape[1] - 1).view(np.int64)
+    return first
 
 
-def unround(lanes: Array, where: Array | None, nearest: Array) -> tuple[Array, Array]:
-    """The longdoubles that round to `nearest`, (k, lanes), and the lanes in which several do."""
-    at, differ = _in_tiles(lanes, where, nearest)
+def unround(lanes: Array, nearest: Array) -> tuple[Array, Array]:
+    """The longdoubles that round to `nearest`, (k, lanes), and the lanes in which several do.
+
+    It need not know which values are left out: those can only add to the doubt.
+    """
+    at, differ = _in_tiles(lanes, None, nearest)
     found = lanes[np.arange(len(lanes)), at]
     if len(at) == 1:
         return found[0], differ
@@ -39,12 +39,13 @@ def _in_tiles(lanes: Array, where: Array | None, values: Array) -> tuple[Array, 
     from xops._ops.percentile.on_numpy.matching import match
 
     at = np.empty((-(-lanes.shape[1] // _TILE), *values.shape), np.int64)
-    sought, differ = values.astype(np.float64, copy=False), np.zeros((len(at), len(lanes)), bool)
+    dtype = np.float32 if lanes.itemsize <= 4 else np.float64
+    sought, differ = values.astype(dtype, copy=False), np.zeros((len(at), len(lanes)), bool)
 
     @np.errstate(all="ignore")
     def work(box: tuple[slice, ...]) -> None:
         tile, (rows, columns) = lanes[box], box
-        rounded, words = tile.astype(np.float64, copy=where is not None), _NO_WORDS
+        rounded, words = tile.astype(dtype, "C", copy=where is not None), _NO_WORDS
         if where is not None:
             np.putmask(rounded, ~where[box], np.nan)
         if tile.itemsize > 8:

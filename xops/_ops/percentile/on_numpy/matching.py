@@ -1,4 +1,4 @@
-"""The kernel that finds given values in lanes, by way of a hash table for each lane."""
+"""Finding given values in lanes of floats: by a pass for each, or else through a hash table."""
 
 import numpy as np
 
@@ -9,19 +9,45 @@ from xops._ops.percentile.on_numpy.layout import Array
 _GOLDEN = 0x1E3779B97F4A7C15  # 2**64 over the golden ratio, less its sign bit
 # A value that hits a taken slot costs a mispredicted branch, so at most one slot in so many is.
 _SLOTS_PER_VALUE = 32
-_FEWEST_SLOTS = 1024
+# Up to this many values, a vector pass for each beats a look-up.
+_FEW = 8
 
 
 def match(lanes: Array, words: Array, sought: Array, at: Array, differ: Array) -> None:
-    """Fill `at` with where each of `sought`, (k, lanes), first stands in a row of float64 `lanes`.
+    """Fill `at` with where each of `sought`, (k, lanes), first stands in a row of `lanes`, or -1.
 
-    A row is read until all are found. But if `words` has some for each value, it is read to its
-    end, and `differ` is set if equal values that were sought have other words.
+    `lanes` is contiguous. If `words` has some for each value, `differ` is set where equal values that
+    were sought have other words.
     """
-    slots = max(_FEWEST_SLOTS, 1 << (_SLOTS_PER_VALUE * len(sought)).bit_length())
-    _match(
-        lanes, words, sought, np.full(slots, -1, np.int32), np.empty(len(sought), int), at, differ
-    )
+    if len(sought) <= _FEW:
+        _scan(lanes, words, sought, at, differ)
+        return
+    table = np.full(1 << (_SLOTS_PER_VALUE * len(sought)).bit_length(), -1, np.int32)
+    _look_up(lanes, words, sought, at, differ, table, np.empty(len(sought), np.int64))
+
+
+@helper
+def _differ(words: Array, lane: int, one: int, other: int) -> bool:
+    differ = False
+    for word in range(words.shape[2]):
+        differ |= words[lane, one, word] != words[lane, other, word]
+    return differ
+
+
+@vector_kernel
+def _scan(lanes: Array, words: Array, sought: Array, at: Array, differ: Array) -> None:
+    lanes, length = dense(lanes), lanes.shape[1]
+    for lane in range(len(lanes)):
+        for row in range(len(sought)):
+            value, first, count = sought[row, lane], length, 0
+            for here in range(length):
+                equal = lanes[lane, here] == value
+                first, count = min(first, here if equal else length), count + equal
+            at[row, lane] = first if count else -1
+            if count > 1 and words.size:
+                for here in range(first + 1, length):
+                    if lanes[lane, here] == value:
+                        differ[lane] |= _differ(words, lane, first, here)
 
 
 @helper
@@ -35,8 +61,8 @@ def _slot(table: Array, sought: Array, value: float) -> int:
 
 
 @vector_kernel
-def _match(
-    lanes: Array, words: Array, sought: Array, table: Array, slots: Array, at: Array, differ: Array
+def _look_up(
+    lanes: Array, words: Array, sought: Array, at: Array, differ: Array, table: Array, slots: Array
 ) -> None:
     table = dense(table)
     for lane in range(len(lanes)):
@@ -56,8 +82,7 @@ def _match(
                 if not (missing or words.size):
                     break
             elif words.size:
-                for word in range(words.shape[2]):
-                    differ[lane] |= words[lane, here, word] != words[lane, found[row], word]
+                differ[lane] |= _differ(words, lane, found[row], here)
         for row in range(len(values)):
             found[row] = found[table[slots[row]]]
         for slot in slots:

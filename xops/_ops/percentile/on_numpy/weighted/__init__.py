@@ -73,8 +73,7 @@ def _unrounded(
     """Rounding keeps the order, so a longdouble is among those that round to what was found."""
     nearest, count, has_nan = select(x, where, weights)
     lanes, weights = as_lanes(HOST, x, plan.axes), as_lanes(HOST, weights, plan.axes)
-    # A value that is left out can only add to the doubt, never be taken for the result.
-    values, in_doubt = unround(lanes, None, nearest)
+    values, in_doubt = unround(lanes, nearest)
     if in_doubt.any():
         where = None if where is None else as_lanes(HOST, where, plan.axes)[in_doubt]
         rows = replace(plan, axes=(1,))
