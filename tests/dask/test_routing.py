@@ -169,7 +169,8 @@ def test_parts_that_share_a_task_are_promoted_and_named(monkeypatch):
     monkeypatch.setattr(settings, "TASK_BYTES", 2**20)
     data = da.full(2, -1, dtype="int8"), da.full(2, 200, dtype="uint8")
     indices = np.array([0, 127], "int8"), da.from_array(np.array([0, 300], "uint64"), 1)
-    expected = stitched([*map(np.asarray, indices)], [np.asarray(one, "int16") for one in data])
+    expected = np.zeros(301, "int16")
+    expected[[0, 127, 300]] = 200, -1, 200
     assert_equal([xops.dynamic_stitch(indices, data)], [expected])
     with pytest.raises(xops.DomainError, match=r"indices\[1\]\[1\] is 300"):
         xops.dynamic_stitch(indices, data, size=200).compute()

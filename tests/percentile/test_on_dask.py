@@ -9,9 +9,11 @@ import pytest
 import xops
 from tests.backends import BACKENDS
 from xops._backends.dask import reread, settings
+from xops._backends.places import HOST
 from xops._ops.percentile import on_dask
 from xops._ops.percentile.methods import METHODS
-from xops._ops.percentile.on_dask import brackets, passes, tails, whole_lanes
+from xops._ops.percentile.on_dask import brackets, digits, tails, whole_lanes
+from xops._ops.percentile.on_dask.counting import count_digits
 from xops._ops.percentile.on_dask.ends import Ends
 from xops._ops.percentile.quantiles import Quantiles
 
@@ -20,10 +22,15 @@ PLANS = {
     "merged": [(settings, "TASK_BYTES", 1000)],
     "merged, then searched": [(on_dask, "JOINED_BYTES", 0), (settings, "TASK_BYTES", 500)],
     "digits": [(on_dask, "JOINED_BYTES", 0), (on_dask, "FEW_LANES", 10**6)],
+    "narrow digits": [
+        (on_dask, "JOINED_BYTES", 0),
+        (on_dask, "FEW_LANES", 10**6),
+        (digits, "_WIDTHS", {4: [(16, 8, 8)]}),
+    ],
     "brackets": [
         (on_dask, "JOINED_BYTES", 0),
         (on_dask, "FEW_LANES", 10**6),
-        (passes, "MOST_CELLS", 0),
+        (digits, "MOST_CELLS", 0),
         (brackets.ByBrackets, "stretch", 50),
         (brackets, "FEW_BRACKETS", 2),
     ],
@@ -245,6 +252,20 @@ def test_small_columns_share_a_task():
     x = da.ones((2**10, 2**12), chunks=(2**6, 2**6))
     assert xops.median(x, 0).chunks == ((2**9,) * 8,)
     assert xops.median(x.rechunk((-1, 2**6)), 0).chunks == x.chunks[1:]
+
+
+@pytest.mark.parametrize(
+    ("dtype", "known", "width"),
+    [("u1", 0, 8), ("u2", 0, 16), ("u4", 0, 16), ("u4", 16, 16), ("u4", 16, 8), ("u4", 24, 8)],
+)
+@pytest.mark.parametrize("many", [1, 9])
+def test_the_kernels_count_as_the_portable_code(dtype, known, width, many, rng):
+    words = (rng.integers(0, 2**32, 20_000) & 0x8103_83FF).astype(dtype)
+    prefixes = np.unique(words[:many] >> (32 - known)) if known else np.zeros(1, dtype)
+    expected = count_digits.__wrapped__(HOST, words, prefixes, known, width)
+    assert expected.sum() == np.isin(words.astype(int) >> (32 - known), prefixes).sum()
+    found = count_digits(HOST, words, prefixes, known, width)
+    np.testing.assert_array_equal(found, expected, strict=True)
 
 
 def test_a_scalar():

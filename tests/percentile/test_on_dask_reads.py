@@ -41,7 +41,7 @@ def steps_of(result):
         ("float16", FIVE, (0, 1), 1),
         ("float32", FIVE, None, 2),
         ("float32", FIVE, (0, 1), 2),
-        ("float32", np.arange(101), None, 2),
+        ("float32", np.arange(101), None, 3),
         ("float64", FIVE, None, 2),
         ("float32", 95, 0, 1),
         ("float32", [2, 98], 0, 1),

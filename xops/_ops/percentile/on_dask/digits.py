@@ -1,20 +1,26 @@
-"""Finding ranks by counting digits of 16 bits: one pass for each, whatever the values are."""
+"""Finding ranks by counting digits: one pass for each, whatever the values are."""
 
 from dataclasses import dataclass
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
 from xops._backends.places import Array, Place, to_host
-from xops._ops.percentile.counting import DIGIT_BITS, count_digits
+from xops._ops.percentile.on_dask.counting import FIRST_BITS, count_digits
 from xops._ops.percentile.on_dask.lane import Census, Stretch, as_keys
 from xops._ops.percentile.quantiles import Quantiles
 
+# The most counts that a task makes tables for. More would spare a pass, but take longer to add up.
+MOST_CELLS = 2**21
+# The widths of a word's digits, by its bytes. Narrower ones need smaller tables and more passes.
+_WIDTHS = {1: [(8,)], 2: [(FIRST_BITS,)], 4: [(FIRST_BITS, 16), (FIRST_BITS, 8, 8)]}
+
 
 class _Leads(NamedTuple):
-    """For each rank, the first digit of its value, and its rank among the values that have it."""
+    """For each rank, the first digits of its value, and its rank among those that have them."""
 
-    digits: Array
+    digits: int
+    prefixes: Array
     ranks: Array
 
 
@@ -24,51 +30,52 @@ class ByDigits:
 
     quantiles: Quantiles
     dtype: np.dtype[Any]
+    widths: tuple[int, ...]
     # Each stretch needs a table of its own, and some bytes for each value if any are left out.
     stretch: ClassVar[int] = 2**21
 
+    @classmethod
+    def fitting(cls, quantiles: Quantiles, dtype: np.dtype[Any], lanes: int) -> Self | None:
+        """The search with the fewest passes whose tables for so many lanes are not too large."""
+        ranks = quantiles(np.array([1])).size
+        for first, *later in _WIDTHS.get(dtype.itemsize, []):
+            if lanes * max([2**first, *(ranks << width for width in later)]) <= MOST_CELLS:
+                return cls(quantiles, dtype, (first, *later))
+        return None
+
     @property
     def steps(self) -> tuple[str, ...]:
-        return ("count", "recount") if self.dtype.itemsize == 4 else ("count",)
-
-    @property
-    def cells(self) -> int:
-        """The most counts that a pass needs for a lane."""
-        ranks = self.quantiles(np.array([1])).size if self.dtype.itemsize == 4 else 1
-        return ranks * self._digits.size
-
-    @property
-    def _digits(self) -> Array:
-        bits = min(8 * self.dtype.itemsize, DIGIT_BITS)
-        return np.arange(2**bits, dtype=f"u{self.dtype.itemsize}")
+        return ("count", "recount", "last-count")[: len(self.widths)]
 
     def look(self, place: Place, stretch: Stretch, clue: _Leads | None) -> Array:
-        words = stretch.values.view(f"u{self.dtype.itemsize}")
-        return to_host(count_digits(place, words, None if clue is None else np.unique(clue.digits)))
+        words, digits = stretch.values.view(self._word), clue.digits if clue else 0
+        prefixes = np.unique(clue.prefixes) if clue else np.zeros(1, self._word)
+        known, width = sum(self.widths[:digits]), self.widths[digits]
+        return to_host(count_digits(place, words, prefixes, known, width))
 
     def merge(self, place: Place, parts: list[Array]) -> Array:
-        total = parts[0].copy()
-        for part in parts[1:]:
+        total = parts[0] + parts[1]
+        for part in parts[2:]:
             total += part
         return total
 
     def conclude(self, place: Place, whole: Array, census: Census, clue: _Leads | None) -> Any:
         if clue is None:
             ranks = self.quantiles(np.array([census.counted]))[:, 0]
-            if self.dtype.itemsize == 4:
-                words, ranks = self._locate(self._digits << DIGIT_BITS, whole[0], ranks)
-                return _Leads(words >> DIGIT_BITS, ranks)
-            words, _ = self._locate(self._digits, whole[0], ranks)
-        else:
-            words = np.empty_like(clue.digits)
-            for first, counts in zip(np.unique(clue.digits), whole, strict=True):
-                mine, patterns = clue.digits == first, first << DIGIT_BITS | self._digits
-                words[mine], _ = self._locate(patterns, counts, clue.ranks[mine])
-        return place.put(words).view(self.dtype)
+            clue = _Leads(0, np.zeros(ranks.size, self._word), ranks)
+        width, left = self.widths[clue.digits], sum(self.widths[clue.digits + 1 :])
+        prefixes, rows = np.unique(clue.prefixes, return_inverse=True)
+        longer = prefixes[:, None] << width | np.arange(2**width, dtype=self._word)
+        # Each row is put in the order of its values, and the rows are counted through in turn.
+        order = np.argsort(as_keys((longer << left).view(self.dtype)), axis=1, kind="stable")
+        longer, counts = (np.take_along_axis(one, order, 1).ravel() for one in (longer, whole))
+        before = np.cumsum(counts) - counts
+        ranks = before[rows << width] + clue.ranks
+        found = np.searchsorted(before, ranks, side="right") - 1
+        if left:
+            return _Leads(clue.digits + 1, longer[found], ranks - before[found])
+        return place.put(longer[found]).view(self.dtype)
 
-    def _locate(self, patterns: Array, counts: Array, ranks: Array) -> tuple[Array, Array]:
-        """The bit pattern that each rank falls on, and how far into that pattern's count."""
-        order = np.argsort(as_keys(patterns.view(self.dtype)), kind="stable")
-        upto = np.cumsum(counts[order])
-        found = np.searchsorted(upto, ranks, side="right")
-        return patterns[order[found]], ranks - upto[found] + counts[order[found]]
+    @property
+    def _word(self) -> str:
+        return f"u{self.dtype.itemsize}"

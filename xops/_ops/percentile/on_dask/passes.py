@@ -22,8 +22,6 @@ from xops._ops.percentile.plan import Plan
 from xops._ops.percentile.selection import Selected, as_lanes
 from xops._ops.percentile.steps import prepare
 
-# Counting digits is faster than sorting, but each task makes a table of up to this many counts.
-MOST_CELLS = 2**21
 # Each stretch makes a device wait for the host a few times, so there they are longer.
 _LONGER_ON_DEVICE = 32
 _FAN_IN = 4
@@ -64,10 +62,8 @@ def searched(call: Call) -> Array:
 
 def _search_for(call: Call, dtype: np.dtype[Any]) -> Search:
     quantiles, lanes, weighted = call.plan.quantiles, call.lanes_per_block, call.weights is not None
-    if dtype.itemsize <= 4 and not weighted:
-        by_digits = ByDigits(quantiles, dtype)
-        if lanes * by_digits.cells <= MOST_CELLS:
-            return by_digits
+    if not weighted and (by_digits := ByDigits.fitting(quantiles, dtype, lanes)):
+        return by_digits
     # The second pass keeps a few times length / size values for each q. This balances the two.
     length = int(call.column_bytes) // (lanes * dtype.itemsize)
     size = isqrt(length * len(quantiles.q)) // 2 + 1
