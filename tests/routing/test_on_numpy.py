@@ -15,10 +15,11 @@ from tests.contract.test_every_op import (
     strided,
 )
 from tests.routing.truth import assert_same_bits, noise, partitioned, stitched
+from xops._backends import cpu
 from xops._backends.cpu.threads import spans
 from xops._backends.places import HOST
-from xops._ops.routing import on_numpy, rows
-from xops._ops.routing.on_numpy import stitching
+from xops._ops.routing import rows
+from xops._ops.routing.on_numpy import plain, stitching, tiles
 
 LARGE = 700_001
 """So many rows of four bytes make more than one piece."""
@@ -76,8 +77,10 @@ def portable_stitch(indices, data, length, fill):
 @pytest.fixture(params=["plain", "compiled"])
 def path(request, monkeypatch):
     """Each way of the tuned primitives, whatever the size, with many blocks and no joining."""
-    monkeypatch.setattr(on_numpy, "_COMPILED_BYTES", 1 if request.param == "compiled" else np.inf)
-    monkeypatch.setattr(on_numpy, "_JOINED_BYTES", 0)
+    monkeypatch.setattr(cpu, "_FEWEST", 1 if request.param == "compiled" else np.inf)
+    monkeypatch.setattr(plain, "SMALL_PART", 0)
+    monkeypatch.setattr(tiles, "_SHARE_BYTES", 500)
+    monkeypatch.setattr(tiles, "_REPACK_BYTES", 5000)
     monkeypatch.setattr(stitching, "_blocks", lambda length, *_: spans(length, length // 5 + 1))
 
 
@@ -213,8 +216,8 @@ def test_counts_and_bounds_match_the_portable_ones(rng):
 
 
 def test_without_numba(monkeypatch, rng):
-    monkeypatch.setattr(on_numpy, "has_numba", lambda: False)
-    monkeypatch.delattr(stitching, "stitch_rows")
+    monkeypatch.setattr(cpu, "has_numba", lambda: False)
+    monkeypatch.delattr(stitching, "Stitcher")
     index, data = rng.permutation(100_000), rng.random(100_000)
     assert_same_bits(xops.dynamic_stitch([index], [data])[index], data)
 
@@ -222,7 +225,7 @@ def test_without_numba(monkeypatch, rng):
 def test_small_calls_do_not_load_numba():
     script = """if True:
         import sys, numpy as np, xops
-        line = np.arange(10_000)
+        line = np.arange(9_999)
         xops.dynamic_stitch([line], [line])
         xops.dynamic_partition(line, line % 4, 4)
         sys.exit("numba" in sys.modules)

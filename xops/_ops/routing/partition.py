@@ -1,12 +1,14 @@
 """`dynamic_partition`: the rows of one array, dealt out by their ids."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from xops._backends.places import HOST, Array, Place, has_values, place_of
 from xops._core import Input, Op, primitive
 from xops._ops.routing import checks
-from xops._ops.routing.rows import count_ids, memory, split_rows
+from xops._ops.routing.rows import count_ids, memory, splitter
 from xops.spec import ArraySpec, DomainError, options
 from xops.spec.dtypes import ANY, INTEGER
 from xops.spec.shapes import Shape
@@ -47,11 +49,23 @@ def partition(
         )
     if place is not HOST and place_of(partitions) is HOST:  # the move may narrow a bad id
         checks.check("partitions", partitions, plan.limit)
-    parts = split_rows(place, data, place.put(partitions), plan.count)
-    if parts is None:
-        checks.search("partitions", partitions, plan.limit)
-    assert parts is not None
-    return parts
+    return stage_partition(place, plan, result, data, partitions)(data, partitions)
+
+
+def stage_partition(
+    place: Place, plan: PartitionPlan, result: list[ArraySpec], data: Array, partitions: Array
+) -> Callable[[Array, Array], list[Array]]:
+    """The partition of any arrays like these."""
+    split = splitter(place, data, partitions, plan.count)
+
+    def staged(data: Array, partitions: Array) -> list[Array]:
+        parts = split(data, partitions)
+        if parts is None:
+            checks.search("partitions", partitions, plan.limit)
+        assert parts is not None
+        return parts
+
+    return staged
 
 
 def read_partition(
@@ -73,6 +87,7 @@ PARTITION = Op(
     dtype_rule=lambda plan: plan.dtype,
     shape_function=lambda plan: [(None, *plan.row)] * plan.count,
     run=partition,
+    stage=partial(stage_partition, HOST),
     read=read_partition,
 )
 

@@ -16,11 +16,22 @@ from xops._core import primitive
 LengthFor = Callable[[int, int], int]
 """From the bounds of the indices to a length that holds them. It raises if there is none."""
 
+Stitcher = Callable[[Sequence[Array], Sequence[Array], LengthFor], Array]
+Splitter = Callable[[Array, Array], list[Array] | None]
+
 
 @primitive
 def memory(place: Place) -> int:
     """The bytes of memory that there are in all."""
     return machine_memory()
+
+
+@primitive
+def stitcher(
+    place: Place, indices: Sequence[Array], data: Sequence[Array], fill: Array
+) -> Stitcher:
+    """`stitch_rows`, ready for any lists with the shapes and dtypes of these."""
+    return lambda indices, data, length_for: stitch_rows(place, indices, data, fill, length_for)
 
 
 @primitive
@@ -77,6 +88,12 @@ def last_writers(place: Place, keys: Array, length: int) -> Array:
     wanted = xp.arange(length, dtype=keys.dtype, device=place.device)
     last = xp.take(order, xp.searchsorted(xp.take(keys, order), wanted, side="right") - 1)
     return xp.where(xp.take(keys, last) == wanted, last, xp.zeros_like(last))
+
+
+@primitive
+def splitter(place: Place, data: Array, ids: Array, count: int) -> Splitter:
+    """`split_rows`, ready for any arrays with the shapes and dtypes of these."""
+    return lambda data, ids: split_rows(place, data, place.put(ids), count)
 
 
 @primitive

@@ -1,19 +1,19 @@
 """`dynamic_stitch`: rows from several arrays, each put where its index says."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from math import prod
 from typing import Any
 
 import numpy as np
 
-from xops._backends.places import Array, Place, common_place, has_values
+from xops._backends.places import HOST, Array, Place, common_place, has_values
 from xops._core import Input, Op, primitive
 from xops._core.fill import fill_array, settle_fill
 from xops._ops.routing import checks
 from xops._ops.routing.promotion import promoted
-from xops._ops.routing.rows import bounds_in_any_place, memory, native, scatter_rows, stitch_rows
+from xops._ops.routing.rows import bounds_in_any_place, memory, native, scatter_rows, stitcher
 from xops.spec import ArraySpec, DomainError, DTypeError, ShapeError, options
 from xops.spec.dtypes import ANY, INTEGER
 from xops.spec.shapes import Shape, agree
@@ -61,18 +61,30 @@ def stitch(
     place: Place, plan: StitchPlan, result: ArraySpec, indices: list[Array], data: list[Array]
 ) -> Array:
     """Check the indices, then move the rows."""
-    fill, limit = _fill_and_limit(place, plan, result, data)
-
-    def length_for(least: int, greatest: int) -> int:
-        named = checks.check_all(indices, limit, least, greatest)
-        return named if plan.size is None else plan.size
-
     if not checks.is_staged(place, indices):
-        return stitch_rows(place, indices, data, fill, length_for)
+        return stage_stitch(place, plan, result, indices, data)(indices, data)
+    fill, limit = _fill_and_limit(place, plan, result, data)
     if plan.size is None:
         raise DomainError("size is None; under jax.jit and jax.vmap it must be given, as an int")
     checks.search_all(indices, limit)
     return scatter_rows(place, [place.put(index) for index in indices], data, plan.size, fill)
+
+
+def stage_stitch(
+    place: Place, plan: StitchPlan, result: ArraySpec, indices: list[Array], data: list[Array]
+) -> Callable[[list[Array], list[Array]], Array]:
+    """The stitch of any arrays like these, whose indices can be read at the call."""
+    fill, limit = _fill_and_limit(place, plan, result, data)
+    move, size = stitcher(place, indices, data, fill), plan.size
+
+    def staged(indices: list[Array], data: list[Array]) -> Array:
+        def length_for(least: int, greatest: int) -> int:
+            named = checks.check_all(indices, limit, least, greatest)
+            return named if size is None else size
+
+        return move(indices, data, length_for)
+
+    return np.errstate(all="ignore")(staged) if plan.promotes else staged  # a cast may meet NaN
 
 
 def result_dtype(place: Place, plan: StitchPlan, result: ArraySpec, data: list[Array]) -> Any:
@@ -132,6 +144,7 @@ STITCH = Op(
     dtype_rule=lambda plan: plan.dtype,
     shape_function=lambda plan: (plan.size, *plan.row),
     run=stitch,
+    stage=partial(stage_stitch, HOST),
     read=read_stitch,
 )
 

@@ -1,60 +1,51 @@
 """The routing primitives on NumPy: compiled where that pays, else in NumPy's own calls."""
 
 from collections.abc import Sequence
+from functools import partial
 from math import prod
 from typing import Any
 
 import numpy as np
 
-from xops._backends.cpu import has_numba
+from xops._backends.cpu import compiles
 from xops._backends.places import Array, Place
 from xops._ops.routing.on_numpy import plain
-from xops._ops.routing.rows import LengthFor
-
-# With fewer bytes of rows and indices, kernels save less than it costs to prepare for them.
-_COMPILED_BYTES = 2**19
-
-# Parts with fewer bytes, on average, are copied together sooner than described one by one.
-_JOINED_BYTES = 2**15
+from xops._ops.routing.rows import Splitter, Stitcher
 
 
-def stitch_rows(
-    place: Place,
-    indices: Sequence[Array],
-    data: Sequence[Array],
-    fill: Array,
-    length_for: LengthFor,
-) -> Array:
-    rows = sum([index.size for index in indices])
-    work = _kernel_bytes(rows, prod(data[0].shape[indices[0].ndim :]), fill.dtype)
-    if work < _COMPILED_BYTES or not has_numba():
-        return plain.stitch_rows(*plain.joined(indices, data, fill), fill, length_for)
+def stitcher(
+    place: Place, indices: Sequence[Array], data: Sequence[Array], fill: Array
+) -> Stitcher:
+    rows, row = sum([index.size for index in indices]), data[0].shape[indices[0].ndim :]
+    if not _suits_kernels(rows * prod(row), fill.dtype):
+        return plain.stitcher(len(data), rows, row, fill)
     from xops._ops.routing.on_numpy import stitching
 
-    if work < _JOINED_BYTES * len(data):
-        index, part = plain.joined(indices, data, fill)
-        indices, data = [index], [part]
-    return stitching.stitch_rows(indices, data, fill, length_for)
+    return stitching.Stitcher(indices, data, rows, fill)
+
+
+def splitter(place: Place, data: Array, ids: Array, count: int) -> Splitter:
+    if not _suits_kernels(data.size, data.dtype):
+        return partial(plain.split_rows, count)
+    from xops._ops.routing.on_numpy import splitting
+
+    return splitting.Splitter(data, ids, count)
 
 
 def scatter_rows(
     place: Place, indices: Sequence[Array], data: Sequence[Array], length: int, fill: Array
 ) -> Array:
-    return stitch_rows(place, indices, data, fill, lambda least, greatest: length)
-
-
-def index_bounds(place: Place, indices: Sequence[Array]) -> tuple[int, int]:
-    lows, highs = zip(*map(plain.index_bounds, indices), strict=True)
-    return min(lows), max(highs)
+    indices, data = [*map(np.asarray, indices)], [*map(np.asarray, data)]  # not scalars
+    return stitcher(place, indices, data, fill)(indices, data, lambda least, greatest: length)
 
 
 def split_rows(place: Place, data: Array, ids: Array, count: int) -> list[Array] | None:
-    work = _kernel_bytes(ids.size, prod(data.shape[ids.ndim :]), data.dtype)
-    if work < _COMPILED_BYTES or not has_numba():
-        return plain.split_rows(data, ids, count)
-    from xops._ops.routing.on_numpy import splitting
+    data, ids = np.asarray(data), np.asarray(ids)
+    return splitter(place, data, ids, count)(data, ids)
 
-    return splitting.split_rows(data, ids, count)
+
+def index_bounds(place: Place, indices: Sequence[Array]) -> tuple[int, int]:
+    return plain.index_bounds(indices)
 
 
 def count_ids(place: Place, ids: Array, count: int) -> list[int]:
@@ -62,7 +53,6 @@ def count_ids(place: Place, ids: Array, count: int) -> list[int]:
     return np.bincount(inside.astype(np.intp, copy=False), minlength=count).tolist()
 
 
-def _kernel_bytes(rows: int, row_items: int, dtype: Any) -> int:
-    """About what kernels would read; none of references, which cannot be moved as bytes."""
-    width = row_items * dtype.itemsize
-    return rows * (width + 8) if width and not dtype.hasobject else 0
+def _suits_kernels(size: int, dtype: Any) -> bool:
+    """Kernels move bytes, which will not do for references."""
+    return dtype.itemsize > 0 and not dtype.hasobject and compiles(size)

@@ -15,12 +15,12 @@ CACHE_LINE = 64
 
 @intrinsic
 def load(typing: Any, address: Any, position: Any, like: Any) -> Any:
-    """The integer at `position` in an array that has the dtype of the array `like`, as int64."""
+    """The integer at `position` in an array of the type of the scalar `like`, as int64."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        start = builder.inttoptr(args[0], context.get_data_type(like.dtype).as_pointer())
+        start = builder.inttoptr(args[0], context.get_data_type(like).as_pointer())
         value = builder.load(builder.gep(start, [args[1]], inbounds=True), align=1)
-        return context.cast(builder, value, like.dtype, types.int64)
+        return context.cast(builder, value, like, types.int64)
 
     return types.int64(types.int64, types.int64, like), emit
 
@@ -63,23 +63,16 @@ def prefetch(typing: Any, address: Any) -> Any:
 
 
 @intrinsic
-def choose(typing: Any, condition: Any, chosen: Any, other: Any) -> Any:
-    """`chosen if condition else other` with no branch, for a condition that no CPU can guess."""
-
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        result = builder.select(*args)
-        result.set_metadata("unpredictable", builder.module.add_metadata([]))
-        return result
-
-    return types.int64(types.boolean, types.int64, types.int64), emit
+def size_of(typing: Any, like: Any) -> Any:
+    """The bytes of an integer of the type of `like`."""
+    return types.int64(like), lambda *_: ir.IntType(64)(like.bitwidth // 8)
 
 
 @intrinsic
-def spare_row(typing: Any) -> Any:
-    """The address of a cache line's worth of stack, for writes that are to have no effect."""
+def lowest_bit(typing: Any, bits: Any) -> Any:
+    """The position of the lowest bit that is set, of which there must be one."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        line = cgutils.alloca_once(builder, ir.ArrayType(cgutils.int8_t, CACHE_LINE))
-        return builder.ptrtoint(line, ir.IntType(64))
+        return builder.cttz(args[0], cgutils.true_bit)
 
-    return types.int64(), emit
+    return types.int64(types.int64), emit

@@ -1,47 +1,70 @@
 """Stitch and partition in NumPy's own calls: for small arrays, for objects, and without Numba."""
 
 from collections.abc import Sequence
+from math import prod
+from typing import Any
 
 import numpy as np
 
 from xops._backends.places import HOST, Array
-from xops._ops.routing.rows import LengthFor, as_rows, cut, native
+from xops._ops.routing.rows import LengthFor, Stitcher, as_rows, cut, native
+
+# Parts with fewer elements, on average, are copied together sooner than handled one by one.
+SMALL_PART = 1024
 
 # Up to this many outputs, a pass over the ids for each is faster than sorting them.
 _FEW_OUTPUTS = 6
 
 
-def joined(indices: Sequence[Array], data: Sequence[Array], fill: Array) -> tuple[Array, Array]:
+def stitcher(parts: int, rows: int, row: tuple[int, ...], fill: Array) -> Stitcher:
+    """The primitive of this name, for `parts` pairs with `rows` rows in all."""
+    joins, zeros = rows * prod(row) < SMALL_PART * parts, is_zero(fill)
+
+    def stitch(indices: Sequence[Array], data: Sequence[Array], length_for: LengthFor) -> Array:
+        if joins:
+            indices, data = joined(indices, data, np.int64, fill.dtype)
+        shape = length_for(*index_bounds(indices)), *row
+        out = np.zeros(shape, fill.dtype) if zeros else np.full(shape, fill)
+        for index, part in zip(indices, data, strict=True):
+            # Only through a contiguous line of indices is NumPy sure to go from front to back.
+            out[index.ravel()] = part.reshape(index.size, *row)
+        return out
+
+    return stitch
+
+
+def joined(
+    indices: Sequence[Array], data: Sequence[Array], index_dtype: Any, dtype: Any
+) -> tuple[list[Array], list[Array]]:
     """All pairs as one: a line of indices, and their rows."""
-    keys = np.concatenate(indices, axis=None, dtype=np.int64, casting="unsafe")
-    rows = np.concatenate(data, axis=None, dtype=fill.dtype)
-    return keys, rows.reshape(len(keys), *data[0].shape[indices[0].ndim :])
+    keys = np.concatenate(indices, axis=None, dtype=index_dtype, casting="unsafe")
+    rows = np.concatenate(data, axis=None, dtype=dtype)
+    return [keys], [rows.reshape(len(keys), *data[0].shape[indices[0].ndim :])]
 
 
-def index_bounds(index: Array) -> tuple[int, int]:
-    """The primitive of this name, for one array. `argmin` has a fifth of the overhead of `min`."""
-    if index.size == 0:
-        return 0, -1
-    return min(index.item(index.argmin()), 0), max(index.item(index.argmax()), -1)
+def is_zero(fill: Array) -> bool:
+    """Whether `np.zeros` gives an array full of `fill`."""
+    return not fill.dtype.hasobject and not any(fill.tobytes())
 
 
-def stitch_rows(keys: Array, rows: Array, fill: Array, length_for: LengthFor) -> Array:
-    """The primitive of this name, for what `joined` gave."""
-    shape = length_for(*index_bounds(keys)), *rows.shape[1:]
-    is_zero = not fill.dtype.hasobject and not any(fill.tobytes())
-    out = np.zeros(shape, fill.dtype) if is_zero else np.full(shape, fill)
-    out[keys] = rows  # NumPy goes through a contiguous line of indices from front to back
-    return out
+def index_bounds(indices: Sequence[Array]) -> tuple[int, int]:
+    """The primitive of this name. `argmin` has a fifth of the overhead of `min`."""
+    least, greatest = 0, -1
+    for index in indices:
+        if index.size:
+            least = min(least, index.item(index.argmin()))
+            greatest = max(greatest, index.item(index.argmax()))
+    return least, greatest
 
 
-def split_rows(data: Array, ids: Array, count: int) -> list[Array] | None:
+def split_rows(count: int, data: Array, ids: Array) -> list[Array] | None:
     """The primitive of this name."""
     line = ids.ravel()
     rows = as_rows(HOST, data, ids).astype(native(data.dtype), order="C", copy=False)
     if count <= _FEW_OUTPUTS:
         outputs = [rows.compress(line == k, axis=0) for k in range(count)]
         return outputs if sum(map(len, outputs)) == len(line) else None
-    least, greatest = index_bounds(line)
+    least, greatest = index_bounds([line])
     if least < 0 or greatest >= count:
         return None
     order = line.astype(np.min_scalar_type(count)).argsort(stable=True)  # by radix, if narrow

@@ -1,60 +1,71 @@
-"""The compiled loops of a partition.
-
-Each takes a run of `size` ids that starts at the address `ids` and has the dtype of `like`.
-"""
+"""The compiled loops of a partition. Each takes tile `t`, whose ids have the type of `like`."""
 
 from typing import Any
 
 import numpy as np
 
-from xops._backends.cpu.jit import kernel
+from xops._backends.cpu.jit import helper, kernel, lean_kernel
 from xops._backends.places import Array
-from xops._ops.routing.on_numpy.addresses import CACHE_LINE, copy, load, prefetch
+from xops._ops.routing.on_numpy import headers
+from xops._ops.routing.on_numpy.addresses import CACHE_LINE, load, prefetch
+from xops._ops.routing.on_numpy.copying import Form, copy_row, width_of
+from xops._ops.routing.on_numpy.tiles import COUNT, INDEX, ITEM_STEP, ROW_STEP, SOURCE
 
-# The bytes in a register, and so the outputs that `deal_to_few` can serve.
-FEW = 8
-
-
-@kernel
-def tally(ids: int, like: Array, size: int, counts: Array) -> None:
-    """Count the ids in the columns of `counts`, whose last takes all that are out of range.
-
-    Its rows, a power of two, take turns, so that an addition need not wait for the one before.
-    """
-    turn, last = np.uint64(len(counts) - 1), np.uint64(counts.shape[1] - 1)
-    for k in range(size):
-        counts[np.uint64(k) & turn, min(np.uint64(load(ids, k, like)), last)] += 1
+# With few outputs, a counter in memory would keep waiting for its own last store. So up to this
+# many are counted in the bytes of one register, in runs that a byte can count.
+_FEW, _RUN = 8, 224
 
 
-@kernel
-def deal(
-    ids: int, like: Array, size: int, rows: int, stride: int, width: int, fixed: Any, cursors: Array
-) -> None:
-    """Copy each row to the address that `cursors` holds for its id, and move that on."""
-    width = len(fixed) if len(fixed) else width
-    for k in range(size):
-        output = np.uint64(load(ids, k, like))
-        target = cursors[output]
-        cursors[output] = target + width
-        prefetch(target + CACHE_LINE)
-        copy(target, rows + k * stride, width)
-
-
-@kernel
-def deal_to_few(
-    ids: int, like: Array, size: int, rows: int, stride: int, width: int, fixed: Any, cursors: Array
-) -> None:
-    """`deal`, where so few cursors would each keep waiting for their own last store.
-
-    Instead the rows that an output gets are counted in one byte of a register, 255 at a time.
-    """
-    width = len(fixed) if len(fixed) else width
-    for start in range(0, size, 255):
-        dealt = 0
-        for k in range(start, min(start + 255, size)):
+@lean_kernel
+def tally(tiles: Array, t: int, counts: Array, like: Any) -> None:
+    """Count the ids in row `t` of `counts`, leaving out those that it has no column for."""
+    ids, size, outputs = tiles[t, INDEX], tiles[t, COUNT], counts.shape[1]
+    if outputs > _FEW:
+        for k in range(size):
+            output = np.uint64(load(ids, k, like))
+            if output < np.uint64(outputs):
+                counts[t, output] += 1
+        return
+    for start in range(0, size, _RUN):
+        seen = 0
+        for k in range(start, min(start + _RUN, size)):
             output = load(ids, k, like)
-            target = cursors[np.uint64(output)] + (dealt >> 8 * output & 255) * width
-            copy(target, rows + k * stride, width)
+            seen += np.int64(np.uint64(output) < np.uint64(_FEW)) << (8 * output & 63)
+        for column in range(outputs):
+            counts[t, column] += _byte(seen, column)
+
+
+@kernel
+def deal(tiles: Array, t: int, ends: Array, outputs: int, form: Form, like: Any) -> None:
+    """Copy the rows to the tuple of arrays with the id `outputs`, after those of earlier tiles.
+
+    `ends` has the running sums of the tiles' counts.
+    """
+    ids, size, width = tiles[t, INDEX], tiles[t, COUNT], width_of(form)
+    source, row_step, item_step = tiles[t, SOURCE], tiles[t, ROW_STEP], tiles[t, ITEM_STEP]
+    cursors = np.empty(ends.shape[1], np.int64)
+    for output in range(len(cursors)):
+        before = ends[t - 1, output] if t else 0
+        cursors[output] = headers.start(headers.item(outputs, output)) + before * width
+    if len(cursors) > _FEW:
+        for k in range(size):
+            slot = np.uint64(load(ids, k, like))
+            target = cursors[slot]
+            cursors[slot] = target + width
+            prefetch(target + CACHE_LINE)
+            copy_row(target, source + k * row_step, item_step, form)
+        return
+    for start in range(0, size, _RUN):
+        dealt = 0
+        for k in range(start, min(start + _RUN, size)):
+            output = load(ids, k, like)
+            target = cursors[np.uint64(output)] + _byte(dealt, output) * width
+            copy_row(target, source + k * row_step, item_step, form)
             dealt += 1 << 8 * output
         for output in range(len(cursors)):
-            cursors[output] += (dealt >> 8 * output & 255) * width
+            cursors[output] += _byte(dealt, output) * width
+
+
+@helper
+def _byte(register: int, number: int) -> int:
+    return register >> 8 * number & 255

@@ -1,149 +1,146 @@
-"""The compiled loops of a stitch. `like` only gives the dtype of the indices."""
+"""The compiled loops of a stitch.
+
+`like` has the type of the indices. `out` and `fill` are arrays, given by their `id`.
+"""
 
 from typing import Any
 
 import numpy as np
 
-from xops._backends.cpu.jit import helper, kernel
+from xops._backends.cpu.jit import helper, kernel, lean_kernel
 from xops._backends.places import Array
-from xops._ops.routing.on_numpy import addresses
-from xops._ops.routing.on_numpy.addresses import CACHE_LINE, choose, copy, load, prefetch, store
+from xops._ops.routing.on_numpy import headers
+from xops._ops.routing.on_numpy.addresses import CACHE_LINE, copy, load, lowest_bit, prefetch, store
+from xops._ops.routing.on_numpy.copying import Form, copy_row, width_of
+from xops._ops.routing.on_numpy.tiles import (
+    COUNT,
+    GREATEST,
+    INDEX,
+    ITEM_STEP,
+    LEAST,
+    ROW_STEP,
+    SOURCE,
+)
 
-# A tile is a run of one part's rows, described by a row of int64 with these columns: where its
-# indices and rows start, the step between rows, how many there are, and the range that they name.
-COLUMNS = INDEX, SOURCE, STRIDE, COUNT, LEAST, GREATEST = range(6)
+# The pairs of neighbours that must be in order for a tile to pass as sorted. More are seldom wrong,
+# and fewer touch fewer cache lines.
+_GLANCES = 8
+_SHORTEST_GUESS = 512
 
-# Rows in a tile. Shorter tiles are skipped more exactly, but restart the prefetching more often.
-TILE = 4096
+# How far ahead to prefetch: enough to cover memory's delay, too little to overflow L1. After the
+# start of a row, the CPU's own prefetcher takes over.
+_BYTES_AHEAD, _ROW_START = 4096, 1024
 
-# How many rows ahead to prefetch: enough to cover memory's delay, too few to overflow L1.
-_SCATTER_AHEAD = 256
-_GATHER_AHEAD = 24
-_INDICES_AHEAD = 512
-
-# The indices at a tile's start that must ascend: two cache lines, and rarely so by chance.
-_GLANCE = 16
-
-# Writes that stay within this many bytes hit the cache, and are faster without prefetching.
-CACHED_BYTES = 2**23
-
-
-@kernel
-def cut_tiles(parts: Array, tiles: Array, like: Array) -> None:
-    """Describe `parts`, which have a tile's first four columns, as `tiles`."""
-    t = 0
-    for p in range(len(parts)):
-        for start in range(0, parts[p, COUNT], TILE):
-            tiles[t, INDEX] = parts[p, INDEX] + start * like.itemsize
-            tiles[t, SOURCE] = parts[p, SOURCE] + start * parts[p, STRIDE]
-            tiles[t, STRIDE] = parts[p, STRIDE]
-            tiles[t, COUNT] = min(TILE, parts[p, COUNT] - start)
-            t += 1
+# A fill is doubled up to this many bytes, which stay in L1 while they are copied on.
+_PATTERN_BYTES = 2**13
 
 
-@kernel
-def guess_ranges(tiles: Array, like: Array) -> bool:
-    """Take each tile's ends for its range, if a glance at each finds its indices ascending."""
+@lean_kernel
+def find_ranges(tiles: Array, may_guess: bool, like: Any) -> tuple[int, int, float]:
+    """Fill in each tile's range. Give the bounds of all, and the sum of each row's tile's span.
+
+    A guess takes the ends of a tile that looks sorted for its range.
+    """
+    least, greatest, spans = 0, -1, 0.0
     for t in range(len(tiles)):
         index, count = tiles[t, INDEX], tiles[t, COUNT]
         first, last = load(index, 0, like), load(index, count - 1, like)
-        for k in range(1, min(count, _GLANCE)):
-            if not load(index, k - 1, like) <= load(index, k, like) <= last:
-                return False
-        tiles[t, LEAST], tiles[t, GREATEST] = first, last
-    return True
+        low, high = min(first, last), max(first, last)
+        if not (may_guess and count >= _SHORTEST_GUESS and _looks_sorted(index, count, like)):
+            for k in range(count):
+                low, high = min(low, load(index, k, like)), max(high, load(index, k, like))
+        tiles[t, LEAST], tiles[t, GREATEST] = low, high
+        least, greatest = min(least, low), max(greatest, high)
+        spans += count * (high - low + 1.0)
+    return least, greatest, spans
 
 
-@kernel
-def measure_ranges(tiles: Array, like: Array) -> None:
-    """Find each tile's range by reading all its indices."""
-    for t in range(len(tiles)):
-        index = tiles[t, INDEX]
-        least = greatest = load(index, 0, like)
-        for k in range(tiles[t, COUNT]):
-            least, greatest = min(least, load(index, k, like)), max(greatest, load(index, k, like))
-        tiles[t, LEAST], tiles[t, GREATEST] = least, greatest
+@helper
+def _looks_sorted(index: int, count: int, like: Any) -> bool:
+    rises = falls = False
+    before = load(index, 0, like)
+    for glance in range(2 * _GLANCES):
+        value = load(index, glance // 2 * (count - 2) // (_GLANCES - 1) + glance % 2, like)
+        rises, falls, before = rises | (value > before), falls | (value < before), value
+    return rises != falls
 
 
-@kernel
-def summarize(tiles: Array) -> tuple[int, int, float]:
-    """The bounds of all ranges, and how long the range of the average row's tile is."""
-    least, greatest, reach, rows = 0, -1, 0.0, 0
-    for t in range(len(tiles)):
-        least, greatest = min(least, tiles[t, LEAST]), max(greatest, tiles[t, GREATEST])
-        reach += tiles[t, COUNT] * (tiles[t, GREATEST] - tiles[t, LEAST] + 1.0)
-        rows += tiles[t, COUNT]
-    return least, greatest, reach / rows
+@lean_kernel
+def scatter_block(
+    tiles: Array, out: int, first: int, rows: int, fill: int, itemsize: int, form: Form, like: Any
+) -> int:
+    """Write `rows` rows of `out` from `first` on; give the number of indices that lie there.
 
-
-@kernel
-def scatter_block(tiles: Array, like: Array, first: int, rows: int, block: int, fixed: Any) -> int:
-    """Write into `block` the narrow rows that belong there: `rows` of them, from `first` on.
-
-    The result is the number of indices found to lie in the block.
+    The block is filled beforehand, unless `fill` is 0.
     """
-    return _scatter(tiles, like, first, rows, block, len(fixed), _put_row)
+    block = headers.start(out) + first * width_of(form)
+    if fill:
+        _fill(block, rows * width_of(form), fill, itemsize)
+    return _scatter(tiles, block, first, rows, _put_row, form, like)
 
 
 @kernel
 def gather_block(
-    tiles: Array, like: Array, first: int, sources: Array, block: int, width: int
+    tiles: Array, out: int, first: int, rows: int, fill: int, itemsize: int, form: Form, like: Any
 ) -> int:
-    """The same for wide rows: find where each comes from, then write the block from end to end.
-
-    `sources` has an address for each row of the block, at first that of a row for the gaps.
-    """
-    rows = len(sources)
-    found = _scatter(tiles, like, first, rows, np.int64(sources.ctypes.data), 8, _put_address)
-    for row in range(rows):
-        coming = sources[min(row + _GATHER_AHEAD, rows - 1)]
-        prefetch(coming)
-        prefetch(coming + min(width - 1, CACHE_LINE))
-        copy(block + row * width, sources[row], width)
+    """The same for wide rows: find where each comes from, then write the block from end to end."""
+    width = width_of(form)
+    block = headers.start(out) + first * width
+    gap = block + (rows - 1) * width  # the last row serves as the source of all gaps
+    sources = np.full(rows, gap, np.int64)
+    found = _scatter(tiles, np.int64(sources.ctypes.data), first, rows, _put_address, form, like)
+    _fill(gap, width, fill, itemsize)
+    ahead = max(_BYTES_AHEAD // width, 1)
+    for row in range(rows - (sources[-1] == gap)):
+        coming = sources[min(row + ahead, rows - 1)]
+        for offset in range(0, min(width + CACHE_LINE - 1, _ROW_START), CACHE_LINE):
+            prefetch(coming + offset)
+        copy_row(block + row * width, sources[row], 0, form)
     return found
 
 
 @helper
 def _scatter(
-    tiles: Array, like: Array, first: int, rows: int, block: int, width: int, put: Any
+    tiles: Array, block: int, first: int, rows: int, put: Any, form: Form, like: Any
 ) -> int:
-    """`put` the block's rows in order. Those of other blocks go to a spare row, with no branch."""
-    spare, found = addresses.spare_row(), 0
-
-    def target(index: int, k: int) -> int:
-        row = load(index, k, like) - first
-        return choose(_below(row, rows), block + row * width, spare)
-
+    """`put` in order the rows whose indices lie in the block, and count them."""
+    found = 0
     for t in range(len(tiles)):
         least, greatest = tiles[t, LEAST] - first, tiles[t, GREATEST] - first
-        if greatest < 0 or least >= rows:
-            continue
         index, count = tiles[t, INDEX], tiles[t, COUNT]
-        source, stride = tiles[t, SOURCE], tiles[t, STRIDE]
-        if (min(greatest, rows) - max(least, 0)) * width > CACHED_BYTES:
-            done = max(count - _SCATTER_AHEAD, 0)
-            for k in range(count - done):
-                prefetch(target(index, k))
-            for k in range(done):
-                prefetch(target(index, k + _SCATTER_AHEAD))
-                to = target(index, k)
-                put(to, source + k * stride, width)
-                found += to != spare
-        else:  # most often the whole tile is in the block, and then a branch costs less
-            done = 0
-            while done < count:
-                row = load(index, done, like) - first
-                if not _below(row, rows):
-                    break
-                prefetch(index + (done + _INDICES_AHEAD) * like.itemsize)
-                put(block + row * width, source + done * stride, width)
-                done += 1
-            found += done
-        for k in range(done, count):
-            to = target(index, k)
-            put(to, source + k * stride, width)
-            found += to != spare
+        source, row_step, item_step = tiles[t, SOURCE], tiles[t, ROW_STEP], tiles[t, ITEM_STEP]
+        if least >= 0 and greatest < rows:
+            for k in range(count):
+                row = load(index, k, like) - first
+                if not _below(row, rows):  # the range was a wrong guess
+                    return -1
+                put(block, row, source + k * row_step, item_step, form)
+            found += count
+        elif greatest >= 0 and least < rows:
+            # No CPU can guess which rows are the block's, so vector code marks them, 64 at a time.
+            coming = _marks(index, 0, count, first, rows, like)
+            for start in range(0, count, 64):
+                marks, coming = coming, _marks(index, start + 64, count, first, rows, like)
+                while marks:
+                    k = start + lowest_bit(marks)
+                    row = load(index, k, like) - first
+                    put(block, row, source + k * row_step, item_step, form)
+                    marks &= marks - 1
+                    found += 1
     return found
+
+
+@helper
+def _marks(index: int, start: int, count: int, first: int, rows: int, like: Any) -> int:
+    """A bit for each of the 64 indices from `start` on, set if it lies in the block."""
+    marks = 0
+    if count - start >= 64:  # a constant length spares the loop its bookkeeping
+        for k in range(64):
+            marks |= int(_below(load(index, start + k, like) - first, rows)) << k
+    else:
+        for k in range(count - start):
+            marks |= int(_below(load(index, start + k, like) - first, rows)) << k
+    return marks
 
 
 @helper
@@ -153,10 +150,20 @@ def _below(row: int, rows: int) -> Any:
 
 
 @helper
-def _put_row(target: int, source: int, width: int) -> None:
-    copy(target, source, width)
+def _put_row(block: int, row: int, source: int, item_step: int, form: Form) -> None:
+    copy_row(block + row * width_of(form), source, item_step, form)
 
 
 @helper
-def _put_address(target: int, source: int, width: int) -> None:
-    store(target, source)
+def _put_address(sources: int, row: int, source: int, item_step: int, form: Form) -> None:
+    store(sources + row * 8, source)
+
+
+@helper
+def _fill(target: int, size: int, fill: int, itemsize: int) -> None:
+    copy(target, headers.start(fill), itemsize)
+    done = pattern = itemsize
+    while done < size:
+        copy(target + done, target, min(pattern, size - done))
+        done += pattern
+        pattern = done if done <= _PATTERN_BYTES else pattern

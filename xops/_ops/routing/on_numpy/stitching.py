@@ -5,14 +5,30 @@ so the last write wins with no lock. It skips the tiles of rows whose indices al
 """
 
 from collections.abc import Sequence
+from math import prod
 
 import numpy as np
 
 from xops._backends.cpu import threads
-from xops._backends.places import HOST, Array
+from xops._backends.places import Array
+from xops._ops.routing.on_numpy import plain
 from xops._ops.routing.on_numpy import stitch_kernels as kernels
-from xops._ops.routing.on_numpy.layout import PIECE_BYTES, address, fixed_width, packed
-from xops._ops.routing.rows import LengthFor, as_rows, native
+from xops._ops.routing.on_numpy.copying import Form, is_spaced
+from xops._ops.routing.on_numpy.tiles import Tiler, result, shares
+from xops._ops.routing.rows import LengthFor
+from xops.spec import DomainError
+
+# Rows in a tile. Shorter tiles are skipped more exactly, and longer ones cost less to describe.
+_TILE = 4096
+
+# The indices that a thread measures at a time. Fewer balance the load, more cost fewer calls.
+_MEASURED_ROWS = 2**19
+
+# Rows up to this wide are scattered. Wider ones are gathered, which writes each only once.
+_NARROW_BYTES = 48
+
+# With more rows than this for each that is written, the gaps are left to fresh pages of zeros.
+_SPARSE = 4
 
 # Small blocks stay in the cache and balance the load; large ones share fewer huge pages, whose
 # faults make threads wait for each other.
@@ -28,63 +44,64 @@ _MOST_REREADS = 8
 _BYTES_PER_REREAD = 128
 
 
-def stitch_rows(
-    indices: Sequence[Array], data: Sequence[Array], fill: Array, length_for: LengthFor
-) -> Array:
-    """The primitive of this name, for rows of at least one byte."""
-    dtypes = {index.dtype for index in indices}
-    like = np.empty(0, native(dtypes.pop()) if len(dtypes) == 1 else np.int64)
-    pairs = [
-        (np.ascontiguousarray(index, like.dtype), packed(as_rows(HOST, part, index), fill.dtype))
-        for index, part in zip(indices, data, strict=True)
-    ]
-    tiles = _tiles(pairs, like)
-    row = data[0].shape[indices[0].ndim :]
-    # A right guess saves a pass over the indices; a wrong one shows as rows that no block found.
-    if kernels.guess_ranges(tiles, like):
-        out, found = _write(tiles, like, row, fill, length_for)
-        if found == sum(line.size for line, _ in pairs):
-            return out
-        del out
-    pieces = threads.spans(len(tiles), PIECE_BYTES // (kernels.TILE * like.itemsize))
-    threads.spread(lambda piece: kernels.measure_ranges(tiles[piece], like), pieces)
-    return _write(tiles, like, row, fill, length_for)[0]
+class Stitcher:
+    """What the primitive `stitcher` gives, for `rows` rows in all, of at least one byte."""
+
+    def __init__(
+        self, indices: Sequence[Array], data: Sequence[Array], rows: int, fill: Array
+    ) -> None:
+        self.tiler = Tiler(indices, data, rows, fill.dtype, _TILE)
+        self.rows, self.row = rows, data[0].shape[indices[0].ndim :]
+        self.fill, self.is_zero = np.asarray(fill), plain.is_zero(fill)
+        self.width = prod(self.row) * fill.itemsize
+
+    def __call__(
+        self, indices: Sequence[Array], data: Sequence[Array], length_for: LengthFor
+    ) -> Array:
+        tiles, form, _kept = self.tiler.cut(indices, data)
+        # A right guess saves a pass over the indices; a wrong one shows as rows not found.
+        for may_guess in (True, False):
+            least, greatest, spans = self._find_ranges(tiles, may_guess)
+            out, found = self._write(tiles, form, length_for(least, greatest), spans)
+            if found == self.rows:
+                return out
+            del out
+        raise DomainError("indices changed during the call; no other thread may write to them")
+
+    def _find_ranges(self, tiles: Array, may_guess: bool) -> tuple[int, int, float]:
+        like = self.tiler.like
+        if self.rows <= _MEASURED_ROWS:
+            return kernels.find_ranges(tiles, may_guess, like)
+        count = -(-self.rows // _MEASURED_ROWS)
+        pieces = [tiles[span] for span in threads.spans(len(tiles), -(-len(tiles) // count))]
+        found = threads.spread(lambda piece: kernels.find_ranges(piece, may_guess, like), pieces)
+        lows, highs, spans = zip(*found, strict=True)
+        return min(lows), max(highs), sum(spans)
+
+    def _write(self, tiles: Array, form: Form, length: int, spans: float) -> tuple[Array, int]:
+        """The result, going by the tiles' ranges, and the number of rows that were found."""
+        fill, sparse = self.fill, length > _SPARSE * self.rows
+        gathers = self.width > _NARROW_BYTES and not sparse and not is_spaced(form)
+        write = kernels.gather_block if gathers else kernels.scatter_block
+        zeros = sparse and self.is_zero
+        shape = length, *self.row
+        out = (
+            np.zeros(shape, fill.dtype) if zeros else result(shape, fill.dtype, length * self.width)
+        )
+        how = 0 if zeros else id(fill), fill.itemsize, form, self.tiler.like
+        most = shares(length, self.width)
+        if most == 1:
+            return out, write(tiles, id(out), 0, length, *how)
+        found = threads.spread(
+            lambda block: write(tiles, id(out), block.start, block.stop - block.start, *how),
+            _blocks(length, self.width, most, spans / self.rows / length),
+        )
+        return out, sum(found)
 
 
-def _write(
-    tiles: Array, like: Array, row: tuple[int, ...], fill: Array, length_for: LengthFor
-) -> tuple[Array, int]:
-    """The result, going by the tiles' ranges, and the number of rows that were written."""
-    least, greatest, reach = kernels.summarize(tiles)
-    out = np.empty((length_for(least, greatest), *row), fill.dtype)
-    gap = np.full(row, fill)
-    fixed = fixed_width(gap.nbytes)
-
-    def write(block: slice) -> int:
-        rows = out[block]
-        if fixed:
-            rows[...] = fill
-            return kernels.scatter_block(tiles, like, block.start, len(rows), address(rows), fixed)
-        sources = np.full(len(rows), address(gap), np.int64)
-        return kernels.gather_block(tiles, like, block.start, sources, address(rows), gap.nbytes)
-
-    return out, sum(threads.spread(write, _blocks(len(out), gap.nbytes, reach / len(out))))
-
-
-def _tiles(pairs: Sequence[tuple[Array, Array]], like: Array) -> Array:
-    parts = [(address(line), address(rows), rows.strides[0], line.size) for line, rows in pairs]
-    count = sum(-(-line.size // kernels.TILE) for line, _ in pairs)
-    tiles = np.empty((count, len(kernels.COLUMNS)), np.int64)
-    kernels.cut_tiles(np.array(parts, np.int64), tiles, like)
-    return tiles
-
-
-def _blocks(length: int, width: int, disorder: float) -> list[slice]:
+def _blocks(length: int, width: int, most_threads: int, disorder: float) -> list[slice]:
     """As many blocks as pay, given that each reads the share `disorder` of the indices again."""
     affordable = int(max(width / _BYTES_PER_REREAD, 0.25) / disorder)
-    if not affordable and fixed_width(width) and length * width <= kernels.CACHED_BYTES:
-        return [slice(0, length)]  # to pass over a row would cost as much as to write it
-    workers = min(threads.available(), max(affordable, _MOST_REREADS))
-    useful = min(-(-length * width // _BLOCK_BYTES), _MOST_BLOCKS)
-    count = min(max(affordable // workers, 1) * workers, useful)
-    return threads.spans(length, -(-length // count))
+    workers = min(threads.available(), most_threads, max(affordable, _MOST_REREADS))
+    useful = min(length * width // _BLOCK_BYTES, _MOST_BLOCKS, affordable)
+    return threads.spans(length, -(-length // (max(useful // workers, 1) * workers)))

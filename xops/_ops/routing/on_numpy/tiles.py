@@ -1,0 +1,119 @@
+"""Pairs of indices and data in the form that kernels read: a table of runs of rows."""
+
+from collections.abc import Sequence
+from itertools import product
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from xops._backends.cpu import threads
+from xops._backends.cpu.jit import kernel
+from xops._backends.cpu.memory import aligned_empty
+from xops._backends.places import Array
+from xops._ops.routing.on_numpy import headers, plain
+from xops._ops.routing.on_numpy.addresses import size_of
+from xops._ops.routing.on_numpy.copying import Form, form_of
+from xops._ops.routing.rows import native
+
+# A tile is a run of one pair's rows, described by a row of int64 with these columns: where its
+# indices and rows start, the steps between rows and within one, how many rows there are, and the
+# range of its indices, which a stitch fills in.
+INDEX, SOURCE, ROW_STEP, ITEM_STEP, COUNT, LEAST, GREATEST = range(7)
+
+# What may keep arrays from being read as they are: the first costs speed, the others a copy.
+_SPACED_ITEMS, _UNFIT_INDICES, _UNFIT_DATA = 1, 2, 4
+
+# The bytes to repack at a time: source and target should both stay in the L2 cache.
+_REPACK_BYTES = 2**18
+
+# Fewer bytes are moved sooner than a thread wakes. An index counts as so many bytes of a row.
+_SHARE_BYTES, _INDEX_BYTES = 2**21, 12
+
+# A smaller result is copied sooner than it is aligned.
+_ALIGNED_BYTES = 2**17
+
+
+def shares(rows: int, width: int) -> int:
+    """The most threads that it pays to share these rows among."""
+    return rows * (width + _INDEX_BYTES) // _SHARE_BYTES or 1
+
+
+def result(shape: tuple[int, ...], dtype: Any, size: int) -> Array:
+    """An empty array of `size` bytes, which JAX can take over if a copy would cost time."""
+    return aligned_empty(shape, dtype) if size > _ALIGNED_BYTES else np.empty(shape, dtype)
+
+
+class Tiler:
+    """Cuts lists with the shapes and dtypes of these into tiles of up to `tile` rows of `dtype`."""
+
+    def __init__(
+        self, indices: Sequence[Array], data: Sequence[Array], rows: int, dtype: Any, tile: int
+    ) -> None:
+        dtypes, items = {index.dtype for index in indices}, prod(data[0].shape[indices[0].ndim :])
+        index_dtype = native(indices[0].dtype) if len(dtypes) == 1 else np.dtype(np.int64)
+        self.like = index_dtype.type(0)
+        """Gives kernels the type of the indices."""
+        self.dtype, self.tile = dtype, tile
+        self.unfit = _UNFIT_INDICES * (dtypes != {index_dtype})
+        self.unfit |= _UNFIT_DATA * ({part.dtype for part in data} != {dtype})
+        self.joins = rows * items < plain.SMALL_PART * len(data)
+        self.forms = [form_of(items * dtype.itemsize, dtype.itemsize, one) for one in (False, True)]
+
+    def cut(self, indices: Sequence[Array], data: Sequence[Array]) -> tuple[Array, Form, Any]:
+        """The tiles, the form of their rows, and the arrays that must be kept while they serve."""
+        unfit = self.unfit
+        while True:
+            indices, data = tuple(indices), tuple(data)
+            tiles, found = _cut(
+                id(indices), id(data), len(data), self.tile, self.dtype.itemsize, self.like
+            )
+            if (unfit := unfit | found) <= _SPACED_ITEMS:
+                return tiles, self.forms[unfit], (indices, data)
+            if self.joins:
+                indices, data = plain.joined(indices, data, self.like.dtype, self.dtype)
+            if unfit & _UNFIT_INDICES:
+                indices = [_packed(index, self.like.dtype) for index in indices]
+            if unfit & _UNFIT_DATA:
+                data = [_packed(part, self.dtype) for part in data]
+            unfit = 0
+
+
+@kernel
+def _cut(
+    indices: int, data: int, pairs: int, tile: int, itemsize: int, like: Any
+) -> tuple[Array, int]:
+    """The tiles of two tuples of arrays, and what is amiss with their layouts."""
+    t = amiss = 0
+    for pair in range(pairs):
+        index = headers.item(indices, pair)
+        count, step, even = headers.line(index, 0, headers.rank(index), size_of(like))
+        t += (count + tile - 1) // tile
+        amiss |= _UNFIT_INDICES * (count > 0 and not (even and step == size_of(like)))
+    tiles, t = np.empty((t, GREATEST + 1), np.int64), 0
+    for pair in range(pairs):
+        index, part = headers.item(indices, pair), headers.item(data, pair)
+        shared = headers.rank(index)
+        count, row_step, even_rows = headers.line(part, 0, shared, 0)
+        _, item_step, even_items = headers.line(part, shared, headers.rank(part), itemsize)
+        for first in range(0, count, tile):
+            amiss |= _UNFIT_DATA * (not (even_rows and even_items))
+            amiss |= _SPACED_ITEMS * (item_step != itemsize)
+            tiles[t, INDEX] = headers.start(index) + first * size_of(like)
+            tiles[t, SOURCE] = headers.start(part) + first * row_step
+            tiles[t, ROW_STEP], tiles[t, ITEM_STEP] = row_step, item_step
+            tiles[t, COUNT] = min(tile, count - first)
+            t += 1
+    return tiles, amiss
+
+
+def _packed(array: Array, dtype: Any) -> Array:
+    """`array` in `dtype` and C order. It is copied in cubes, which suit any order of its axes."""
+    if array.nbytes <= _REPACK_BYTES or (array.dtype == dtype and array.flags.c_contiguous):
+        return array.astype(dtype, order="C", copy=False)
+    copy, box = np.empty(array.shape, dtype), list(array.shape)
+    while prod(box) * dtype.itemsize > _REPACK_BYTES and max(box) > 1:
+        box[box.index(max(box))] = (max(box) + 1) // 2
+    boxes = list(product(*map(threads.spans, array.shape, box)))
+    threads.spread(lambda box: np.copyto(copy[box], array[box], "unsafe"), boxes)
+    return copy
