@@ -129,19 +129,19 @@ def test_ctrl_c_stops_a_long_call():
     run("""
         import signal, threading
         import xops
-        from xops._ops.percentile.on_numpy import packing
+        from xops._ops.percentile.on_numpy.compiled import packing
 
         xops.set_num_threads(3)
-        pack, pieces = packing._packed, []
+        pack, pieces = packing._packer, []
 
-        def interrupt_once(matrix):
+        def interrupt_once(*layout):
             pieces.append(token := object())
             if len(pieces) > 50 and pieces[50] is token:
                 signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
-            return pack(matrix)
+            return pack(*layout)
 
         signal.signal(signal.SIGINT, signal.default_int_handler)
-        packing._packed = interrupt_once
+        packing._packer = interrupt_once
         for shape in (1, 2**19), (4, 2**17), (2**13, 2**6):
             pieces.clear()
             try:

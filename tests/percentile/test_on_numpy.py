@@ -7,18 +7,12 @@ import numpy as np
 import pytest
 
 import xops
+from xops._backends import cpu
 from xops._backends.places import HOST
 from xops._ops.percentile import on_numpy
-from xops._ops.percentile.counting import count_digits
-from xops._ops.percentile.on_numpy import (
-    brackets,
-    groups,
-    histograms,
-    longdouble,
-    passes,
-    quickselect,
-    routes,
-)
+from xops._ops.percentile.on_numpy import calls as host_calls
+from xops._ops.percentile.on_numpy import groups, longdouble
+from xops._ops.percentile.on_numpy.compiled import brackets, histograms, passes, quickselect, routes
 from xops._ops.percentile.quantiles import Quantiles
 from xops._ops.percentile.selection import as_lanes, select
 
@@ -34,16 +28,16 @@ LONG = {
 BRACKETS = {
     **LONG,
     (brackets, "_MOST_SAMPLED"): 1,
-    (brackets, "_MOST_BRACKETS"): 256,
-    (brackets, "_MARGIN"): 10,
+    (routes, "_MOST_BRACKETS"): 256,
+    (brackets, "_MARGIN"): 5,
 }
-HISTOGRAMS = {**LONG, (brackets, "_MOST_BRACKETS"): 0}
+HISTOGRAMS = {**LONG, (routes, "_MOST_BRACKETS"): 0}
 ROUTES = {
     "network": {(routes, "_SHORT_PER_RANK"): 2**12},
     "quickselect": {**NOT_SHORT, (quickselect, "KEYS_PER_RANK"): 0},
     "sort": {**NOT_SHORT, (quickselect, "KEYS_PER_RANK"): 2**20},
     "brackets": BRACKETS,
-    "narrow brackets": {**BRACKETS, (brackets, "_MARGIN"): 0, (routes, "_HUGE_BYTES"): 0},
+    "narrow brackets": {**BRACKETS, (brackets, "_MARGIN"): 0, (groups, "_HUGE_BYTES"): 0},
     "histograms": HISTOGRAMS,
     "deep histograms": {
         **HISTOGRAMS,
@@ -51,7 +45,7 @@ ROUTES = {
         (histograms, "_MOST_KEPT"): 0,
         (histograms, "_SAMPLE"): 8,
     },
-    "no numba": {(on_numpy, "has_numba"): lambda: False},
+    "no numba": {(cpu, "has_numba"): lambda: False, (host_calls, "GROUP_BYTES"): 2**12},
 }
 DTYPES = [
     *["bool", "int8", "uint8", "int16", "uint16", "int32", "uint32", "int64", "uint64"],
@@ -64,11 +58,11 @@ QUANTILES = [(0.5,), (1.0, 0.3, 0.0, 0.3, 0.95), tuple(np.linspace(0, 1, 41))]
 @pytest.fixture
 def force(monkeypatch):
     def force(settings):
-        small_groups = {(routes, "GROUP_BYTES"): 2**15, (groups, "GROUP_BYTES"): 2**15}
+        small_groups = {(routes, "GROUP_BYTES"): 2**15, (host_calls, "GROUP_BYTES"): 2**15}
         for (module, name), value in (small_groups | settings).items():
             monkeypatch.setattr(module, name, value)
 
-    force({(on_numpy, "_TINY"): 0, (on_numpy, "_LITTLE_WORK"): 0})
+    force({(cpu, "_FEWEST"): 0})
     return force
 
 
@@ -230,13 +224,13 @@ def test_lanes_that_lose_values_in_some_groups_only(shape, rng):
 
 def test_brackets_read_once_and_a_miss_falls_back(force, calls, rng):
     x = rng.standard_normal(50_000)
-    looked, tallied = calls(brackets, "_look_between"), calls(histograms, "_tally")
+    looked, tallied = calls(brackets, "pick"), calls(histograms, "_tally")
     force(BRACKETS)
     check(x, (0,), quantiles=QUANTILES[:1])
     assert (len(looked), len(tallied)) == (1, 0)
     force({(brackets, "_MARGIN"): 0})
     check(x, (0,), quantiles=QUANTILES[:1])
-    assert looked[1] is None
+    assert looked[1][2].all()
     assert tallied
 
 
@@ -246,16 +240,17 @@ def test_many_ranks_crowded_at_one_end(rng):
 
 
 def test_a_sample_that_misleads(force, monkeypatch, rng):
-    force(BRACKETS | {(brackets, "_ROOM_BYTES"): 2**13})
+    force(BRACKETS)
     x = rng.integers(1000, size=50_000)
     for keys in [-5] * 100, [2000] * 100, [-(2**63), 2**63 - 1], []:
-        monkeypatch.setattr(passes, "sample", lambda *_, keys=keys: np.array(keys, np.int64))
+        drawn = np.array([keys], np.int64), np.array([len(keys)])
+        monkeypatch.setattr(passes, "sample", lambda *_, drawn=drawn: drawn)
         check(x, (0,), quantiles=QUANTILES[:2])
 
 
 def test_brackets_that_would_keep_too_much_are_not_tried(force, calls, rng):
-    force(BRACKETS | {(brackets, "_FEW_TILES_BYTES"): 0})
-    looked = calls(brackets, "_look_between")
+    force(BRACKETS | {(routes, "_FEW_TILES_BYTES"): 0})
+    looked = calls(brackets, "pick")
     check(rng.standard_normal(50_000), (0,), quantiles=QUANTILES[2:])
     assert not looked
 
@@ -263,7 +258,7 @@ def test_brackets_that_would_keep_too_much_are_not_tried(force, calls, rng):
 @pytest.mark.parametrize("name", DISTRIBUTIONS)
 def test_a_long_lane_is_read_a_few_times_at_most(calls, name, rng):
     x = DISTRIBUTIONS[name](rng, 2**20).astype(np.float64)
-    reads = calls(passes, "fold")
+    reads = calls(passes, "read")
     xops.nanmedian(x)
     assert len(reads) == 1
     xops.nanpercentile(x, range(101))
@@ -294,10 +289,10 @@ def test_a_mapped_file_is_read_in_place(mapped, threads, shape, axis, q):
 @pytest.mark.parametrize("name", ["constant", "tied", "mostly zero", "mostly NaN"])
 def test_ties_and_what_is_left_out_are_not_kept(calls, name, rng):
     x = DISTRIBUTIONS[name](rng, 2**20).astype(np.float64)
-    sifted = calls(brackets, "_sift_lane")
+    kept = calls(brackets, "_sift")
     xops.nanpercentile(x, [0, 50, 70, 100])
-    ((sieves, _, _),) = sifted
-    assert sum(part.size for one in sieves for parts in one.kept for part in parts) < x.size / 20
+    assert kept
+    assert sum(kept) < x.size / 20
 
 
 @pytest.fixture(scope="module")
@@ -313,16 +308,6 @@ def test_more_values_than_32_bits_can_count():
     assert xops.percentile(x, 75, method="higher") == 192
 
 
-@pytest.mark.parametrize("dtype", ["uint8", "uint16", "uint32"])
-def test_count_digits(dtype, rng):
-    words = any_bits(rng, dtype, 2**16 + 3)
-    words.setflags(write=False)
-    leading = [None, np.array([0xFFFF, 7, 0])] if dtype == "uint32" else [None]
-    for digits in leading:
-        expected = count_digits.__wrapped__(HOST, words, digits)
-        assert np.array_equal(on_numpy.count_digits(HOST, words, digits), expected)
-
-
 @np.errstate(over="ignore")
 def test_longdoubles_that_round_to_the_same_float64(force, calls, rng):
     force({})
@@ -332,4 +317,4 @@ def test_longdoubles_that_round_to_the_same_float64(force, calls, rng):
     x[:, 0] = np.nan
     check(x, (0, 2), quantiles=QUANTILES[:2])
     check(x.T, (0, 2), rng.random(x.T.shape) < 0.5, QUANTILES[:2])
-    assert len(rounded) == 4
+    assert rounded

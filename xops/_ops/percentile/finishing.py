@@ -1,25 +1,26 @@
 """From the values that were selected to the result."""
 
-from functools import partial
+from collections.abc import Callable
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
-from xops._backends.cpu import threads
-from xops._backends.fusion import Formula
+from xops._backends import fusion
+from xops._backends.cpu import compiles
 from xops._backends.places import HOST, Array, Place
 from xops._backends.running import when_known
 from xops._core.fill import fill_array
+from xops._ops.percentile import masks
 from xops._ops.percentile.fusing import evaluate, fuses
 from xops._ops.percentile.interpolation import between_numbers, between_times
 from xops._ops.percentile.plan import Plan
 from xops._ops.percentile.selection import Selected
 from xops.spec import DomainError
 
-# Results interpolated at a time on the host: their float64 temporaries stay in the cache, and
-# are enough to make the cost of a NumPy call small.
-_TILE = 2**15
 _NOWHERE = np.array(False)
+# The host's kernels would round a narrower float twice, and can hold no other dtype.
+_COMPILED_DTYPES = "float32", "float64"
 
 
 def _mend(xp: Any, result: Array, spoilt: Array, empty: Array, nan: Array, fill: Array) -> Array:
@@ -31,42 +32,15 @@ def _between_and_mend(xp: Any, low: Array, high: Array, share: Array, *gaps: Arr
     return _mend(xp, between_numbers(xp, low, high, share), *gaps)
 
 
-_MEND, _BETWEEN_AND_MEND = Formula(_mend), Formula(_between_and_mend)
+_MEND, _BETWEEN_AND_MEND = fusion.Formula(_mend), fusion.Formula(_between_and_mend)
 
 
 def finish(
     place: Place, plan: Plan, found: Selected, shape: tuple[Any, ...], masked: bool = False
 ) -> Array:
     """The result for the lanes of `found`, in `shape`: that of `q`, then any that holds them."""
-    whole = plan.is_whole(masked)
-    # Knowing the count saves working out shares. It is wrong only for lanes that a NaN spoils.
-    count = np.array([plan.quantiles.longest]) if whole else found.count
-    spoilt = _NOWHERE if plan.skip_nan or plan.nan is None else found.has_nan
-    empty = _NOWHERE if whole else count == 0
-    if plan.fill_value is None and not (whole or masked):
-        when_known(partial(refuse_empty_lane, plan), place.xp.any(empty))
-
-    values, rows = found.values, len(plan.quantiles.q)
-    if fuses(place) and not plan.quantiles.picks:
-        share = plan.quantiles.shares(place, count)
-        lone = whole and rows == 1  # it goes to the kernel by value
-        operands = values[:rows], values[rows:], share.reshape(()) if lone else share
-        gaps = spoilt, empty, *_stand_ins(place, plan)
-        result = evaluate(place, _BETWEEN_AND_MEND, *operands, *gaps, dtype=plan.dtype)
-    else:
-        result = _combine(place, plan, values, count)
-        if _may_hold(place, spoilt) or _may_hold(place, empty):
-            result = evaluate(
-                place, _MEND, result, spoilt, empty, *_stand_ins(place, plan), dtype=plan.dtype
-            )
-
-    if masked:
-        mask = empty & ~spoilt | np.zeros(result.shape, bool)
-        # NumPy's default is out of range for narrow dtypes, and a Dask cluster cannot send that.
-        asked = np.ma.default_fill_value(result) if plan.fill_value is None else plan.fill_value
-        fill: Any = np.asarray(asked).astype(result.dtype)
-        return np.ma.MaskedArray(result.reshape(shape), mask.reshape(shape), fill_value=fill)
-    return place.xp.reshape(result, shape)
+    compiled = place is HOST and compiles(found.values.size)
+    return Finisher(place, plan, masked, compiled).shaped(found, shape)
 
 
 def refuse_empty_lane(plan: Plan, found_one: Any) -> None:
@@ -77,43 +51,94 @@ def refuse_empty_lane(plan: Plan, found_one: Any) -> None:
         )
 
 
-def _may_hold(place: Place, flags: Array) -> bool:
-    """False if no flag is set. Looking saves the host a pass, but would make a device wait."""
-    return flags is not _NOWHERE and (place is not HOST or bool(np.count_nonzero(flags)))
+class Finisher:
+    """`finish`, with what the plan decides settled once. The host uses Numba if `compiled`."""
 
+    def __init__(self, place: Place, plan: Plan, masked: bool, compiled: bool = False) -> None:
+        self.place, self.plan, self.masked = place, plan, masked
+        self.rows, self.picks = len(plan.quantiles.q), plan.quantiles.picks
+        self.whole = plan.is_whole(masked)
+        self.spoils = not plan.skip_nan and plan.nan is not None
+        self.refuses = plan.fill_value is None and not (self.whole or masked)
+        self.fused = not self.picks and (
+            fuses(place) or (compiled and plan.dtype in _COMPILED_DTYPES)
+        )
+        self._loops: dict[Any, Callable[..., Array]] = {}
 
-def _stand_ins(place: Place, plan: Plan) -> list[Array]:
-    """The results of a spoilt lane and of an empty one. A kernel takes them from the host."""
-    home = HOST if fuses(place) else place
-    return [
-        fill_array(home, value, home.dtype(plan.dtype)) for value in (plan.nan, plan.fill_value)
-    ]
+    def __call__(self, found: Selected) -> Array:
+        """A row for each `q`, with a column for each lane."""
+        place, values = self.place, found.values
+        spoilt, empty = self._gaps(found)
+        if self.refuses:
+            when_known(partial(refuse_empty_lane, self.plan), place.xp.any(empty))
+        if self.picks:
+            result = values
+        else:
+            share = self._whole_share if self.whole else self._share(found.count)
+            if self.fused:
+                return self._in_one_kernel(values, share, spoilt, empty)
+            result = self._between(values[: self.rows, :], values[self.rows :, :], share)
+        result = place.xp.astype(result, self._dtype, copy=False)
+        if self._may_hold(spoilt) or self._may_hold(empty):
+            gaps = spoilt, empty, *self._stand_ins
+            return evaluate(place, _MEND, result, *gaps, dtype=self.plan.dtype)
+        return result
 
+    def hidden(self, found: Selected) -> Array:
+        """The mask of a masked result."""
+        spoilt, empty = self._gaps(found)
+        mask = np.empty((self.rows, found.values.shape[1]), bool)
+        return np.greater(empty, spoilt, out=mask)
 
-def _combine(place: Place, plan: Plan, values: Array, count: Array) -> Array:
-    """A row for each `q`, from its one or two rows of `values`."""
-    xp, dtype = place.xp, place.dtype(plan.dtype)
-    if plan.quantiles.picks:
-        return xp.astype(values, dtype, copy=False)
-    rows, lanes = len(plan.quantiles.q), values.shape[1]
-    if place is not HOST or rows * lanes <= _TILE:
-        return xp.astype(_interpolate(place, plan, values, count), dtype, copy=False)
-    result = np.empty((rows, lanes), dtype)
+    def shaped(self, found: Selected, shape: tuple[Any, ...]) -> Array:
+        """The result, in `shape`, and with its mask if it has one."""
+        result = self.place.xp.reshape(self(found), shape)
+        if self.masked:
+            return masks.joined(self.plan, result, self.hidden(found).reshape(shape))
+        return result
 
-    def fill(tile: slice) -> None:
-        counts = count if count.size == 1 else count[tile]
-        result[:, tile] = _interpolate(place, plan, values[:, tile], counts)
+    def _gaps(self, found: Selected) -> tuple[Array, Array]:
+        """Which lanes a NaN spoils, and which are empty."""
+        spoilt = found.has_nan if self.spoils else _NOWHERE
+        return spoilt, _NOWHERE if self.whole else found.count == 0
 
-    threads.spread(fill, threads.spans(lanes, -(-_TILE // rows)))
-    return result
+    def _may_hold(self, flags: Array) -> bool:
+        """False if no flag is set. Looking saves the host a pass, but would make a device wait."""
+        return flags is not _NOWHERE and (self.place is not HOST or bool(np.count_nonzero(flags)))
 
+    def _share(self, count: Array) -> Array:
+        return self.plan.quantiles.shares(self.place, count)
 
-def _interpolate(place: Place, plan: Plan, values: Array, count: Array) -> Array:
-    rows = len(plan.quantiles.q)
-    low, high = values[:rows, :], values[rows:, :]
-    share = place.put(plan.quantiles.shares(place, count))
-    if place is HOST and values.dtype.kind in "mM":
-        return between_times(low, high, share)
-    if place is HOST and values.dtype.char == "g":
-        share = share.astype(np.longdouble)
-    return between_numbers(place.xp, low, high, share)
+    @cached_property
+    def _whole_share(self) -> Array:
+        """Knowing the count saves working out shares. It is wrong only for spoilt lanes."""
+        share = self._share(np.array([self.plan.quantiles.longest]))
+        return share.reshape(()) if self.fused and self.rows == 1 else share  # it goes by value
+
+    @cached_property
+    def _dtype(self) -> Any:
+        return self.place.dtype(self.plan.dtype)
+
+    @cached_property
+    def _stand_ins(self) -> list[Array]:
+        """The results of a spoilt lane and of an empty one. A kernel takes them from the host."""
+        home, plan = HOST if fuses(self.place) else self.place, self.plan
+        return [
+            fill_array(home, one, home.dtype(plan.dtype)) for one in (plan.nan, plan.fill_value)
+        ]
+
+    def _between(self, low: Array, high: Array, share: Array) -> Array:
+        if self.place is HOST and low.dtype.kind in "mM":
+            return between_times(low, high, share)
+        if self.place is HOST and low.dtype.char == "g":
+            share = share.astype(np.longdouble)
+        return between_numbers(self.place.xp, low, high, self.place.put(share))
+
+    def _in_one_kernel(self, values: Array, share: Array, spoilt: Array, empty: Array) -> Array:
+        operands = values[: self.rows], values[self.rows :], share, spoilt, empty, *self._stand_ins
+        if self.place is not HOST:
+            return evaluate(self.place, _BETWEEN_AND_MEND, *operands, dtype=self.plan.dtype)
+        layout = values.shape, values.strides, share.shape, spoilt.shape, empty.shape
+        if layout not in self._loops:
+            self._loops[layout] = fusion.staged(_BETWEEN_AND_MEND, *operands, dtype=self.plan.dtype)
+        return self._loops[layout](*operands)

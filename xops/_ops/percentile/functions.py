@@ -7,7 +7,7 @@ from typing import Any
 from xops._backends.places import Array
 from xops._core import Input, Op
 from xops._ops.percentile.plan import Plan, make_plan
-from xops._ops.percentile.steps import check, start
+from xops._ops.percentile.steps import check, stage, start
 from xops.spec.dtypes import BOOL, REAL, TIME
 
 Axis = int | str | tuple[int | str, ...] | None
@@ -26,6 +26,7 @@ def _declare(name: str, inputs: dict[str, Input], **settled: Any) -> Op[Plan]:
         dtype_rule=attrgetter("dtype"),
         shape_function=attrgetter("shape"),
         run=start,
+        stage=stage,
         read=check,
     )
 

@@ -29,8 +29,12 @@ def between_times(low: Array, high: Array, share: Array) -> Array:
     float64 cannot count the nanoseconds in a year, so this multiplies in halves of 64 bits.
     """
     start = low.astype(np.int64).view(np.uint64)
-    span_high, span_low = np.divmod(high.astype(np.int64).view(np.uint64) - start, 2**32)
-    share_high, share_low = np.divmod((share * 2.0**64).astype(np.uint64), 2**32)
-    carry, rest = np.divmod(span_high * share_low + (span_low * share_low >> 32), 2**32)
+    span_high, span_low = _halves(high.astype(np.int64).view(np.uint64) - start)
+    share_high, share_low = _halves((share * 2.0**64).astype(np.uint64))
+    carry, rest = _halves(span_high * share_low + (span_low * share_low >> 32))
     step = span_high * share_high + carry + (span_low * share_high + rest + 2**31 >> 32)
     return (start + step).view(low.dtype.newbyteorder("="))
+
+
+def _halves(bits: Array) -> tuple[Array, Array]:
+    return bits >> 32, bits & (2**32 - 1)

@@ -16,6 +16,8 @@ from xops._ops.percentile.methods import METHODS, neighbour, share
 # The ranks of more q than this are remembered for the lanes of one call, but would fill the memory
 # if they were kept for long.
 _FEW_Q = 1024
+# Entries in a table for every count. It takes a millisecond to make one of this size.
+_TABLE = 2**14
 
 _NEIGHBOUR = {name: Formula(partial(neighbour, method)) for name, method in METHODS.items()}
 _SHARE = {name: Formula(partial(share, method)) for name, method in METHODS.items()}
@@ -53,12 +55,7 @@ class Quantiles:
     def _look_up(self, rule: "Rule", count: Array) -> Array:
         place = place_of(count)
         if place is HOST:
-            if count.size == 1:
-                cached = _for_few_q if len(self.q) <= _FEW_Q else _for_many_q
-                return cached(rule, self, count.item())
-            most = count.max(initial=0)
-            if count.size > 2 * most:  # many short lanes have few counts between them
-                return rule(HOST, self, np.arange(most + 1)).take(count, axis=1)
+            return _on_host(rule, self, count)
         if has_float64(place):
             return rule(place, self, count)
         return by_way_of_host(place, partial(rule, HOST, self), count, self.longest)
@@ -99,6 +96,25 @@ def _narrow_shares(place: Place, quantiles: Quantiles, count: Array) -> Array:
     """Shares that will not round to 0 or 1 in float32."""
     narrow = np.finfo(np.float32)
     return np.clip(_shares(place, quantiles, count), narrow.tiny, 1 - narrow.epsneg)
+
+
+def _on_host(rule: Rule, quantiles: Quantiles, count: Array) -> Array:
+    """A rule takes some thirty of NumPy's calls, so it is applied to each count only once."""
+    if count.size == 1:
+        cached = _for_few_q if len(quantiles.q) <= _FEW_Q else _for_many_q
+        return cached(rule, quantiles, count.item())
+    if quantiles.longest is not None and quantiles.longest * len(quantiles.q) < _TABLE:
+        size = 1 << quantiles.longest.bit_length()  # lanes of many lengths share a table
+        return _table(rule, quantiles.q, quantiles.method, size).take(count, axis=1)
+    least, most = (int(count.min()), int(count.max())) if count.size else (0, 0)
+    if most - least < count.size:
+        return rule(HOST, quantiles, np.arange(least, most + 1)).take(count - least, axis=1)
+    return rule(HOST, quantiles, count)
+
+
+@lru_cache(maxsize=32)
+def _table(rule: Rule, q: tuple[float, ...], method: str, size: int) -> Array:
+    return rule(HOST, Quantiles(q, method), np.arange(size))
 
 
 def _for_one_count(rule: Rule, quantiles: Quantiles, count: int) -> Array:

@@ -1,5 +1,6 @@
 """A call from start to end: prepare the arrays, select in each lane, finish."""
 
+from collections.abc import Callable
 from math import prod
 from typing import NamedTuple
 
@@ -8,12 +9,16 @@ import numpy as np
 from xops._backends.places import HOST, Array, Place
 from xops._core import primitive
 from xops._core.inputs import is_masked
-from xops._ops.percentile.finishing import finish, refuse_empty_lane
+from xops._ops.percentile import masks
+from xops._ops.percentile.finishing import Finisher, refuse_empty_lane
 from xops._ops.percentile.plan import Plan
 from xops._ops.percentile.quantiles import has_float64
 from xops._ops.percentile.selection import Selected, select
 from xops._ops.percentile.weights import align_weights, select_by_weight
 from xops.spec import ArraySpec, DTypeError
+
+Call = Callable[..., Array]
+"""From `x`, `where` and `weights` to the result."""
 
 
 class Block(NamedTuple):
@@ -43,13 +48,35 @@ def start(
     where: Array | None,
     weights: Array | None = None,
 ) -> Array:
-    """What every library does before `run`."""
+    """A call in any place."""
+    return run(place, plan, result, x, where, _admit(place, plan, result, x, where, weights))
+
+
+def stage(
+    plan: Plan, result: ArraySpec, x: Array, where: Array | None, weights: Array | None = None
+) -> Call:
+    """`start` on the host, for all arrays that are like these."""
+    call = staged(HOST, plan, result, x, where, _admit(HOST, plan, result, x, where, weights))
+
+    def weighted(x: Array, where: Array | None, weights: Array) -> Array:
+        return call(x, where, align_weights(HOST, plan, weights, x.ndim))
+
+    return np.errstate(all="ignore")(call if weights is None else weighted)
+
+
+def _admit(
+    place: Place,
+    plan: Plan,
+    result: ArraySpec,
+    x: Array,
+    where: Array | None,
+    weights: Array | None,
+) -> Array | None:
+    """Refuse what no library could do, and return the weights as `run` takes them."""
     if not plan.quantiles.q and 0 not in plan.q_shape:
         raise DTypeError("q is an ArraySpec, which only xops.infer takes")
     check(plan, result, x, where=where, weights=weights)
-    if weights is not None:
-        weights = align_weights(place, plan, weights, x.ndim)
-    return run(place, plan, result, x, where, weights)
+    return None if weights is None else align_weights(place, plan, weights, x.ndim)
 
 
 @primitive
@@ -62,9 +89,26 @@ def run(
     weights: Array | None,
 ) -> Array:
     """The result of a call. `where` and `weights` broadcast to `x`."""
-    block = prepare(place, x, where, weights)
-    finished = finish(place, plan, select_in(place, plan, block), result.shape, block.masked)
-    return finished[()] if block.masked else finished
+    return staged(place, plan, result, x, where, weights)(x, where, weights)
+
+
+@primitive
+def staged(
+    place: Place,
+    plan: Plan,
+    result: ArraySpec,
+    x: Array,
+    where: Array | None,
+    weights: Array | None,
+) -> Call:
+    """What `run` does with eager arrays of the type, shape, dtype and layout of these."""
+    finisher = Finisher(place, plan, any(map(is_masked, (x, where, weights))))
+
+    def call(x: Array, where: Array | None, weights: Array | None = None) -> Array:
+        found = select_in(place, plan, prepare(place, x, where, weights))
+        return finisher.shaped(found, result.shape)
+
+    return call
 
 
 def prepare(place: Place, x: Array, where: Array | None, weights: Array | None = None) -> Block:
@@ -72,10 +116,9 @@ def prepare(place: Place, x: Array, where: Array | None, weights: Array | None =
     masked = False
     arrays: list[Array] = [x, where, weights]
     for number, array in enumerate(arrays):
-        if is_masked(array):
-            masked, arrays[number] = True, np.asarray(array.data)
-            if array.mask is not np.ma.nomask:
-                arrays[1] = ~array.mask if arrays[1] is None else arrays[1] & ~array.mask
+        if array is not None and is_masked(array):
+            masked, (arrays[number], mask) = True, masks.split(array)
+            arrays[1] = masks.unless(arrays[1], mask)
     x, where, weights = arrays
     return Block(x, _beside(place, x, where), _beside(place, x, weights), masked)
 

@@ -1,27 +1,26 @@
 """An array seen as lanes, in the order that it lies in memory, and cut into pieces."""
 
-from functools import lru_cache
 from math import prod
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from xops._backends.cpu.threads import boxes
+from xops._backends.memory_order import by_address
+from xops._ops.percentile.masks import unless
 
 Array: TypeAlias = np.ndarray[Any, Any]
 Index: TypeAlias = tuple[slice, ...]
 
 
-# NumPy copies slowly along an axis shorter than this, such as that of colours.
-_FEW = 8
-
-
 class Lanes(NamedTuple):
-    """`x` and `where` with the kept axes first, then the reduced; in each the widest step first."""
+    """Arrays with the kept axes first, then the reduced; in each part the widest step first."""
 
     x: Array
     where: Array | None
     kept: int
+    mask: Array | None = None
+    """That of a masked `x`. It joins `where` piece by piece, which saves a copy of its size."""
 
     @property
     def number(self) -> int:
@@ -38,11 +37,26 @@ class Lanes(NamedTuple):
     @property
     def interleaved(self) -> bool:
         """Whether neighbours in memory belong to different lanes."""
-        return _interleaved(self.x, self.kept)
+        order = by_address(self.x.shape, self.x.strides)
+        return self.number > 1 and order[-1] < self.kept
+
+    def unmasked(self) -> "Lanes":
+        """The same, with all that is left out in `where`."""
+        return Lanes(self.x, unless(self.where, self.mask), self.kept)
+
+    def changed(self, change: Any) -> "Lanes":
+        """With `change` done to each array."""
+        x, where, kept, mask = self
+        return Lanes(
+            change(x),
+            None if where is None else change(where),
+            kept,
+            None if mask is None else change(mask),
+        )
 
     def part(self, index: Index) -> "Lanes":
         """What lies at `index`, as a view."""
-        return Lanes(self.x[index], None if self.where is None else self.where[index], self.kept)
+        return self.changed(lambda array: array[index])
 
     def groups(self, size: int) -> list[tuple[Index, slice]]:
         """Cut into groups of at most `size` lanes: the index of each, and its lanes' numbers."""
@@ -53,36 +67,39 @@ class Lanes(NamedTuple):
         return groups
 
     def runs(self, size: int) -> list[Index]:
-        """Cut a single lane into runs of at most `size` values."""
-        return boxes(self.x.shape, size)
-
-    def matrix(self, array: Array) -> Array:
-        """`x` or `where` with a lane to a row. It is copied, in its own order, if it must be."""
-        if array.ndim == 2 and self.kept == 1:
-            return array
-        if (
-            not _interleaved(array, self.kept)
-            or array.shape[self.kept - 1] < _FEW <= array.shape[-1]
-        ):
-            return array.reshape(self.number, -1)
-        rolled = array.transpose(*range(self.kept, array.ndim), *range(self.kept))
-        return rolled.reshape(-1, self.number).T
+        """Cut all lanes at the same places, into runs of at most `size` values in all."""
+        return boxes(self.x.shape, size // self.number, range(self.kept, self.x.ndim))
 
 
-@lru_cache(maxsize=256)
-def memory_order(
-    shape: tuple[int, ...], strides: tuple[int, ...], axes: tuple[int, ...]
-) -> tuple[tuple[int, ...], tuple[int, ...]]:
-    """The kept axes and the reduced ones, each by falling step, after those that do not move."""
+class Arrangement:
+    """The way from arrays like `x` to their `Lanes`, and from what is found in those back."""
 
-    def step(axis: int) -> float:
-        return -abs(strides[axis]) if shape[axis] > 1 and strides[axis] else -np.inf
+    def __init__(self, x: Array, axes: tuple[int, ...]) -> None:
+        order = by_address(x.shape, x.strides)
+        kept = [axis for axis in order if axis not in axes]
+        self.kept, self.order = len(kept), (*kept, *(axis for axis in order if axis in axes))
+        self.as_it_is = list(self.order) == sorted(order)
+        self.sizes = [x.shape[axis] for axis in kept]
+        moving = [axis for axis in kept if x.shape[axis] > 1]
+        self.back = None if moving == sorted(moving) else (0, *np.argsort(kept) + 1)
 
-    kept = (axis for axis in range(len(shape)) if axis not in axes)
-    return tuple(sorted(kept, key=step)), tuple(sorted(axes, key=step))
+    def lanes(self, x: Array, where: Array | None, mask: Array | None = None) -> Lanes:
+        lanes = Lanes(x, where, self.kept, mask)
+        return lanes if self.as_it_is else lanes.changed(lambda array: array.transpose(self.order))
+
+    def restore(self, found: Array, shape: tuple[Any, ...]) -> Array:
+        """Rows with an entry for each lane, in a `shape` that ends with the axes that are kept."""
+        if self.back is not None:
+            found = found.reshape(-1, *self.sizes).transpose(self.back)
+        return found.reshape(shape)
 
 
-def _interleaved(array: Array, kept: int) -> bool:
-    if not 0 < kept < array.ndim or array.shape[kept - 1] == 1:
-        return False
-    return 0 < abs(array.strides[kept - 1]) < abs(array.strides[-1])
+def merged(shape: tuple[int, ...], strides: tuple[int, ...]) -> list[int]:
+    """The shape with the fewest axes that such an array can take with no copy."""
+    sizes: list[int] = []
+    outer_step = None
+    for size, step in zip(shape, strides, strict=True):
+        if size > 1:
+            sizes.append(size * sizes.pop() if outer_step == size * step else size)
+            outer_step = step
+    return sizes

@@ -36,7 +36,7 @@ def unround(lanes: Array, nearest: Array) -> tuple[Array, Array]:
 
 def _in_tiles(lanes: Array, where: Array | None, values: Array) -> tuple[Array, Array]:
     """`match` in each stretch of the lanes: places, (stretches, k, lanes), or -1; and `differ`."""
-    from xops._ops.percentile.on_numpy.matching import match
+    from xops._ops.percentile.on_numpy.compiled.matching import match
 
     at = np.empty((-(-lanes.shape[1] // _TILE), *values.shape), np.int64)
     dtype = np.float32 if lanes.itemsize <= 4 else np.float64

@@ -6,22 +6,23 @@ that rank. Seldom do these differ, and only such lanes are compared in full.
 
 from collections.abc import Callable
 
+from xops._backends.places import HOST
 from xops._ops.percentile.on_numpy.groups import select_portably
 from xops._ops.percentile.on_numpy.layout import Lanes
 from xops._ops.percentile.on_numpy.locating import unround
-from xops._ops.percentile.selection import Ranks, Selected
+from xops._ops.percentile.selection import Ranks, Selected, as_lanes
 
 
-def select_by_rounding(
-    lanes: Lanes, ranks: Ranks, select: Callable[[Lanes, Ranks], Selected]
-) -> Selected:
+def select_by_rounding(lanes: Lanes, ranks: Ranks, select: Callable[[Lanes], Selected]) -> Selected:
     """`select` finds the ranks among the lanes' values as float64."""
-    nearest, count, has_nan = select(lanes, ranks)
-    rows = lanes.matrix(lanes.x)
+    nearest, count, has_nan = select(lanes)
+    axes = tuple(range(lanes.kept, lanes.x.ndim))
+    rows = as_lanes(HOST, lanes.x, axes)
     values, in_doubt = unround(rows, nearest)
     if in_doubt.all():
         return select_portably(lanes, ranks)
     if in_doubt.any():
-        where = None if lanes.where is None else lanes.matrix(lanes.where)[in_doubt]
+        where = lanes.unmasked().where
+        where = None if where is None else as_lanes(HOST, where, axes)[in_doubt]
         values[:, in_doubt] = select_portably(Lanes(rows[in_doubt], where, 1), ranks).values
     return Selected(values, count, has_nan)

@@ -21,9 +21,9 @@ from xops._backends.cpu.jit import dense, helper
 from xops._backends.places import HOST
 from xops._ops.percentile import weights as portable
 from xops._ops.percentile.fixed_point import FixedPoint
-from xops._ops.percentile.on_numpy import simd
-from xops._ops.percentile.on_numpy.calling import vector_kernel
-from xops._ops.percentile.on_numpy.keys import Coding, recode
+from xops._ops.percentile.on_numpy.compiled import simd
+from xops._ops.percentile.on_numpy.compiled.calling import vector_kernel
+from xops._ops.percentile.on_numpy.compiled.keys import Coding, recode
 from xops._ops.percentile.on_numpy.layout import Array, Index
 from xops._ops.percentile.on_numpy.weighted import quickselect, vectors, weighing
 from xops._ops.percentile.on_numpy.weighted.vectors import WIDTH

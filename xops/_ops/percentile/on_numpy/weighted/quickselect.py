@@ -14,9 +14,9 @@ from xops._backends.cpu import threads
 from xops._backends.cpu.jit import dense, helper
 from xops._ops.percentile.fixed_point import FixedPoint
 from xops._ops.percentile.methods import slack
-from xops._ops.percentile.on_numpy import simd
-from xops._ops.percentile.on_numpy.calling import vector_kernel
-from xops._ops.percentile.on_numpy.keys import Coding, coding_of, recode
+from xops._ops.percentile.on_numpy.compiled import simd
+from xops._ops.percentile.on_numpy.compiled.calling import vector_kernel
+from xops._ops.percentile.on_numpy.compiled.keys import Coding, coding_of, recode
 from xops._ops.percentile.on_numpy.layout import Array
 from xops._ops.percentile.on_numpy.weighted import vectors, weighing
 from xops._ops.percentile.on_numpy.weighted.vectors import WIDTH

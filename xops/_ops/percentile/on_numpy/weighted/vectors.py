@@ -6,7 +6,15 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
-from xops._ops.percentile.on_numpy.lowering import I32, I64, Memory, Vector, call, repeat, shuffle
+from xops._ops.percentile.on_numpy.compiled.lowering import (
+    I32,
+    I64,
+    Memory,
+    Vector,
+    call,
+    repeat,
+    shuffle,
+)
 
 _INTEGERS = Vector(types.int64)
 _FLOATS = ir.VectorType(ir.DoubleType(), _INTEGERS.width)

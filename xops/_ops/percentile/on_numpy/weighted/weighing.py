@@ -10,8 +10,8 @@ import numpy as np
 
 from xops._backends.cpu.jit import helper
 from xops._backends.places import HOST
-from xops._ops.percentile.on_numpy import simd
-from xops._ops.percentile.on_numpy.keys import Coding, coding_of, load_keys
+from xops._ops.percentile.on_numpy.compiled import simd
+from xops._ops.percentile.on_numpy.compiled.keys import Coding, coding_of, load_keys
 from xops._ops.percentile.on_numpy.layout import Array
 from xops._ops.percentile.on_numpy.weighted import vectors
 from xops._ops.percentile.on_numpy.weighted.vectors import WIDTH

@@ -3,7 +3,7 @@
 import numpy as np
 
 from xops._backends.cpu.jit import dense, helper
-from xops._ops.percentile.on_numpy.calling import vector_kernel
+from xops._ops.percentile.on_numpy.compiled.calling import vector_kernel
 from xops._ops.percentile.on_numpy.layout import Array
 
 _GOLDEN = 0x1E3779B97F4A7C15  # 2**64 over the golden ratio, less its sign bit

@@ -9,8 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from xops._backends.cpu.jit import helper
-from xops._ops.percentile.on_numpy import simd
-from xops._ops.percentile.on_numpy.calling import vector_kernel
+from xops._ops.percentile.on_numpy.compiled import simd
 from xops._ops.percentile.on_numpy.layout import Array
 from xops.spec import dtypes
 
@@ -28,12 +27,13 @@ class Coding(NamedTuple):
 
 @cache
 def coding_of(dtype: np.dtype[Any]) -> Coding:
-    """The coding of any dtype that is one, two, four or eight bytes wide."""
+    """The coding of what kernels read for `dtype`."""
+    dtype = read_as(dtype)
     integers = np.iinfo(key_type(dtype))
     low, high = int(integers.min), int(integers.max)
     kind = dtypes.kind_of(dtypes.name_of(dtype))
     if kind == "float":
-        infinity = int(np.array(np.inf, dtype.newbyteorder("=")).view(integers.dtype))
+        infinity = int(np.array(np.inf, dtype).view(integers.dtype))
         return Coding(high, 0, ~infinity, infinity, high)
     flip = low if kind in ("unsigned", "bool") else 0  # any byte but 0 is true; Pillow's is 255
     return Coding(flip, flip, low + (kind == "time"), high, high)
@@ -41,8 +41,13 @@ def coding_of(dtype: np.dtype[Any]) -> Coding:
 
 @cache
 def key_type(dtype: np.dtype[Any]) -> np.dtype[Any]:
-    """The signed integers as wide as `dtype`."""
-    return np.dtype(f"i{dtype.itemsize}")
+    """The signed integers that hold the keys of `dtype`."""
+    return np.dtype(f"i{read_as(dtype).itemsize}")
+
+
+def read_as(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    """What kernels read for `dtype`: it in native byte order, or longdouble rounded to float64."""
+    return np.dtype(np.float64) if dtype.itemsize > 8 else dtype.newbyteorder("=")
 
 
 @helper
@@ -52,7 +57,7 @@ def recode(bits: int, coding: Coding) -> int:
 
 
 @helper
-def _recode_vector(bits: Any, coding: Coding) -> Any:
+def recode_vector(bits: Any, coding: Coding) -> Any:
     """`recode` of each element."""
     negative = simd.xor(bits, coding.flip_negative)
     return simd.blend(bits < 0, negative, simd.xor(bits, coding.flip_other))
@@ -65,7 +70,7 @@ def load_keys(bits: Array, where: Array, at: int, coding: Coding) -> tuple[Any, 
     An empty `where` leaves nothing out.
     """
     n = min(len(bits) - at, simd.width(bits))
-    keys = _recode_vector(simd.load(bits, at, n), coding)
+    keys = recode_vector(simd.load(bits, at, n), coding)
     wanted = simd.load_mask(where, at, n, keys) if len(where) else simd.first(n)
     nan = ((keys < coding.least) | (keys > coding.greatest)) & wanted
     return simd.blend(wanted ^ nan, keys, coding.left_out), wanted ^ nan, nan
@@ -81,24 +86,3 @@ def encode(bits: Array, where: Array, coding: Coding, keys: Array) -> tuple[int,
         count += simd.count(counted)
         nans |= nan
     return count, nans != 0
-
-
-@vector_kernel
-def decode_at(keys: Array, ranks: Array, columns: Array, coding: Coding, bits: Array) -> None:
-    """Fill `bits`, (k, lanes), from keys of shape (vectors, ranks, lanes in a vector).
-
-    `ranks` has one column for all lanes, or one for each, or else `columns` names each lane's.
-    """
-    vectors, _, width = keys.shape
-    lanes = bits.shape[1]
-    for vector in range(vectors):
-        start = vector * width
-        n = min(width, lanes - start)
-        for row in range(len(ranks)):
-            if ranks.shape[1] == 1 and n == simd.width(keys):
-                found = simd.load(keys, (vector, ranks[row, 0], 0), n)
-                simd.store(bits, (row, start), _recode_vector(found, coding))
-                continue
-            for lane in range(start, start + n):
-                column = columns[lane] if len(columns) else min(lane, ranks.shape[1] - 1)
-                bits[row, lane] = recode(keys[vector, ranks[row, column], lane - start], coding)

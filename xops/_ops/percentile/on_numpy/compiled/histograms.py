@@ -10,10 +10,10 @@ from typing import NamedTuple
 import numpy as np
 
 from xops._backends.cpu import threads
-from xops._backends.cpu.jit import helper
-from xops._ops.percentile.on_numpy import digits, passes, simd
-from xops._ops.percentile.on_numpy.calling import dense, scratch, vector_kernel
-from xops._ops.percentile.on_numpy.keys import Coding, coding_of, encode
+from xops._backends.cpu.jit import dense, helper
+from xops._ops.percentile.on_numpy.compiled import digits, passes, simd
+from xops._ops.percentile.on_numpy.compiled.calling import scratch, vector_kernel
+from xops._ops.percentile.on_numpy.compiled.keys import Coding, coding_of, encode
 from xops._ops.percentile.on_numpy.layout import Array, Lanes
 from xops._ops.percentile.selection import Ranks
 
@@ -63,7 +63,8 @@ def find_keys(lane: Lanes, ranks: Ranks) -> tuple[Array, int, bool]:
         return digits.find_keys(lane, ranks)
     budget = lane.x.nbytes // (_BYTES_PER_CELL * threads.available())
     budget = size = min(max(budget, _LEAST_CELLS), _MOST_CELLS)
-    root = _root(passes.sample(lane, min(_SAMPLE, lane.length)), size)
+    sample, counted = passes.sample(lane, min(_SAMPLE, lane.length))
+    root = _root(sample[0, : counted[0]], size)
     tree = _Tree(root, _NO_CELLS, np.zeros(0, np.int32), 0)
     (counts, least, greatest), count, has_nan = _tally(lane, tree, size)
     at = ranks(np.array([count]))[:, 0]

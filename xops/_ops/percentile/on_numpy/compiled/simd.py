@@ -14,7 +14,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, type_callable
 
 from xops._backends.cpu.jit import helper
-from xops._ops.percentile.on_numpy.lowering import (
+from xops._ops.percentile.on_numpy.compiled.lowering import (
     I32,
     I64,
     Memory,
@@ -96,17 +96,22 @@ def store(typing: Any, array: Any, at: Any, value: Any) -> Any:
     return types.none(array, index_type(array), value), build
 
 
-@intrinsic
-def add_mask(typing: Any, array: Any, at: Any, mask: Any, like: Any) -> Any:
-    """Add each bit of a mask over `like` to its own counter, from `array[at]` on."""
+def _merging_mask(merge: str) -> Any:
+    @intrinsic
+    def run(typing: Any, array: Any, at: Any, mask: Any, like: Any) -> Any:
+        def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
+            kind = ir.VectorType(context.get_data_type(array.dtype), like.width)
+            memory = Memory(context, builder, array, args[0])
+            ones = builder.zext(to_flags(builder, args[2], like.width), kind)
+            memory.store(args[1], getattr(builder, merge)(memory.load(args[1], kind), ones))
 
-    def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        kind = ir.VectorType(ir.IntType(array.dtype.bitwidth), like.width)
-        counters = Memory(context, builder, array, args[0])
-        ones = builder.zext(to_flags(builder, args[2], like.width), kind)
-        counters.store(args[1], builder.add(counters.load(args[1], kind), ones))
+        return types.none(array, index_type(array), types.int64, like), build
 
-    return types.none(array, index_type(array), types.int64, like), build
+    return run
+
+
+add_mask, or_mask = _merging_mask("add"), _merging_mask("or_")
+"""`(array, at, mask, like)`: merge each bit of a mask over `like` into an element, from `at` on."""
 
 
 @intrinsic

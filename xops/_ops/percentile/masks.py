@@ -1,0 +1,34 @@
+"""Masked arrays: taking masks off the arguments, and putting one on the result."""
+
+from typing import Any
+
+import numpy as np
+
+from xops._backends.places import Array
+from xops._core.inputs import is_masked
+from xops._ops.percentile.plan import Plan
+
+
+def split(array: Array) -> tuple[Array, Array | None]:
+    """The plain data of any argument, and its mask if it has one."""
+    if not is_masked(array):
+        return array, None
+    mask = np.ma.getmask(array)
+    return np.asarray(array), None if mask is np.ma.nomask else mask
+
+
+def unless(where: Array | None, mask: Array | None) -> Array | None:
+    """What is left of `where` once a mask has left its values out."""
+    if mask is None:
+        return where
+    return ~mask if where is None else where & ~mask
+
+
+def joined(plan: Plan, values: Array, mask: Array) -> Array:
+    """A masked result. One with no axes is a number or `masked`, as with NumPy's reductions."""
+    if not values.ndim:
+        return np.ma.masked if mask else values[()]
+    # NumPy's default is out of range for narrow dtypes, and a Dask cluster cannot send that.
+    asked = np.ma.default_fill_value(values) if plan.fill_value is None else plan.fill_value
+    fill: Any = np.asarray(asked).astype(values.dtype)
+    return np.ma.MaskedArray(values, mask, fill_value=fill)

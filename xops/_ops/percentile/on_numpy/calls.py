@@ -1,0 +1,100 @@
+"""The way from a large array to the route that suits its lanes, and back to a result."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from xops._backends.cpu import compiles
+from xops._backends.cpu.memory import aligned_empty
+from xops._backends.places import HOST, Place
+from xops._core.inputs import is_masked
+from xops._ops.percentile import masks
+from xops._ops.percentile.finishing import Finisher
+from xops._ops.percentile.on_numpy import longdouble, weighted
+from xops._ops.percentile.on_numpy.groups import GROUP_BYTES, Route, fill_by_groups, select_portably
+from xops._ops.percentile.on_numpy.layout import Arrangement, Array, Lanes
+from xops._ops.percentile.plan import Plan
+from xops._ops.percentile.selection import Ranks, Selected
+from xops._ops.percentile.steps import Block, Call, prepare
+from xops.spec import ArraySpec
+from xops.spec.shapes import Shape
+
+
+def staged(
+    place: Place, plan: Plan, result: ArraySpec, x: Array, where: Array | None, weights: Any
+) -> Any:
+    if not x.size or not plan.quantiles.q:
+        return NotImplemented
+    if weights is not None:
+        return _by_weight(plan, result.shape, prepare(HOST, x, where, weights))
+    if _is_small(x):
+        return NotImplemented
+    return _by_groups(plan, result.shape, x, is_masked(x) or is_masked(where))
+
+
+def _by_weight(plan: Plan, shape: Shape, model: Block) -> Call:
+    select = weighted.stage(plan, model.x, model.where, model.weights)
+    finish = Finisher(HOST, plan, model.masked)
+    return lambda *arrays: finish.shaped(select(*prepare(HOST, *arrays)[:3]), shape)
+
+
+def _by_groups(plan: Plan, shape: Shape, x: Array, masked: bool) -> Call:
+    """Each group of lanes is finished as soon as it is selected in, while it is in the cache."""
+    rows = len(plan.quantiles.q)
+    arrangement = Arrangement(x, plan.axes)
+    model = arrangement.lanes(np.asarray(x), None)
+    select, size = _route(model, plan.quantiles, plan.is_whole(masked))
+    finish, number = Finisher(HOST, plan, masked, compiles(x.size)), model.number
+
+    def finished(lanes: Lanes) -> tuple[Array, ...]:
+        found = select(lanes)
+        return (finish(found), finish.hidden(found)) if masked else (finish(found),)
+
+    def in_groups(lanes: Lanes) -> tuple[Array, ...]:
+        values = aligned_empty((rows, number), np.dtype(plan.dtype))
+        outputs = (values, np.empty((rows, number), bool)) if masked else (values,)
+        fill_by_groups(outputs, lanes, size, finished)
+        return outputs
+
+    work = finished if number <= size else in_groups
+
+    def call(x: Array, where: Array | None, weights: None = None) -> Any:
+        x, mask = masks.split(x) if masked else (x, None)
+        where = None if where is None else prepare(HOST, x, where).where
+        values, *hidden = work(arrangement.lanes(x, where, mask))
+        values = arrangement.restore(values, shape)
+        if masked:
+            return masks.joined(plan, values, arrangement.restore(hidden[0], shape))
+        return values
+
+    return call
+
+
+def select(place: Place, x: Array, axes: tuple[int, ...], where: Array | None, ranks: Ranks) -> Any:
+    if _is_small(x):
+        return NotImplemented
+    arrangement = Arrangement(x, axes)
+    lanes = arrangement.lanes(np.asarray(x), where)
+    route, number = _route(lanes, ranks, whole=False), lanes.number
+    values = np.empty((len(ranks(np.array([lanes.length]))), number), x.dtype.newbyteorder("="))
+    found = values, np.empty(number, np.int64), np.empty(number, bool)
+    fill_by_groups(found, lanes, route.size, route.select)
+    return Selected(*(arrangement.restore(array, array.shape) for array in found))
+
+
+def _is_small(x: Array) -> bool:
+    """Whether the portable code serves as it is. Without Numba, groups still save memory."""
+    return not compiles(x.size) and x.nbytes <= GROUP_BYTES
+
+
+def _route(lanes: Lanes, ranks: Ranks, whole: bool) -> Route:
+    """If `whole`, no value is left out, and what is found in a lane with a NaN is of no use."""
+    if not compiles(lanes.x.size):
+        return Route(partial(select_portably, ranks=ranks), max(GROUP_BYTES // lanes.lane_bytes, 1))
+    from xops._ops.percentile.on_numpy.compiled.routes import route_for
+
+    select, size = route_for(lanes, ranks, whole)
+    if lanes.x.itemsize > 8:
+        select = partial(longdouble.select_by_rounding, ranks=ranks, select=select)
+    return Route(select, size)

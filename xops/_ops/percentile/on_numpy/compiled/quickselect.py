@@ -1,0 +1,271 @@
+"""Lanes that fit the cache: quickselect, a vector at a time, for several ranks at once.
+
+Ranks that lie apart are separated by partitions. Ranks that lie together are closed in on from
+both sides in one pass, between two keys of a sample (after Floyd and Rivest, 1975).
+"""
+
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.extending import intrinsic
+
+from xops._backends.cpu.jit import helper
+from xops._ops.percentile.on_numpy.compiled import simd
+from xops._ops.percentile.on_numpy.compiled.calling import scratch, vector_kernel
+from xops._ops.percentile.on_numpy.compiled.keys import Coding, coding_of, encode, recode
+from xops._ops.percentile.on_numpy.compiled.lowering import (
+    I64,
+    Memory,
+    Vector,
+    call,
+    repeat,
+    shuffle,
+)
+from xops._ops.percentile.on_numpy.compiled.packing import packed_lanes
+from xops._ops.percentile.on_numpy.layout import Array, Lanes
+
+KEYS_PER_RANK = 128
+"""With fewer keys than this to a rank, NumPy's sort is done sooner than all the partitions."""
+# So many keys are sorted in registers: a sample, or the last that are left. No vector holds more.
+_FEW = 64
+# The pivot of a partition is the median of so many.
+_CANDIDATES = 16
+# Standard deviations to each side of a rank in the sample. Fewer often miss; more keep too much.
+_MARGIN = 1.75
+# The multiplier of Knuth's MMIX generator, which draws the samples.
+_SCRAMBLE = 6364136223846793005
+
+
+def rows_for(lanes: int, length: int, dtype: np.dtype[Any]) -> Array:
+    """Room for keys with a lane to a row, and what `pick` needs beyond them."""
+    return scratch((lanes, (length // _FEW + 2) * _FEW), dtype)
+
+
+def keys_of(lanes: Lanes) -> tuple[Array, Array, Array]:
+    """Keys with a lane to a row; each lane's count, or one for all; and which lanes have a NaN."""
+    bits, where = packed_lanes(lanes, across=False)
+    number, length = bits.shape
+    keys = rows_for(number, length, bits.dtype)
+    count, has_nan = np.empty(number, np.int64), np.empty(number, bool)
+    whole = _encode_rows(bits, where, coding_of(lanes.x.dtype), keys, count, has_nan)
+    return keys, count[:1] if whole else count, has_nan
+
+
+@vector_kernel
+def _encode_rows(
+    bits: Array, where: Array, coding: Coding, keys: Array, count: Array, has_nan: Array
+) -> bool:
+    whole = True
+    for row in range(len(bits)):
+        wanted = where[row if where.size else 0]
+        count[row], has_nan[row] = encode(bits[row], wanted, coding, keys[row])
+        whole &= count[row] == bits.shape[1]
+    return whole
+
+
+def pick(keys: Array, length: int, ranks: Array, coding: Coding, bits: Array) -> None:
+    """Fill `bits`, (k, lanes), with the values at `ranks` among the first `length` of each row.
+
+    `keys` is from `rows_for`, and is overwritten. `ranks` has a column for each row, or just one.
+    """
+    # NumPy has no vector sort for bytes, whose many ties end a quickselect early.
+    if len(ranks) * KEYS_PER_RANK > max(length, 12 * KEYS_PER_RANK) and keys.itemsize > 1:
+        keys[:, :length].sort()
+        _pick_sorted(keys, ranks, coding, bits)
+    else:
+        spare, work = np.empty(keys.shape[1], keys.dtype), np.empty((5, len(ranks)), np.int64)
+        _pick(keys, length, ranks, coding, bits, spare, work)
+
+
+@vector_kernel
+def _pick_sorted(keys: Array, ranks: Array, coding: Coding, bits: Array) -> None:
+    for row in range(len(ranks)):
+        for lane in range(len(keys)):
+            bits[row, lane] = recode(keys[lane, ranks[row, min(lane, ranks.shape[1] - 1)]], coding)
+
+
+def _sorting(size: int) -> Any:
+    """`run(source, start, n, target)`: sort `n` keys, at most `size`, by a bitonic network."""
+
+    @intrinsic
+    def run(typing: Any, source: Any, start: Any, n: Any, target: Any) -> Any:
+        element, registers = Vector(source.dtype).ir.element, -(-size // Vector(source.dtype).width)
+        kind, flags = ir.VectorType(element, size), ir.VectorType(ir.IntType(1), size)
+        # Near ranks meet most often, so they go to the same spot of different registers.
+        spot = [rank % registers * (size // registers) + rank // registers for rank in range(size)]
+        ranks = sorted(range(size), key=spot.__getitem__)
+
+        def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
+            keys = Memory(context, builder, source, args[0]).load(args[1], kind)
+            inside = builder.icmp_signed(
+                "<", kind(list(range(size))), repeat(builder, args[2], kind)
+            )
+            keys = builder.select(inside, keys, kind([2 ** (element.width - 1) - 1] * size))
+            for level in range(1, size.bit_length()):
+                for flip in 2**level - 1, *(2**bit for bit in reversed(range(level - 1))):
+                    other = shuffle(builder, keys, keys, [spot[rank ^ flip] for rank in ranks])
+                    ends = (call(builder, end, kind, keys, other) for end in ("smin", "smax"))
+                    keys = builder.select(flags([int(r < r ^ flip) for r in ranks]), *ends)
+            Memory(context, builder, target, args[3]).store(
+                I64(0), shuffle(builder, keys, keys, spot)
+            )
+
+        return types.none(source, types.int64, types.int64, target), build
+
+    return run
+
+
+_sort_few, _sort_candidates = _sorting(_FEW), _sorting(_CANDIDATES)
+
+
+@helper
+def draw(noise: int, size: int) -> int:
+    """A number below `size` that follows from `noise` in no simple way."""
+    mixed = noise * _SCRAMBLE
+    return ((mixed ^ mixed >> 29) * _SCRAMBLE >> 33 & 0x7FFFFFFF) * size >> 31
+
+
+@helper
+def _sample(keys: Array, start: int, stop: int, size: int, noise: int, sample: Array) -> None:
+    """One key from each of `size` stretches."""
+    span = stop - start
+    for i in range(size):
+        sample[i] = keys[np.uint64(start + np.uint64(i * span + draw(noise + i, span)) // size)]
+
+
+@helper
+def _store_first(keys: Array, at: int, vector: object, n: int) -> None:
+    simd.store(keys, at, simd.blend(simd.first(n), vector, simd.load(keys, at, simd.width(keys))))
+
+
+@helper
+def _copy(source: Array, n: int, keys: Array, start: int) -> None:
+    width = simd.width(keys)
+    last = n - n % width
+    for at in range(0, last, width):
+        simd.store(keys, start + at, simd.load(source, at, width))
+    _store_first(keys, start + last, simd.load(source, last, width), n - last)
+
+
+@helper
+def _partition(keys: Array, start: int, stop: int, pivot: int, spare: Array) -> tuple[int, int]:
+    """Move the keys below `pivot` to `start`, and those above to `spare`. Return their counts."""
+    width = simd.width(keys)
+    last = stop - (stop - start) % width
+    left, right = start, 0
+    for at in range(start, last, width):
+        vector = simd.load(keys, at, width)
+        below, above = vector < pivot, vector > pivot
+        simd.store(keys, left, simd.compress(below, vector))
+        simd.store(spare, right, simd.compress(above, vector))
+        left += simd.count(below)
+        right += simd.count(above)
+    vector, inside = simd.load(keys, last, width), simd.first(stop - last)
+    below, above = (vector < pivot) & inside, (vector > pivot) & inside
+    _store_first(keys, left, simd.compress(below, vector), simd.count(below))
+    simd.store(spare, right, simd.compress(above, vector))
+    return left + simd.count(below) - start, right + simd.count(above)
+
+
+@helper
+def _keep(keys: Array, start: int, stop: int, low: int, high: int, kept: Array) -> tuple[int, int]:
+    """Copy the keys from `low` to `high` to `kept`. Count those below, and those within."""
+    width = simd.width(keys)
+    last = stop - (stop - start) % width
+    below = within = 0
+    for at in range(start, last, width):
+        vector = simd.load(keys, at, width)
+        less = vector < low
+        inside = (vector <= high) & ~less
+        simd.store(kept, within, simd.compress(inside, vector))
+        below += simd.count(less)
+        within += simd.count(inside)
+    vector, there = simd.load(keys, last, width), simd.first(stop - last)
+    less = (vector < low) & there
+    inside = (vector <= high) & ~less & there
+    simd.store(kept, within, simd.compress(inside, vector))
+    return below + simd.count(less), within + simd.count(inside)
+
+
+@helper
+def _bounds(sample: Array, least: float, most: float, left_out: int) -> tuple[int, int, bool]:
+    """Keys of a sorted sample that enclose these shares of all, and whether little lies between."""
+    first = int(_FEW * least - _MARGIN * np.sqrt(_FEW * least * (1 - least))) - 1
+    last = int(_FEW * most + _MARGIN * np.sqrt(_FEW * most * (1 - most))) + 1
+    low = sample[first] if first >= 0 else ~left_out
+    high = sample[last] if last < _FEW else left_out
+    between = 0
+    for at in range(0, _FEW, simd.width(sample)):
+        vector = simd.load(sample, at, simd.width(sample))
+        between += simd.count((vector <= high) & ~(vector < low))
+    return low, high, low == high or 3 * between < 2 * _FEW
+
+
+@vector_kernel
+def _pick(
+    keys: Array, length: int, ranks: Array, coding: Coding, bits: Array, spare: Array, work: Array
+) -> None:
+    """Each segment of a row has the keys that belong there, and its own span of `sought`."""
+    sought, stack, noise = work[0], work[1:], 0
+    for lane in range(len(keys)):
+        row, at, found = keys[lane], ranks[:, min(lane, ranks.shape[1] - 1)], bits[:, lane]
+        for i in range(len(at)):
+            sought[i] = i
+        start, stop, first, last, depth = 0, length, 0, len(at), 0
+        while first < last or depth:
+            if first == last:
+                depth -= 1
+                start, stop = stack[0, depth], stack[1, depth]
+                first, last = stack[2, depth], stack[3, depth]
+            size, noise = stop - start, noise + _FEW
+            if size <= _FEW:
+                _sort_few(row, start, size, spare)
+                for i in range(first, last):
+                    found[sought[i]] = recode(spare[at[sought[i]] - start], coding)
+                first = last
+                continue
+
+            least, most = stop, start
+            for i in range(first, last):
+                least, most = min(least, at[sought[i]]), max(most, at[sought[i]] + 1)
+            if 3 * (most - least) < size:
+                _sample(row, start, stop, _FEW, noise, spare)
+                _sort_few(spare, 0, _FEW, spare)
+                shares = (least - start) / size, (most - start) / size
+                low, high, pays = _bounds(spare, shares[0], shares[1], coding.left_out)
+                below, within = _keep(row, start, stop, low, high, spare) if pays else (0, 0)
+                if start + below <= least and most <= start + below + within:
+                    start, stop = start + below, start + below + within
+                    if low < high:
+                        _copy(spare, within, row, start)
+                        continue
+                    for i in range(first, last):
+                        found[sought[i]] = recode(low, coding)
+                    first = last
+                    continue
+
+            _sample(row, start, stop, _CANDIDATES, noise, spare)
+            _sort_candidates(spare, 0, _CANDIDATES, spare)
+            pivot = spare[_CANDIDATES // 2]
+            below, above = _partition(row, start, stop, pivot, spare)
+            # Those sought below the pivot move to the front, and those above it to the back.
+            left, right, i = first, last, first
+            while i < right:
+                one = sought[i]
+                if at[one] >= stop - above:
+                    right -= 1
+                    sought[i], sought[right] = sought[right], one
+                    continue
+                if at[one] < start + below:
+                    sought[left], left = one, left + 1
+                else:
+                    found[one] = recode(pivot, coding)
+                i += 1
+            if right < last:
+                _copy(spare, above, row, stop - above)
+                stack[0, depth], stack[1, depth] = stop - above, stop
+                stack[2, depth], stack[3, depth] = right, last
+                depth += 1
+            stop, last = start + below, left
