@@ -15,13 +15,13 @@ from xops import ArraySpec
 from xops._backends.cpu import has_numba
 from xops._backends.places import place_of
 from xops._core.op import spec_of
-from xops._ops.elementwise.surroundings import Surroundings
+from xops._ops.elementwise.surroundings import UNKNOWN, Surroundings
 
 
 @xops.elementwise
 def blend(xp, x, y, weight=0.25):
     """Mix two arrays."""
-    return xp.where(x > y, (1 - weight) * x + weight * y, xp.exp(-xp.abs(y)))
+    return xp.where(x > y, (1 - weight) * x + weight * y, xp.expm1(-xp.abs(y)))
 
 
 @xops.elementwise
@@ -148,7 +148,7 @@ def test_new_numbers_and_shapes_reuse_the_kernel(monkeypatch, gain):
 
 def test_a_formula_that_reads_only_constants_is_not_recorded_at_each_call():
     surroundings = Surroundings(lambda xp, x: blend(amplified(x), abs(x)))
-    assert surroundings.version() == surroundings.version() is not None
+    assert surroundings.version() == surroundings.version() is not UNKNOWN
 
 
 def test_reassigned_variables_are_seen(monkeypatch):

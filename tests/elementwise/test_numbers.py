@@ -124,3 +124,10 @@ def test_arithmetic_on_a_new_value_is_not_recorded_again(monkeypatch):
 def test_other_ops_say_that_an_int_is_too_long(x, verb):
     with pytest.raises(xops.DomainError, match=f"x {verb} an int of more than 64 bits; pass a"):
         xops.digamma(x)
+
+
+def test_a_later_number_must_fit_the_device_too(jax):
+    op, x = xops.elementwise(lambda xp, x, a: x * a), jax.numpy.array([True])
+    assert op(x, 3) == 3
+    with pytest.raises(xops.DomainError, match="does not fit int32"):
+        op(x, 2**40)

@@ -9,7 +9,7 @@ from tests.backends import BACKENDS
 from xops._backends.cpu import has_numba
 from xops._backends.fusion import on_host
 from xops._backends.places import HOST
-from xops._ops.polygamma.evaluation import _formula
+from xops._ops.polygamma.evaluation import formula_for
 
 inf, nan = np.inf, np.nan
 SPECIAL = [0.0, -0.0, -1.0, -8.0, -1e30, inf, -inf, nan, -nan]
@@ -127,5 +127,5 @@ def test_threads_and_layout_change_no_bit(rng, threads, view):
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 def test_every_order_has_a_compiled_loop(dtype):
     x = np.ones(3, dtype)
-    assert all(_formula(HOST, dtype, n).kernel(on_host._loop, [x], dtype) for n in (0, 1, 31))
-    assert _formula(HOST, dtype).kernel(on_host._loop, [x, np.array(5)], dtype)
+    assert all(formula_for(HOST, dtype, n).kernel(on_host._loop, [x], dtype) for n in (0, 1, 31))
+    assert formula_for(HOST, dtype).kernel(on_host._loop, [x, np.array(5)], dtype)

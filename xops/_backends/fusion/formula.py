@@ -20,7 +20,8 @@ class Formula:
     """`function(xp, *arrays)`, each element of whose result follows from those elements alone.
 
     Kernels round as plain calls do, except that they carry 16-bit floats as float32. If `relaxed`,
-    they may also fuse a product into a sum, and take subnormal numbers for zero in `1 / x`.
+    they may also fuse a product into a sum, and take subnormal numbers for zero in `1 / x` and as
+    the result of a power.
     """
 
     def __init__(self, function: Callable[..., Array], relaxed: bool = False) -> None:

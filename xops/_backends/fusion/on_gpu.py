@@ -7,7 +7,7 @@ import numpy as np
 from xops._backends import cuda
 from xops._backends.cuda import driver
 from xops._backends.fusion import to_cuda
-from xops._backends.fusion.on_host import memory_order
+from xops._backends.fusion.layout import memory_order
 from xops._backends.fusion.program import Operands, Program
 from xops._backends.places import Array, Place
 

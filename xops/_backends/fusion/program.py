@@ -24,6 +24,7 @@ class Step(NamedTuple):
       the two are needed only where `condition` holds, and nothing after them uses their values.
     - "close" (opened, condition, value): where `condition` holds, `opened` becomes `value`.
     - "foreign": the ufunc `detail`, from outside NumPy or with inputs of mixed dtypes.
+    - "fma" (x, y, z) and "view" (x): in loops only, `x * y + z` rounded once, and the bits of `x`.
     """
     dtype: Dtype
     inputs: tuple[int, ...] = ()

@@ -36,6 +36,8 @@ class Call:
     result: ArraySpec
     scalars: Callable[[list[Any]], list[np.ndarray[Any, Any]]]
     """From the call's numbers, those that meet an array, in the dtypes that they take there."""
+    numbers: list[bool] | None = None
+    """Which operands are numbers, if the plan serves other numbers of their types too."""
 
 
 def plan(function: Callable[..., Any], operands: Sequence[str], /, **arguments: Any) -> Call:
@@ -51,6 +53,8 @@ def plan(function: Callable[..., Any], operands: Sequence[str], /, **arguments: 
     others = {*operands, NUMBERS, VERSION}
     options = {name: _kept(one) for name, one in arguments.items() if name not in others}
     tape, by_type = fusion.Tape(len(numbers)), str in map(type, numbers)
+    is_number = [one is not None for one in numbers]
+    general = all(one is None or type(one) is str for one in numbers)
     numbers = [
         fusion.Number(tape, position, _TYPES[one]) if type(one) is str else one
         for position, one in enumerate(numbers)
@@ -80,7 +84,8 @@ def plan(function: Callable[..., Any], operands: Sequence[str], /, **arguments: 
         converts, result = isinstance(reason, fusion.NeedsValues), _result(shape, dtype, arrays)
         return Call(function, None, None, converts, result, partial(_scalars, tape, []))
     formula, result = fusion.replayed(program), _result(shape, dtype, arrays)
-    return Call(function, program, formula, False, result, partial(_scalars, tape, scalars))
+    meeting = partial(_scalars, tape, scalars)
+    return Call(function, program, formula, False, result, meeting, is_number if general else None)
 
 
 def _result(shape: Shape, dtype: str, arrays: dict[str, ArraySpec]) -> ArraySpec:

@@ -14,7 +14,9 @@ Reader = Callable[[], Any]
 _NUMBERS = (bool, int, float, complex)
 _CONSTANT = {*_NUMBERS, str, type(None), CodeType, np.ufunc}
 _PURE = (*_NUMBERS, math, abs, enumerate, len, max, min, pow, range, reversed, round, sum, zip)
-_UNKNOWN = object()
+
+UNKNOWN = object()
+"""No key can stand for it, so that a call with this version is planned, and recorded, anew."""
 
 
 class Surroundings:
@@ -27,18 +29,18 @@ class Surroundings:
     def __reduce__(self) -> tuple[Any, ...]:
         return Surroundings, (self.function,)
 
-    def version(self) -> int | None:
+    def version(self) -> object:
         """A number that stays the same for as long as those variables do.
 
-        None if that settles nothing, because one holds a dict, an array, a module or any other
-        object that can change within.
+        `UNKNOWN` if that settles nothing, because one holds a dict, an array, a module or any
+        other object that can change within.
         """
         changes, closed, variables = self._seen
         for read, seen in variables:
             if read() is not seen:
                 changes, closed, _ = self._seen = changes + 1, *_survey(self.function)
                 break
-        return changes if closed else None
+        return changes if closed else UNKNOWN
 
 
 def _survey(function: Callable[..., Any]) -> tuple[bool, list[tuple[Reader, Any]]]:
@@ -81,7 +83,7 @@ def _readers(function: Any) -> Iterator[Reader]:
     for instruction in _instructions(function.__code__):
         # An `except` could hide that a stand-in was asked for its value.
         if instruction.opname in ("IMPORT_NAME", "PUSH_EXC_INFO"):
-            yield lambda: _UNKNOWN
+            yield lambda: UNKNOWN
         elif instruction.opname == "LOAD_GLOBAL":
             builtin = function.__builtins__.get(instruction.argval)
             yield partial(function.__globals__.get, instruction.argval, builtin)

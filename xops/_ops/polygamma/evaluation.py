@@ -19,13 +19,13 @@ def psi(place: Place, n: Order, x: Array, dtype: str) -> Array:
         # A low order's own kernel is faster, and compiles in a fifth of the time. High orders
         # gain nothing by one, so they share the kernel that takes `n` as an operand.
         if n < HIGH_ORDER or place.library not in ("numpy", "cupy"):
-            return fusion.evaluate(place, _formula(place, dtype, n), x, dtype=dtype)
+            return fusion.evaluate(place, formula_for(place, dtype, n), x, dtype=dtype)
         n = np.asarray(n if n < 2**64 else float(n))
-    return fusion.evaluate(place, _formula(place, dtype), x, n, dtype=dtype)
+    return fusion.evaluate(place, formula_for(place, dtype), x, n, dtype=dtype)
 
 
 @lru_cache(maxsize=256)
-def _formula(place: Place, dtype: str, *n: int) -> fusion.Formula:
+def formula_for(place: Place, dtype: str, *n: int) -> fusion.Formula:
     working = "float32" if dtype in ("float16", "bfloat16") else dtype
     function = partial(formula.polygamma, working=working, widest=place.narrowed("float64"))
     return fusion.Formula(partial(function, n=n[0]) if n else function, relaxed=True)

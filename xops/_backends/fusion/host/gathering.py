@@ -18,10 +18,10 @@ from xops._backends.fusion.program import Dtype
 _END, _IS_SWAPPED, _IS_ALIGNED, _AXES = 1, 2, 3, 4
 
 
-def walk(dtype: Dtype, aligned: bool, shape: Sequence[int], strides: Sequence[int]) -> list[int]:
-    """The walk that takes such an array in row-major order; none if it is one plain run."""
+def walk(dtype: Dtype, aligned: bool, steps: Sequence[tuple[int, int]]) -> list[int]:
+    """The walk for an operand with these axes; an empty one if that is one plain run."""
     axes: list[int] = []
-    for length, step in zip(reversed(shape), reversed(strides), strict=True):
+    for length, step in steps:
         if axes and step == axes[-2] * axes[-1]:
             axes[-2] *= length
         elif length > 1:

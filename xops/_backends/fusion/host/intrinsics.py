@@ -40,6 +40,12 @@ def product(typing: Any, x: Any, y: Any) -> Any:
 
 
 @intrinsic
+def fma(typing: Any, x: Any, y: Any, z: Any) -> Any:
+    """`x * y + z`, rounded once."""
+    return x(x, x, x), lambda _, build, __, args: build.fma(*args)
+
+
+@intrinsic
 def view(typing: Any, x: Any, dtype: Any) -> Any:
     """The bits of `x` as another dtype of its size."""
 

@@ -11,14 +11,19 @@ from numba import types
 
 from xops._backends.cpu import jit
 from xops._backends.fusion.host import halves, intrinsics
+from xops._backends.fusion.host.expansions import expanded
 from xops._backends.fusion.host.gathering import walk
 from xops._backends.fusion.host.intrinsics import Elements
 from xops._backends.fusion.host.to_numba import TILE, Source, held_as
+from xops._backends.fusion.layout import Layout
 from xops._backends.fusion.program import DTYPES, Operands, Program, Step, Unfusable, type_name
 from xops._backends.places import Array
 
 # Each call of a NumPy loop starts a stage, and compile time grows with the square of their number.
 _MOST_CALLS = 100
+# Plain steps in a piece that a thread takes, where a byte read or written counts as one. Fewer
+# spend more time in Python, and wake a thread for too little; more leave threads idle at the end.
+_WORK = 2**22
 
 _SCOPE = {
     **{name: one for name, one in (vars(intrinsics) | vars(halves)).items() if name[0] != "_"},
@@ -38,24 +43,25 @@ class Loop:
     def __init__(
         self, program: Program, operands: Operands, relaxed: bool, stored: Sequence[str]
     ) -> None:
+        program = expanded(program, relaxed)
         source = Source(program, [number for _, number in operands], relaxed, stored)
         if len(source.calls) > _MOST_CALLS:
             raise Unfusable
         self.inner_loops = [one for step in source.calls for one in _inner_loop(program, step)]
-        self.cost, self.tile = source.cost, TILE
+        moved = [dtype for dtype, number in operands if not number] + [np.dtype(stored[-1])]
+        cost = source.cost + sum(dtype.itemsize for dtype in moved)
+        self.piece = -(-_WORK // (cost * TILE)) * TILE
+        """Elements for a thread to take: whole tiles, so that the bits cannot depend on threads."""
         arrays = [Elements(getattr(types, held_as(name))) for name in stored]
         self.compiled = jit.generated(f"{source.text}# {_VERSION}\n", "formula", _SCOPE).compile(
             (Elements(types.intp), types.intp, types.intp, *arrays)
         )
 
-    def over(self, views: Sequence[Array]) -> Callable[..., None]:
-        """`fill(start, stop, *arrays, out)`, for arrays that `views` show with the axes of `out`.
-
-        It takes their addresses, and checks nothing.
-        """
-        table = [0] * len(views) + self.inner_loops
-        for position, one in enumerate(views):
-            if steps := walk(one.dtype, one.flags.aligned, one.shape, one.strides):
+    def over(self, layout: Layout, samples: Sequence[Array]) -> Callable[..., None]:
+        """`fill(start, stop, *arrays, out)`, which takes their addresses and checks nothing."""
+        table = [0] * len(samples) + self.inner_loops
+        for position, one in enumerate(samples):
+            if steps := walk(one.dtype, one.flags.aligned, layout.steps(one) if one.ndim else []):
                 table[position] = len(table)
                 table += steps
         return partial(self.compiled, np.array(table, np.intp))

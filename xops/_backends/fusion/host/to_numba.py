@@ -74,6 +74,10 @@ class Source:
         elif step.action == "lookup":
             self.globals.append(f"table{number} = {_array(step, step.detail)}")
             self._compute(number, step, f"entry(table{number}, v{step.inputs[0]})")
+        elif step.action == "view":
+            self._compute(number, step, f"view(v{step.inputs[0]}, {step.dtype.name})")
+        elif step.action == "fma":
+            self._compute(number, step, "fma(v{}, v{}, v{})".format(*step.inputs))
         elif text := expression(self.program, step, [f"v{x}" for x in step.inputs], self.relaxed):
             self._compute(number, step, text)
         else:
