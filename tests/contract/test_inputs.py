@@ -151,3 +151,12 @@ def test_a_jax_result_stays_on_its_device():
         assert result.device == second
     """
     processes.run(script, XLA_FLAGS="--xla_force_host_platform_device_count=2", JAX_PLATFORMS="cpu")
+
+
+def test_a_view_that_could_never_be_read_is_refused_but_can_be_printed(capsys):
+    vast = np.broadcast_to(2.0, (2**25, 2**25))
+    for call in xops.median, xops.check_numerics, lambda n: xops.polygamma(n, 1.0):
+        with pytest.raises(xops.DomainError, match=f"repeats its values, {2**50} in all"):
+            call(vast)
+    assert xops.print_variable(vast) is vast
+    assert "2. 2. 2. ... 2. 2. 2." in capsys.readouterr().out

@@ -2,16 +2,21 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from math import prod
 from typing import Any, Literal
 
 import numpy as np
 from array_api_compat import is_array_api_obj
+from numpy.lib.array_utils import byte_bounds
 
 from xops._backends.places import HOST, Array, Place, library_of, per_type, place_of
 from xops.spec import ArraySpec, DomainError, DTypeError, ShapeError
 from xops.spec.dtypes import BOOL, DTypes
 
 Sort = Literal["literal", "numpy", "array", "labelled", "stored", "spec"]
+
+# A view that repeats its values costs no memory at any size, but from here it takes hours to read.
+_VAST = 2**42
 
 
 @dataclass(frozen=True)
@@ -26,6 +31,8 @@ class Input:
     """The argument is a sequence of arrays."""
     optional: bool = False
     """The argument may be None."""
+    skimmed: bool = False
+    """Only a few of its values are read, so it may be of any size."""
 
 
 @per_type
@@ -131,6 +138,17 @@ def refuse_masked(label: str, array: Array) -> None:
         raise DTypeError(
             f"{label} is a masked array, whose mask would be lost; pass {label}.filled()"
         )
+
+
+def refuse_vast(label: str, array: Array) -> None:
+    """Refuse a view in memory, such as a broadcast one, of more values than could be read."""
+    if library_of(type(array)) in ("numpy", "torch") and (size := prod(array.shape)) >= _VAST:
+        start, stop = byte_bounds(array) if isinstance(array, np.ndarray) else (0, 0)
+        if stop - start < size:  # else it is a map of as large a file
+            raise DomainError(
+                f"{label} is a view that repeats its values, {size} in all, which would take "
+                "hours to read; pass the array that it was made from"
+            )
 
 
 def as_array(label: str, value: Any, declared: Input) -> Any:

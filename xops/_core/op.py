@@ -12,7 +12,7 @@ import numpy as np
 from xops._backends import views
 from xops._backends.places import HOST, Place, place_of
 from xops._backends.running import run_as
-from xops._core.inputs import Input, each, gather, sort_of
+from xops._core.inputs import Input, each, gather, refuse_vast, sort_of
 from xops._core.signatures import NoKey, plan_key, signature
 from xops.spec import ArraySpec, XopsError
 from xops.spec.shapes import Shape
@@ -177,6 +177,8 @@ class Op(Generic[Plan]):
             if not all(dtype in declared.dtypes for dtype in {one.dtype for one in specs if one}):
                 for _, label, spec in each({name: declared}, given):
                     declared.dtypes.require(label, spec.dtype)
+            if not (declared.many or declared.skimmed or place.library == "dask"):
+                refuse_vast(name, arrays[name])
         plan = self.plan(**(arguments | given))
         dtype, shape = place.narrowed(self.dtype_rule(plan)), self.shape_function(plan)
         if isinstance(shape, list):

@@ -2,6 +2,7 @@
 
 import os
 from contextlib import suppress
+from ctypes import addressof, c_char
 from functools import cache
 from math import prod
 from pathlib import Path
@@ -39,4 +40,4 @@ def aligned_empty(shape: tuple[int, ...], dtype: np.dtype[Any]) -> np.ndarray[An
     A vector across two lines takes twice as long, and JAX copies a result that starts elsewhere.
     """
     room = np.empty(prod(shape) * dtype.itemsize + CACHE_LINE, np.uint8)
-    return np.ndarray(shape, dtype, room, -room.__array_interface__["data"][0] % CACHE_LINE)
+    return np.ndarray(shape, dtype, room, -addressof(c_char.from_buffer(room.data)) % CACHE_LINE)

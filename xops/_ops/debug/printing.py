@@ -81,7 +81,7 @@ def write(text: str) -> None:
 PRINT_VARIABLE = Op(
     name="print_variable",
     form="identity",
-    inputs={"x": Input(ANY)},
+    inputs={"x": Input(ANY, skimmed=True)},
     plan=_plan,
     dtype_rule=lambda plan: plan.x.dtype,
     shape_function=lambda plan: plan.x.shape,
