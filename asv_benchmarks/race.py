@@ -42,7 +42,7 @@ def races():
         except ModuleNotFoundError as error:
             print(f"{found}: skipped, as {error.name} is not installed")
             continue
-        for name, kind in vars(module).items():
+        for name, kind in list(vars(module).items()):  # a warning adds to it
             if isinstance(kind, type) and issubclass(kind, _Race) and not name.startswith("_"):
                 yield f"{found}.{name}", kind
 
@@ -65,7 +65,8 @@ def run(kind, case, rounds):
     times = {name: [kind.seconds(race.call)] for name, race in ready.items()}
     first = {name: found[0] for name, found in times.items()}
     limit = 2 * first.get(fastest_peer(first, wrong), math.inf)  # a slower peer cannot win
-    running = [name for name in ready if name in ("xops", "floor") or first[name] < limit]
+    close = [name for name in ready if name not in wrong and first[name] < limit]
+    running = [name for name in ready if name in ("xops", "floor", *close)]
     for _ in range(rounds - 1):
         for name in running:
             if sum(times[name]) < kind.patience:

@@ -35,6 +35,13 @@ def through_jax(function):
     return run
 
 
+def on_views(function, *arrays):
+    """A function of NumPy arrays, applied to JAX arrays."""
+    import jax
+
+    return jax.device_put(function(*each(np.asarray, [*arrays])))
+
+
 class NumPy:
     library = "numpy"
     dtypes = (*COMMON, "longdouble", "datetime64[s]")

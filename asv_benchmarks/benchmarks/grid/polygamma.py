@@ -12,7 +12,7 @@ import xops
 from ._case import FLOATS, need, sample, widened
 from ._draw import HUGE, Dealer
 from ._grid import _Grid, titled
-from ._interfaces import INTERFACES
+from ._interfaces import INTERFACES, on_views
 from ._pointwise import Pointwise
 
 DTYPES = (*FLOATS, "int32", *("float32", "float64") * 2)
@@ -54,7 +54,7 @@ class Orders(Pointwise):
 
     def on_host(self):
         def wide(function):
-            if self.dtype != "longdouble":
+            if self.dtype not in ("bfloat16", "longdouble"):
                 return function
             return lambda *arrays: function(*[one.astype(float) for one in arrays])
 
@@ -68,6 +68,12 @@ class Orders(Pointwise):
             "scipy": wide(lambda *arrays: special.polygamma(n, arrays[-1])),
             "scipy, zeta": wide(lambda *arrays: factor * special.zeta(n + 1, arrays[-1])),
         }
+
+    def peers(self):
+        if self.interface == "jax" and self.negative and self.n:  # where JAX gives NaN
+            on_numpy = self.on_host().items()
+            return {name: self.calling(partial(on_views, peer)) for name, peer in on_numpy}
+        return super().peers()
 
     def own(self):
         ufunc = self.op == "digamma" and self.interface in ("masked", "xarray", "dask")

@@ -12,7 +12,7 @@ from .._race import scaled
 from ._case import FLOATS, LAYOUTS, Case, need
 from ._draw import HUGE, Dealer
 from ._grid import _Grid, titled
-from ._interfaces import COMMON, INTEGERS, INTERFACES, each
+from ._interfaces import COMMON, INTEGERS, INTERFACES, each, on_views
 
 DTYPES = (*COMMON, "bfloat16", "longdouble", "datetime64[s]", "float32", "float32", "float64")
 MOST_PARTS_ON_DASK = 100
@@ -67,10 +67,7 @@ class _Rows(Case):
 
     def through_numpy(self, peer, *arrays):
         """JAX compiles for each part, and cannot jit sizes that depend on values."""
-        import jax
-
-        run = self.calling(lambda *held: jax.device_put(peer(*each(np.asarray, [*held]))()))
-        return run(*arrays)
+        return self.api.timed(partial(on_views, lambda *views: peer(*views)()), *arrays)
 
 
 @dataclass(frozen=True)
