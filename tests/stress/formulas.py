@@ -1,0 +1,166 @@
+"""Cases of polygamma, digamma and formulas of a user's own."""
+
+from functools import cache, partial
+
+import mpmath
+import numpy as np
+
+import xops
+from tests.polygamma import truth
+from tests.stress.cases import Case, maybe_masked, refusal, require_all, require_form, same
+from tests.stress.values import flags, numbers, spots
+
+_DTYPES = *["float32"] * 5, *["float64"] * 5, "float16", "longdouble", "int32"
+_ORDERS = 0, 1, 2, 3, 8, 19, 31, 32, 180, 2001
+_LOW_ORDERS = 0, 2  # for the rarer dtypes, since each order and dtype is compiled apart
+_POINTS_PER_KIND = 2
+
+
+def polygamma(draw):
+    """mpmath takes milliseconds, so values come from a pool of hard ones whose truth is kept."""
+    dtype = np.dtype(draw.kernel("dtype", _DTYPES))
+    orders = _ORDERS if dtype.char in "fd" and not draw.narrow else _LOW_ORDERS
+    shape = _shape(draw)
+    pool = _pool(draw.seed, dtype, orders)
+    at = draw.array("x", _part(draw, "x", shape), partial(_picks, draw, pool))
+    x = maybe_masked(draw, "x", np.asarray(pool[at]), flags)
+    function, controls, options = xops.polygamma, {}, {}
+    if orders is _ORDERS and draw.chance("array of orders", 0.25):
+        top = draw.any([2, 5, 7, len(orders)])
+        row = draw.array("n", _part(draw, "n", shape), partial(draw.rng.integers, 0, top))
+        controls["n"] = np.array(np.take(orders, row), draw.kernel("n dtype", ("i8", "i2", "f4")))
+    else:
+        row = draw.pick("order", range(len(orders)))
+        options["n"] = draw.pick("n spelling", (int, int, float, np.int64))(orders[row])
+        if not row and draw.chance("digamma", 0.7):
+            function, options = xops.digamma, {}
+
+    def judge(found):
+        lows, highs = (table[row, at] for table in _limits(draw.seed, dtype, orders))
+        require_form(found, lows.shape, lows.dtype)
+        values = np.ma.getdata(found)
+        right = (lows <= values) & (values <= highs) | np.isnan(lows) & np.isnan(values)
+        right = right | _require_mask(found, x)
+        require_all(right, n=np.take(orders, row), x=pool[at], found=values, low=lows, high=highs)
+
+    if controls and controls["n"].size and x.size and not draw.any(range(15)):
+        bad = [-1, 0.5, np.nan, np.inf] if controls["n"].dtype.kind == "f" else [-1]
+        controls["n"].flat[draw.any([0, -1])] = draw.any(bad)
+        x, judge = np.ma.getdata(x), refusal(xops.DomainError, "n")
+    labelled = not controls and type(x) is np.ndarray
+    return Case(function, {"x": x}, controls, options, judge, labelled, repeatable=False)
+
+
+def _shape(draw):
+    return draw.factors(
+        "shape", draw.size, draw.pick("ndim", (1, 1, 2, 2, 3) + (0,) * (draw.size < 9))
+    )
+
+
+def _part(draw, name, shape):
+    """`shape`, or one that broadcasts to it."""
+    if not shape or not draw.chance(f"{name} is smaller", 0.25):
+        return shape
+    axis = draw.pick(f"{name} lacks", range(len(shape)))
+    return shape[1:] if axis == 0 else (*shape[:axis], 1, *shape[axis + 1 :])
+
+
+def _require_mask(found, *arguments):
+    """The mask that `found` must have, and has."""
+    masks = [np.ma.getmask(one) for one in arguments if np.ma.isMaskedArray(one)]
+    assert np.ma.isMaskedArray(found) == bool(masks), f"it is a {type(found)}"
+    due = np.asarray(sum(masks), bool)
+    if masks:
+        require_all(np.ma.getmaskarray(found) == due, due=due)
+    return due
+
+
+@cache
+def _pool(seed, dtype, orders):
+    """Arguments in rising order, NaN last."""
+    if dtype.kind == "i":
+        return np.array([-(2**31), -7, -1, *range(40), 1000, 2**31 - 1], dtype)
+    rng = np.random.default_rng(seed)
+    hard = [truth.hard_points(rng, n, dtype, _POINTS_PER_KIND) for n in orders]
+    poles = np.array([-np.inf, np.finfo(dtype).min, -3, -1, -0.0, 0, np.inf, np.nan], dtype)
+    return np.sort(np.concatenate([poles, *hard]), kind="stable")
+
+
+def _picks(draw, pool, size):
+    """Places in the pool. Kernels skip the regions that a tile lacks, so most have but a few."""
+    start = draw.any([0, np.searchsorted(pool, 0, "right"), draw.random.randrange(len(pool) - 2)])
+    stop = draw.any([len(pool), len(pool) - 2, min(start + 20, len(pool))])
+    picks = draw.rng.integers(start, stop, size, "int16")
+    for _ in range(draw.any([0, 1, 3]) if size else 0):
+        where = draw.any([spots(draw, size), draw.random.randrange(size)])
+        picks[where] = draw.random.randrange(len(pool))
+    return picks
+
+
+@cache
+def _limits(seed, dtype, orders):
+    """The least and the greatest result that is allowed, by order and by place in the pool."""
+    pool = _pool(seed, dtype, orders)
+    pool = pool.astype("float64") if dtype.kind == "i" else pool
+    limits = np.array([[_allowed(n, x) for x in pool] for n in orders], "longdouble")
+    return np.moveaxis(limits, -1, 0).astype(pool.dtype, order="C")
+
+
+@mpmath.workprec(160)
+def _allowed(n, x):
+    if np.isnan(x) or x == -np.inf:
+        return np.nan, np.nan
+    if x == np.inf:
+        return (0, 0) if n else (np.inf, np.inf)
+    if x == 0:
+        return (np.inf if n % 2 or np.signbit(x) else -np.inf,) * 2
+    if x < 0 and x == np.floor(x):
+        return (np.inf if n % 2 else np.nan,) * 2
+    info = np.finfo(x.dtype)
+    value, scale = truth.truth(n, truth.exact(x))
+    error = scale * truth.bound(n, x) * max(float(info.eps), 2.0**-52)
+    low, high = _long(value - error), _long(value + error)
+    if min(abs(low), abs(high)) <= info.tiny:  # subnormal results may be flushed
+        return min(low, -info.tiny), max(high, info.tiny)
+    return low, high
+
+
+def _long(number):
+    fraction, exponent = mpmath.frexp(number)
+    return np.ldexp(np.longdouble(int(fraction * 2**62)), np.clip(exponent - 62, -20_000, 20_000))
+
+
+def _huber(xp, a, b, limit):
+    size = xp.abs(a - b)
+    return xp.where(size <= limit, 0.5 * size**2, limit * (size - 0.5 * limit))
+
+
+def _wave(xp, a, b, limit):
+    return xp.exp(-xp.abs(a)) * xp.sin(b) + limit
+
+
+def _steps(xp, a, b, limit):
+    return xp.where((a > b) | (a == limit), xp.maximum(a, b) * limit, a - b)
+
+
+_FORMULAS = {one: xops.elementwise(one) for one in (_steps, _huber, _wave)}
+_PAIRS = ("f4", "f4"), ("f4", "f4"), ("f8", "f8"), ("f4", "f8"), ("i4", "i4"), ("i2", "f4")
+
+
+def elementwise(draw):
+    """On the host, a formula gives what plain NumPy does."""
+    plain, shape = draw.kernel("formula", list(_FORMULAS)), _shape(draw)
+    a, b = (
+        draw.array(name, _part(draw, name, shape), partial(numbers, draw, dtype=dtype))
+        for name, dtype in zip("ab", draw.kernel("dtypes", _PAIRS), strict=True)
+    )
+    limit = draw.kernel("limit spelling", (float, float, int))(draw.any([0, 1, 2, 100]))
+    due = np.asarray(plain(np, np.array(a, order="C"), np.array(b, order="C"), limit))
+    a = maybe_masked(draw, "a", a, flags)
+
+    def judge(found):
+        require_form(found, due.shape, due.dtype)
+        values = np.ma.getdata(found)
+        require_all(same(values, due) | _require_mask(found, a), found=values, due=due)
+
+    return Case(_FORMULAS[plain], {"a": a, "b": b}, {}, {"limit": limit}, judge)
