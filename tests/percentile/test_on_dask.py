@@ -45,6 +45,7 @@ PLANS = {
         (on_dask, "FEW_LANES", 1),
         (tails, "LARGEST_SHARE", 0),
         (whole_lanes, "TRANSPOSED_BYTES", 1),
+        (whole_lanes, "PIECE_BYTES", 1),
     ],
 }
 
@@ -266,6 +267,14 @@ def test_the_kernels_count_as_the_portable_code(dtype, known, width, many, rng):
     assert expected.sum() == np.isin(words.astype(int) >> (32 - known), prefixes).sum()
     found = count_digits(HOST, words, prefixes, known, width)
     np.testing.assert_array_equal(found, expected, strict=True)
+
+
+@pytest.mark.parametrize(("limit", "blocks"), [(0, 512), (2**40, 128)])
+def test_a_transposition_avoids_small_pieces_as_far_as_the_limit_allows(limit, blocks):
+    x = da.ones((2**12, 2**19), chunks=(8, -1))
+    with dask.config.set({"xops.memory-limit": limit}):
+        graph = xops.median(x, 0).dask
+    assert sum(dask.utils.key_split(key) == "median-turn" for key in graph) == blocks
 
 
 def test_a_scalar():

@@ -33,7 +33,7 @@ class Source:
 
     def __init__(self, graph: Graph, arrays: Sequence[Array]) -> None:
         self.graph, self.arrays = graph, arrays
-        self.held = sum(map(bytes_of, arrays)) <= HELD_BYTES
+        self.held = is_held(arrays)
         self._tokens: dict[int, str] = {}
 
     def block(self, array: Array, index: Index, number: int = 0, after: Any = None) -> Any:
@@ -72,6 +72,11 @@ def reread(array: Array, among: Sequence[Array]) -> Array:
     for index in np.ndindex(array.numblocks):
         graph.output(index, second, None, source.block(array, index))
     return graph.array(array.chunks, array._meta)
+
+
+def is_held(arrays: Sequence[Array]) -> bool:
+    """Whether these are small enough to be kept from one pass to the next."""
+    return sum(map(bytes_of, arrays)) <= HELD_BYTES
 
 
 def bytes_of(array: Array) -> float:

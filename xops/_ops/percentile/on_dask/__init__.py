@@ -4,6 +4,8 @@ from math import isnan
 
 from xops._backends.dask.graphs import building
 from xops._backends.dask.rechunk import rechunk
+from xops._backends.dask.reread import is_held
+from xops._backends.dask.settings import holding_limit
 from xops._backends.places import Array, Place
 from xops._ops.percentile.on_dask import passes, tails, whole_lanes
 from xops._ops.percentile.on_dask.blocks import Call
@@ -36,12 +38,14 @@ def run(
     lanes, column = call.lanes_per_block, call.column_bytes
     if not plan.quantiles.q or isnan(lanes) or column <= JOINED_BYTES:
         return whole_lanes.joined(call)
-    call = call.rechunked(call.merged(plan.axes, call.block_bytes))
-    few = max(FEW_LANES, min(_SEVERAL_LANES, call.block_bytes / _LONG_STRETCH_BYTES))
+    merged = call.rechunked(call.merged(plan.axes, call.block_bytes))
+    few = max(FEW_LANES, min(_SEVERAL_LANES, merged.block_bytes / _LONG_STRETCH_BYTES))
     if lanes <= few or column / lanes > _LARGE_BYTES:
-        return passes.searched(call)
-    ends = tails.ends_to_keep(call)
-    found = whole_lanes.transposed(call) if ends is None else tails.folded(call, ends)
+        # What passes would hold anyway is searched several times faster in one piece.
+        held = is_held(call.arrays) and column <= holding_limit()
+        return whole_lanes.joined(call) if held else passes.searched(merged)
+    ends = tails.ends_to_keep(merged)
+    found = whole_lanes.transposed(merged) if ends is None else tails.folded(merged, ends)
     # These cut the lanes finer than x does, so that `x - found` would have to cut up all of x.
     if len(plan.quantiles.q) * lanes * found.itemsize > max(call.block_bytes, _LARGE_BYTES):
         return found

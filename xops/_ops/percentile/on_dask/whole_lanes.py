@@ -4,6 +4,7 @@ from math import isnan
 from typing import Any
 
 import numpy as np
+from dask.system import CPU_COUNT
 
 from xops._backends.dask.blockwise import blockwise
 from xops._backends.dask.reread import bytes_of, reread
@@ -18,6 +19,8 @@ from xops.spec import ArraySpec
 # The size of the blocks that a transposition makes, unless those of x are larger. Smaller ones
 # need less memory, but every old block sends a piece to every new one.
 TRANSPOSED_BYTES = 32 * 2**20
+# Smaller pieces cost more to handle than to move. To avoid them the blocks grow, within the limit.
+PIECE_BYTES = 2**18
 
 
 def joined(call: Call) -> Array:
@@ -31,7 +34,9 @@ def joined(call: Call) -> Array:
 def transposed(call: Call) -> Array:
     """Cut each column the other way, into blocks of fewer lanes that are whole."""
     lanes = call.lanes_per_block
-    room = max(1, int(lanes * max(TRANSPOSED_BYTES, call.block_bytes) / call.column_bytes))
+    # Each thread holds a new block twice: in pieces, and joined.
+    grown = min(PIECE_BYTES * call.column_bytes / call.block_bytes, holding_limit() / CPU_COUNT / 2)
+    room = max(1, int(lanes * max(TRANSPOSED_BYTES, call.block_bytes, grown) / call.column_bytes))
     chunks: dict[int, Sizes | None] = dict.fromkeys(call.plan.axes)
     for axis in call.kept:  # outer axes first, which leaves the pieces contiguous
         if lanes > room and not any(isnan(one.shape[axis]) for one in call.arrays):

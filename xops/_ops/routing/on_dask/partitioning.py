@@ -109,4 +109,4 @@ def _takes(name: str, splits: da.Array, k: int, origins: list[_Origin]) -> dict[
 def _take(splits: list[list[Array]], at: int, k: int) -> Array:
     """Parts may share a buffer, all of which a single one would keep in memory."""
     part = splits[at][k]
-    return part if part.base is None else part.copy()
+    return part if part.base is None or part.base.nbytes < 2 * part.nbytes else part.copy()
