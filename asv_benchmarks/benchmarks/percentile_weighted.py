@@ -71,6 +71,7 @@ class Weighted(_Race):
         "1e5 uint8": _weighted([1e5], 90, dtype="uint8", values="counts"),
         "1e6 sorted, skewed weights": _weighted([1e6], 50, values="sorted", weights="skewed"),
         "1e6 half zeros, 1000 q": _weighted([1e6], np.linspace(0, 99, 1000), values="half zeros"),
+        "3e5 sorted, 101 q": _weighted([3e5], np.arange(101), values="sorted"),
         "5e6": _weighted([5e6], 50),
         "5e6 float32, five q": _weighted([5e6], FIVE, dtype="float32"),
         "(365, 10000) float32, axis 0, shared": _weighted(

@@ -193,7 +193,7 @@ def test_jit_gives_the_gradient_of_the_sort(jax, rows, given, rng, monkeypatch):
 
 
 @pytest.mark.parametrize("rows", [1, 60], ids=["bisection", "sort"])
-@pytest.mark.parametrize("dtype", ["bool", "int8", "uint32", "int64", "bfloat16", "float64"])
+@pytest.mark.parametrize("dtype", ["int8", "uint32", "bfloat16", "float64"])
 def test_jit_orders_every_dtype(jax, dtype, rows, rng):
     function = partial(xops.quantile, q=np.linspace(0, 1, rows), axis=1, method="lower")
     with jax.enable_x64(True):

@@ -50,6 +50,14 @@ def test_equal_weights_give_the_unweighted_result(weight, length, rng):
     np.testing.assert_array_equal(quantile(x, q, weights=np.full(length, weight)), quantile(x, q))
 
 
+@pytest.mark.parametrize("length", [20, 4000])
+def test_equal_weights_beside_unequal_ones(length, rng):
+    x, w = np.tile(rng.permutation(length), (3, 1)), np.full((3, length), [[3], [7], [1]])
+    w[2, 0] = 2
+    q = np.clip(np.c_[Q] * (1 + np.arange(-12, 13) * 2.0**-53), 0, 1)
+    np.testing.assert_array_equal(quantile(x, q, 1, weights=w)[..., :2], quantile(x[:2], q, 1))
+
+
 @pytest.mark.parametrize("scale", [5e-324, 0.1, 5e307])
 def test_the_scale_does_not_show(scale):
     assert quantile([1, 2, 3], [0.16, 0.5, 0.51], weights=scale * np.r_[1, 2, 3]).tolist() == [
@@ -99,6 +107,10 @@ def planned(x, q, axis, skip_nan):
     )
 
 
+def bfloat16():
+    return pytest.importorskip("ml_dtypes").bfloat16
+
+
 DATA = {
     "normal": lambda rng, shape: rng.normal(size=shape),
     "skewed": lambda rng, shape: rng.lognormal(0, 9, shape).astype(">f4"),
@@ -108,6 +120,7 @@ DATA = {
     "bool": lambda rng, shape: rng.random(shape) < 0.5,
     "int64": lambda rng, shape: 2**62 + rng.integers(0, 5000, shape),
     "dates": lambda rng, shape: rng.choice(np.array([*range(99), "NaT"], "M8[s]"), shape),
+    "bfloat16": lambda rng, shape: DATA["holes"](rng, shape).astype(bfloat16()),
     "uint64": lambda rng, shape: rng.choice(np.uint64([0, 5, 2**63, 2**64 - 1]), shape),
     "longdouble": lambda rng, shape: rng.normal(size=shape).astype("g") / 3,
     "close longdoubles": lambda rng, shape: 1 + rng.integers(9999, size=shape) * np.finfo("g").eps,

@@ -31,13 +31,11 @@ def run(place: Place, plan: Plan, result: ArraySpec, x: Array, *others: Array | 
 def select(place: Place, x: Array, axes: tuple[int, ...], where: Array | None, ranks: Ranks) -> Any:
     if x.dtype in _SIGNED:
         return _as_signed(x, lambda signed: selection.select(place, signed, axes, where, ranks))
-    return _by_way_of_views(
-        place,
-        axes,
-        lambda *views: selection.select(HOST, views[0], axes, views[1], ranks),
-        x,
-        where,
-    )
+
+    def on_host(x: Array, where: Array | None) -> Selected:
+        return selection.select(HOST, x, axes, where, ranks)
+
+    return _by_way_of_views(place, axes, on_host, x, where)
 
 
 def select_by_weight(place: Place, plan: Plan, x: Array, *others: Any) -> Any:
@@ -63,7 +61,7 @@ def _by_way_of_views(
     lanes, at = as_lanes(place, x, axes), torch.from_numpy(at)
     # The gradient is made in the layout of what is gathered from, and copied if x has another.
     picked = lanes.gather(1, at.T).T if lanes.is_contiguous() else lanes.T.gather(0, at)
-    return Selected(picked, place.put(count), place.put(has_nan))
+    return Selected(picked, count, has_nan)
 
 
 def _view(tensor: Array) -> Array:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from xops._backends.fusion import Formula
-from xops._backends.places import Array, Place, place_of
+from xops._backends.places import HOST, Array, Place, place_of
 from xops._backends.running import when_known
 from xops._core import primitive
 from xops._ops.percentile import fusing
@@ -50,10 +50,11 @@ def select_by_weight(
 def align_weights(place: Place, plan: Plan, weights: Array, ndim: int) -> Array:
     """`weights` made ready to broadcast to `x`, which has `ndim` axes, in `place`."""
     along = plan.weight_axes
-    order = tuple(sorted(range(len(along)), key=along.__getitem__))
-    widened = tuple(slice(None) if axis in along else None for axis in range(ndim))
-    weights = place_of(weights).xp.permute_dims(weights, order)[(*widened, ...)]
-    if not isinstance(weights, np.ndarray):
+    if along != tuple(range(ndim)):
+        order = tuple(sorted(range(len(along)), key=along.__getitem__))
+        widened = tuple(slice(None) if axis in along else None for axis in range(ndim))
+        weights = place_of(weights).xp.permute_dims(weights, order)[(*widened, ...)]
+    if place is HOST or not isinstance(weights, np.ndarray):
         return weights
     if not has_float64(place):
         return _narrow(weights, plan.axes)

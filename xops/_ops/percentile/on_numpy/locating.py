@@ -13,7 +13,7 @@ _NO_WORDS = np.empty((0, 0, 0), np.int16)
 
 
 def positions(lanes: Array, where: Array | None, values: Array) -> Array:
-    """The first place in a row of float `lanes` of each of `values`, (k, lanes); else any."""
+    """Where each of `values`, (k, lanes), first stands in a row of floats, or else its end."""
     at, _ = _in_tiles(lanes, where, values)
     # As unsigned, -1 is the greatest of all.
     first: Array = at.view(np.uint64).min(axis=0, initial=lanes.shape[1] - 1).view(np.int64)

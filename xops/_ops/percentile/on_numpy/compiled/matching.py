@@ -16,8 +16,8 @@ _FEW = 8
 def match(lanes: Array, words: Array, sought: Array, at: Array, differ: Array) -> None:
     """Fill `at` with where each of `sought`, (k, lanes), first stands in a row of `lanes`, or -1.
 
-    `lanes` is contiguous. If `words` has some for each value, `differ` is set where equal values that
-    were sought have other words.
+    `lanes` is contiguous. If `words` has some for each value, `differ` is set where equal values
+    that were sought have other words.
     """
     if len(sought) <= _FEW:
         _scan(lanes, words, sought, at, differ)

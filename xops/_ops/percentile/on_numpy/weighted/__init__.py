@@ -23,7 +23,9 @@ Select = Callable[[Array, Array | None, Array], Selected]
 
 # Up to this length a lane's keys and digits, which take 48 bytes a value, stay near the cache.
 _LONG = 2**16
-# The most values, times targets, whose sums are all compared. More are searched.
+# With so many long lanes to a thread, they share out evenly enough to spare doing so for each pass.
+_LANES_PER_THREAD = 4
+# Small lanes compare every sum with every target. Beyond so many pairs, digits take less time.
 _FEW_PAIRS = 2**17
 
 
@@ -41,7 +43,9 @@ def stage(plan: Plan, x: Array, where: Array | None, weights: Array) -> Select:
         in_wide_type = quickselect.stage(plan, x, form)
     else:
         in_wide_type = partial(_one_by_one, plan, partial(buckets.select, plan, form))
-    return partial(_unrounded if x.itemsize > 8 else _narrowed, plan, in_wide_type)
+    if x.itemsize > 8:
+        return partial(_unrounded, plan, in_wide_type)
+    return partial(_narrowed, in_wide_type)
 
 
 def select_by_weight(place: Place, plan: Plan, *arrays: Any) -> Selected:
@@ -62,7 +66,7 @@ def _portably(plan: Plan, x: Array, where: Array | None, weights: Array) -> Sele
     return found
 
 
-def _narrowed(plan: Plan, select: Select, x: Array, *others: Any) -> Selected:
+def _narrowed(select: Select, x: Array, *others: Any) -> Selected:
     values, count, has_nan = select(x, *others)
     return Selected(values.astype(x.dtype, copy=False), count, has_nan)
 
@@ -72,11 +76,11 @@ def _unrounded(
 ) -> Selected:
     """Rounding keeps the order, so a longdouble is among those that round to what was found."""
     nearest, count, has_nan = select(x, where, weights)
-    lanes, weights = as_lanes(HOST, x, plan.axes), as_lanes(HOST, weights, plan.axes)
+    lanes = as_lanes(HOST, x, plan.axes)
     values, in_doubt = unround(lanes, nearest)
     if in_doubt.any():
         where = None if where is None else as_lanes(HOST, where, plan.axes)[in_doubt]
-        rows = replace(plan, axes=(1,))
+        rows, weights = replace(plan, axes=(1,)), as_lanes(HOST, weights, plan.axes)
         values[:, in_doubt] = _portably(rows, lanes[in_doubt], where, weights[in_doubt]).values
     return Selected(values, count, has_nan)
 
@@ -90,7 +94,6 @@ def _one_by_one(plan: Plan, select: Select, x: Array, *others: Any) -> Selected:
 
     kept = [axis for axis in range(x.ndim) if axis not in plan.axes]
     lanes = threads.boxes(x.shape, 1, kept)
-    found = (
-        threads.spread(work, lanes) if len(lanes) >= 4 * threads.available() else map(work, lanes)
-    )
+    are_many = len(lanes) >= _LANES_PER_THREAD * threads.available()
+    found = threads.spread(work, lanes) if are_many else map(work, lanes)
     return Selected(*(np.concatenate(field, axis=-1) for field in zip(*found, strict=True)))

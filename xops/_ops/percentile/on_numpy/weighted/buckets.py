@@ -3,9 +3,6 @@
 The first read surveys the weights and samples the values. The second sums the weights into
 buckets of values, which the sample makes about equally full. The third keeps the few buckets in
 which a target falls.
-
-A key's bucket is found in two steps, since few data are spread evenly over their range. A grid
-cuts that range into cells, and a row of `cells` cuts what the sample has in each into buckets.
 """
 
 from functools import partial, reduce
@@ -25,7 +22,7 @@ from xops._ops.percentile.on_numpy.compiled import simd
 from xops._ops.percentile.on_numpy.compiled.calling import vector_kernel
 from xops._ops.percentile.on_numpy.compiled.keys import Coding, recode
 from xops._ops.percentile.on_numpy.layout import Array, Index
-from xops._ops.percentile.on_numpy.weighted import quickselect, vectors, weighing
+from xops._ops.percentile.on_numpy.weighted import cells, quickselect, weighing
 from xops._ops.percentile.on_numpy.weighted.vectors import WIDTH
 from xops._ops.percentile.plan import Plan
 from xops._ops.percentile.selection import Selected
@@ -37,13 +34,11 @@ Tile = tuple[Array, Array, Array, Coding, bool, Array]
 _TILE = 2**16
 # Values that a kernel holds at a time, in the first-level cache.
 _RUN = 512
-_CELLS = 1024
 # About this many values are sampled. More even the buckets out, but take time to sort.
 _SAMPLE = 4096
 # Keys that were kept are looked up by so many bits of a hash, so that ties take no memory.
 _HASH_BITS = 12
 _GOLDEN = 0x1E3779B97F4A7C15  # 2**64 over the golden ratio, less its sign bit
-_LOW, _HIGH, _SHIFT, _FIRST = range(4)  # the columns of `cells`, whose last row is the grid
 
 
 def select(plan: Plan, form: FixedPoint, x: Array, where: Array | None, weights: Array) -> Selected:
@@ -70,22 +65,23 @@ def select(plan: Plan, form: FixedPoint, x: Array, where: Array | None, weights:
 
     # So many buckets take about as much memory as the values in those that are kept.
     size = min(2 * isqrt(len(q) * x.size), x.size // 8)
-    cells = np.zeros((_CELLS + 1, 4), np.int64)
-    size = _lay_out(np.sort(np.concatenate(samples)), size, cells)
+    cuts, size = cells.lay_out(np.concatenate(samples), size)
     of_thread: dict[int, Array] = {}
 
     def tally(box: Index) -> None:
         if get_ident() not in of_thread:
             of_thread[get_ident()] = np.zeros((size + 1, form.places), np.int64)
-        _tally(*tile_at(box), *bounds, form.bits, cells, of_thread[get_ident()][1:])
+        _tally(*tile_at(box), *bounds, form.bits, cuts, of_thread[get_ident()][1:])
 
     threads.spread(tally, tiles)
     wanted, targets = _aim(form, reduce(iadd, of_thread.values()), q)
+    span = cells.span_of(cuts, wanted.nonzero()[0])
     of_thread.clear()
 
     def keep(box: Index) -> Array:
         kept, seen = np.empty((_TILE, 1 + form.places), np.int64), np.zeros(2**_HASH_BITS, np.int32)
-        return kept[: _keep(*tile_at(box), *bounds, form.bits, cells, wanted, seen, kept)].copy()
+        size = _keep(*tile_at(box), *bounds, form.bits, cuts, span, wanted, seen, kept)
+        return kept[:size].copy()
 
     kept = np.concatenate(threads.spread(keep, tiles)).T[:, None]
     reach = quickselect.reach if form.places == 2 else partial(portable.reach, HOST)
@@ -117,59 +113,6 @@ def _find_homes(upto: Array, targets: Array, bits: int, homes: Array) -> None:
         homes[row] = low
 
 
-@vector_kernel
-def _lay_out(sample: Array, size: int, cells: Array) -> int:
-    """Share out at most about `size` buckets by the sorted `sample`. Return their number."""
-    grid, stop, number = cells[_CELLS], 0, 0
-    if len(sample):
-        _divide(grid, sample[0], sample[-1], _CELLS)
-    for cell in range(_CELLS):
-        start, cells[cell, _FIRST] = stop, number
-        while stop < len(sample) and _part(grid, sample[stop]) == cell:
-            stop += 1
-        if stop > start:
-            most = size * (stop - start) // len(sample) + 2
-            _divide(cells[cell], sample[start], sample[stop - 1], most)
-        number += _part(cells[cell], cells[cell, _HIGH]) + 1
-    return number
-
-
-@helper
-def _divide(cell: Array, low: int, high: int, most: int) -> None:
-    """Make `cell` cut a range of keys into at most so many parts, which must be two or more."""
-    cell[_LOW], cell[_HIGH] = low, high
-    while np.uint64(high - low) >> np.uint64(cell[_SHIFT]) >= np.uint64(most):
-        cell[_SHIFT] += 1
-
-
-@helper
-def _part(cell: Array, key: int) -> int:
-    return vectors.least(_parts(key, cell[_LOW], cell[_HIGH], cell[_SHIFT]))
-
-
-@helper
-def _find_buckets(tile: Tile, start: int, cells: Array, buckets: Array) -> None:
-    """The bucket of each key of a run. The next run is fetched meanwhile."""
-    values, _, weights, _, _, rows = tile
-    keys, n = dense(rows)[0], min(_RUN, values.size - start)
-    grid = cells[_CELLS, _LOW], cells[_CELLS, _HIGH], cells[_CELLS, _SHIFT]
-    for at in range(0, n, WIDTH):
-        simd.prefetch(values, (0, start + _RUN + at))
-        simd.prefetch(weights, (0, start + _RUN + at))
-        key = simd.load(keys, at, WIDTH)
-        cell = _parts(key, grid[0], grid[1], grid[2])
-        low, high = vectors.gather(cells[:, _LOW], cell), vectors.gather(cells[:, _HIGH], cell)
-        part = _parts(key, low, high, vectors.gather(cells[:, _SHIFT], cell))
-        simd.store(buckets, at, vectors.add(vectors.gather(cells[:, _FIRST], cell), part))
-
-
-@helper
-def _parts(keys: Any, low: Any, high: Any, shift: Any) -> Any:
-    """Which part of a cell holds each key. What lies beyond the cell goes to its ends."""
-    inside = vectors.minimum(vectors.maximum(keys, low), high)
-    return vectors.shift_unsigned(vectors.subtract(inside, low), shift)
-
-
 @helper
 def _read_run(tile: Tile, start: int) -> tuple[int, bool, int, int]:
     values, where, weights, coding, skip_nan, rows = tile
@@ -195,12 +138,8 @@ def _look_over(
     least, has_nan = weighing.INFINITY, False
     for start in range(0, values.size, _RUN):
         counted, nan, low, high = _read_run(tile, start)
-        count, has_nan, least, most = (
-            count + counted,
-            has_nan | nan,
-            min(least, low),
-            max(most, high),
-        )
+        count, has_nan = count + counted, has_nan | nan
+        least, most = min(least, low), max(most, high)
         while at < min(start + _RUN, values.size):
             sample[size] = rows[0, at - start]
             size, at = size + (rows[1, at - start] > 0), at + step
@@ -218,16 +157,20 @@ def _tally(
     least: int,
     most: int,
     bits: int,
-    cells: Array,
+    cuts: Array,
     sums: Array,
 ) -> None:
+    """Add each value's digits to its bucket's row of `sums`."""
     tile = values, where, weights, coding, skip_nan, rows
-    held, cells, sums = dense(rows), dense(cells), dense(sums)
+    held, sums = dense(rows), dense(sums)
     for start in range(0, values.size, _RUN):
         n = min(_RUN, values.size - start)
         _read_run(tile, start)
         weighing.split(rows, n, least, most, bits, len(rows) - 1)
-        _find_buckets(tile, start, cells, held[0])
+        for at in range(0, n, WIDTH):
+            simd.prefetch(values, (0, start + _RUN + at))
+            simd.prefetch(weights, (0, start + _RUN + at))
+            simd.store(held, (0, at), cells.buckets_of(cuts, simd.load(held, (0, at), WIDTH)))
         for place in range(len(rows) - 1):
             for at in range(n):
                 sums[np.uint64(held[0, at]), place] += held[1 + place, at]
@@ -244,23 +187,20 @@ def _keep(
     least: int,
     most: int,
     bits: int,
-    cells: Array,
+    cuts: Array,
+    span: tuple[int, int],
     wanted: Array,
     seen: Array,
     kept: Array,
 ) -> int:
     """Give each value in a wanted bucket a row of `kept`: its bits, then its digits."""
     tile = values, where, weights, coding, skip_nan, rows
-    held, cells, wanted, size = dense(rows), dense(cells), dense(wanted), 0
+    held, size = dense(rows), 0
     for start in range(0, values.size, _RUN):
         _read_run(tile, start)
-        _find_buckets(tile, start, cells, held[2])
-        n = 0
-        for at in range(min(_RUN, values.size - start)):
-            held[0, np.uint64(n)], held[1, np.uint64(n)] = held[0, at], held[1, at]
-            n += wanted[np.uint64(held[2, at])]
-        weighing.split(rows, n, least, most, bits, len(rows) - 1)
-        for at in range(n):
+        n = _sift(held, min(_RUN, values.size - start), cuts, span, dense(wanted))
+        weighing.split(held, n, least, most, bits, len(rows) - 1)
+        for at in range(_merge_if_tied(held, n)):
             value = recode(held[0, at], coding)
             slot = np.uint64(value * _GOLDEN) >> np.uint64(64 - _HASH_BITS)
             if not size or kept[seen[slot], 0] != value:
@@ -270,3 +210,39 @@ def _keep(
             for place in range(1, len(rows)):
                 kept[seen[slot], place] += held[place, at]
     return size
+
+
+@helper
+def _merge_if_tied(rows: Array, n: int) -> int:
+    """Sum `n` values into one if all are equal, as merging them singly is slow. Return how many."""
+    ties = 0
+    for at in range(n):
+        ties += rows[0, at] == rows[0, 0]
+    if ties < max(n, 1):
+        return n
+    for place in range(1, len(rows)):
+        total = 0
+        for at in range(n):
+            total += rows[place, at]
+        rows[place, 0] = total
+    return 1
+
+
+@helper
+def _sift(rows: Array, length: int, cuts: Array, span: tuple[int, int], wanted: Array) -> int:
+    """Move the keys and weights of wanted buckets to the front, and return how many they are."""
+    near = 0
+    for at in range(0, length, WIDTH):  # most are in no cell of the `span`, which is soon seen
+        keys, weights = simd.load(rows, (0, at), WIDTH), simd.load(rows, (1, at), WIDTH)
+        cell = cells.cells_of(cuts, keys)
+        taken = (cell > span[0] - 1) & (cell <= span[1]) & simd.first(length - at)
+        simd.store(rows, (0, near), simd.compress(taken, keys))
+        simd.store(rows, (1, near), simd.compress(taken, weights))
+        near += simd.count(taken)
+    for at in range(0, near, WIDTH):
+        simd.store(rows, (2, at), cells.buckets_of(cuts, simd.load(rows, (0, at), WIDTH)))
+    n = 0
+    for at in range(near):
+        rows[0, np.uint64(n)], rows[1, np.uint64(n)] = rows[0, at], rows[1, at]
+        n += wanted[np.uint64(rows[2, at])]
+    return n

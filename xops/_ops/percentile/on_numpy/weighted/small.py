@@ -54,15 +54,23 @@ def stage(plan: Plan, x: Array, exactly: Callable[..., Selected]) -> Callable[..
         sums = weight.cumsum(axis=1)
         found = _search(sums, brackets * sums[:, -1], ends)
         if found[:rows].tobytes() != found[rows:].tobytes():
-            if least == most or np.all(weight == most, where=weight > 0):
-                sums = np.sign(weight).cumsum(axis=1)
-            elif most * length > _MOST_WHOLE or np.count_nonzero(weight % 1):
+            whole = np.sign(weight) if least == most else _as_whole(weight)
+            if whole is None:
                 return exactly(x, where, weights)
+            sums = whole.cumsum(axis=1)
             rank = q * sums[:, -1]
             found = _search(sums, rank - slack(np, rank), ends)
         return Selected(values.take(found[:rows] + starts), count, has_nan)
 
     return select
+
+
+def _as_whole(weight: Array) -> Array | None:
+    """The weights, with ones for those of a lane that has equal ones, if floats can sum them."""
+    ones = np.sign(weight)
+    equal = (weight == ones * weight.max(axis=1, keepdims=True)).all(axis=1, keepdims=True)
+    whole: Array = np.where(equal, ones, weight)
+    return whole if whole.sum() <= _MOST_WHOLE and (whole == np.floor(whole)).all() else None
 
 
 def _search(sums: Array, targets: Array, ends: tuple[Array, Array] | None) -> Array:

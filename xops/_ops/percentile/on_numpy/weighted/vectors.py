@@ -34,6 +34,10 @@ def _elementwise(emit: Any) -> Any:
     return operation
 
 
+def _choice(name: str) -> Any:
+    return _elementwise(lambda builder, *pair: call(builder, name, _INTEGERS.ir, *pair))
+
+
 def _reduction(name: str) -> Any:
     @intrinsic
     def operation(typing: Any, vector: Any) -> Any:
@@ -46,11 +50,13 @@ def _reduction(name: str) -> Any:
 
 
 add = _elementwise(ir.IRBuilder.add)
+both = _elementwise(ir.IRBuilder.and_)
 subtract = _elementwise(ir.IRBuilder.sub)
 shift_unsigned = _elementwise(ir.IRBuilder.lshr)
 shift_down = _elementwise(ir.IRBuilder.ashr)
-minimum = _elementwise(lambda builder, *both: call(builder, "smin", _INTEGERS.ir, *both))
-maximum = _elementwise(lambda builder, *both: call(builder, "smax", _INTEGERS.ir, *both))
+minimum = _choice("smin")
+maximum = _choice("smax")
+minimum_unsigned = _choice("umin")
 total, least, greatest = map(_reduction, ["add", "smin", "smax"])
 
 
