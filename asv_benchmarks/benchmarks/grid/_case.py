@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -100,9 +101,11 @@ class Case:
     def floor(self, parts):
         """One read, or one copy, of a list of NumPy arrays; for Dask, in a graph."""
         if self.interface == "dask":
-            lazy = self.hold([np.concatenate(parts) if parts[1:] else parts[0]])
-            touch = (lambda x: x.map_blocks(np.copy)) if self.writes else (lambda x: x.max())
-            return self.api.timed(touch, *lazy)
+            (x,) = self.hold([np.concatenate(parts) if parts[1:] else parts[0]])
+            ends = {"chunks": (1,) * x.ndim, "meta": x._meta, "keepdims": True}
+            if self.writes:
+                return self.api.timed(self.api.mapped(np.copy), x)
+            return self.api.timed(partial(x.map_blocks, np.max, **ends))
         if self.writes:
             return routing.Stitch.contenders["floor"](
                 None, [np.ascontiguousarray(one) for one in parts]

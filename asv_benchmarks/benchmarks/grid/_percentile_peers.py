@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from .. import percentile
-from ._case import FLOATS, need
+from ._case import need
 
 
 def of(case):
@@ -285,7 +285,8 @@ def _jax(case):
         import jax.numpy as jnp
 
         function = jnp.nanquantile if case.has_nan else jnp.quantile
-        p = np.asarray(case.p, "float32" if case.dtype in FLOATS[:3] else "float64")
+        narrow = case.dtype in ("float16", "bfloat16", "float32") and not case.weights
+        p = np.asarray(case.p, "float32" if narrow else "float64")
 
         def run(*arrays):
             *weights, x = arrays
@@ -294,7 +295,23 @@ def _jax(case):
 
         return case.api.timed(jax.jit(run), *arrays)
 
-    return {"jax": own}
+    def by_sort(weights, x):
+        """`jnp.quantile` refuses some shapes of weights."""
+        import jax
+        import jax.numpy as jnp
+
+        def run(weights, x):
+            lanes = _merged(x, case.axes)
+            flat = weights.ravel() if case.weights == "shared" else _merged(weights, case.axes)
+            values, ordered = jax.lax.sort((lanes, jnp.where(jnp.isnan(lanes), 0, flat)))
+            totals = ordered.cumsum(-1)
+            search = jnp.vectorize(jnp.searchsorted, signature="(n),(q)->(q)")
+            found = jnp.take_along_axis(values, search(totals, totals[..., -1:] * case.p), -1)
+            return jnp.moveaxis(found, -1, 0) if case.count > 1 else found[..., 0]
+
+        return case.api.timed(jax.jit(run), weights, x)
+
+    return {"jax": own, "jax, sort": by_sort} if case.weights else {"jax": own}
 
 
 def _cupy(case):

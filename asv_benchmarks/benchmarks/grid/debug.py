@@ -103,11 +103,17 @@ class Printed(_Guarded):
 
     def peers(self):
         def printed(shown, x):
-            if self.interface == "dask":
-                x = x.compute()
             print("x", x.shape, x.dtype, shown(x))
             return x
 
+        def lazily(x):
+            import dask
+
+            once = dask.delayed(printed)(np.asarray, x)
+            return x.map_blocks(lambda block, _: block, once, meta=x._meta)
+
+        if self.interface == "dask":
+            return {"delayed print": lambda x: _silently(self.api.timed(lazily, x))}
         ways = {"print": lambda x: x}
         if self.interface in ("xarray", "torch", "jax"):
             ways["print, as NumPy"] = np.asarray
