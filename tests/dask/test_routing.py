@@ -176,6 +176,14 @@ def test_parts_that_share_a_task_are_promoted_and_named(monkeypatch):
         xops.dynamic_stitch(indices, data, size=200).compute()
 
 
+def test_calls_before_and_after_the_sizes_are_found_do_not_mix(monkeypatch):
+    monkeypatch.setattr(settings, "TASK_BYTES", 2**20)
+    x = unknown(da.arange(8, chunks=2))
+    before = xops.dynamic_partition(x, x, 8)[5]
+    x.compute_chunk_sizes()
+    assert_equal([before, xops.dynamic_partition(x, x, 8)[5]], [np.array([5])] * 2)
+
+
 def test_many_small_parts_make_few_blocks():
     parts = [da.full(2, m, chunks=2) for m in range(300)]
     out = xops.dynamic_stitch([[m, m + 300] for m in range(300)], parts)

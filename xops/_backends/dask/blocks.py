@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+from dask.array.core import concatenate3, reshapelist
 
 from xops._backends.places import Array, library_of
 from xops.spec import DTypeError
@@ -12,6 +13,11 @@ def as_array(block: Any) -> Array:
     """A scalar or memmap as a plain array. Masked and device blocks stay as they are."""
     plain = library_of(type(block)) in ("builtins", "numpy") and not np.ma.isMaskedArray(block)
     return np.asarray(block) if plain else block
+
+
+def joined(grid: tuple[int, ...], *blocks: Array) -> Array:
+    """One array from a grid of blocks, in row-major order."""
+    return blocks[0] if len(blocks) == 1 else concatenate3(reshapelist(grid, blocks))
 
 
 def as_declared(label: str, block: Array, dtype: np.dtype[Any]) -> Array:

@@ -20,13 +20,17 @@ class Unfused(Task):
     block_fusion = True
 
 
+def has_small_blocks(arrays: Sequence[da.Array]) -> bool:
+    """Whether a block of each, taken together, is less than a task's fill."""
+    return sum(prod(one.chunksize) * one.itemsize for one in arrays) < task_bytes()
+
+
 def blockwise(
     work: Callable[..., Any], axes: Sequence[int], *args: Any, **options: Any
 ) -> da.Array:
     """`dask.array.blockwise`, with no more than one task for a small block."""
     result = da.blockwise(work, axes, *args, **options)
-    arrays = (one for one in args if isinstance(one, da.Array))
-    if sum(prod(one.chunksize) * one.itemsize for one in arrays) < task_bytes():
+    if has_small_blocks([one for one in args if isinstance(one, da.Array)]):
         layer = result.dask.layers[result.name]
         layer.task = Unfused(layer.task.key, layer.task.func, *layer.task.args)
     return result

@@ -11,6 +11,7 @@ from dask.highlevelgraph import HighLevelGraph
 from dask.task_spec import DataNode, Task, TaskRef
 
 from xops._backends.dask.blockwise import Unfused
+from xops._backends.dask.graphs import second
 from xops._backends.places import Array
 
 
@@ -46,7 +47,8 @@ class Copies:
         passes: dict[str, dict[Any, Any]] = {}
         kept: set[Any] = set()
         for wanted, token, after in self.requests:
-            names, copied = passes.setdefault(token, {}), set()
+            names = passes.setdefault(token, {})
+            copied: set[Any] = set()
             for key in self._upstream(wanted, names, self._shared):
                 if key in self._shared or key not in self._tasks:
                     names[key] = key
@@ -121,8 +123,3 @@ class Copies:
                 stack += needs
             else:
                 yield stack.pop()
-
-
-def second(first: Any, value: Any) -> Any:
-    """`value`, in a task that waits for `first`."""
-    return value

@@ -35,7 +35,8 @@ class Graph:
         """`sources` and `options` must decide the result, as they decide its name."""
         self.sources = sources
         self.op = current_op()
-        self.token = tokenize(self.op, [one.name for one in sources], options)
+        # An array keeps its name when its unknown sizes are found.
+        self.token = tokenize(self.op, [f"{one.name}{one.shape}" for one in sources], options)
         self.name = f"{self.op}-{self.token}"
         self.tasks: dict[Any, Any] = {}
         self.later: list[Callable[[], dict[Any, Any]]] = []
@@ -108,6 +109,11 @@ class _Unfinished(Mapping[Any, Any]):
 
     def __reduce__(self) -> Any:
         return dict, (self._tasks,)
+
+
+def second(first: Any, value: Any) -> Any:
+    """`value`, in a task that waits for `first`."""
+    return value
 
 
 def _annotation(find: Callable[[Any], Any], general: Any, key: Any) -> Any:

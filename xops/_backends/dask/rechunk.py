@@ -6,10 +6,10 @@ from math import isnan, prod
 from typing import Any, NamedTuple, TypeAlias
 
 import dask.array as da
-from dask.array.core import concatenate3, reshapelist
 from dask.array.rechunk import old_to_new
 from dask.task_spec import TaskRef
 
+from xops._backends.dask.blocks import joined
 from xops._backends.dask.carriers import Sender
 from xops._backends.dask.exchange import Exchange
 from xops._backends.dask.parcels import Parcels
@@ -40,7 +40,7 @@ def rechunk(x: da.Array, chunks: Chunks) -> da.Array:
         if prod(grid) == 1:  # whole blocks become one, so that nothing need be cut or carried
             index, pieces = zip(*(next(iter(span.pieces.items())) for span in group), strict=True)
             blocks = (TaskRef((x.name, *old)) for old in product(*(span.cuts for span in group)))
-            graph.output(index, _joined, pieces, *blocks)
+            graph.output(index, joined, pieces, *blocks)
             continue
         senders = [
             _sender(graph, x, index, group, grid) for index in product(*(s.cuts for s in group))
@@ -102,8 +102,4 @@ def _split(block: Array, cuts: list[list[tuple[int, slice]]], grid: tuple[int, .
 
 
 def _received(pieces: tuple[int, ...], parcels: Iterable[Array]) -> Array:
-    return _joined(pieces, *parcels)
-
-
-def _joined(pieces: tuple[int, ...], *blocks: Array) -> Array:
-    return blocks[0] if len(blocks) == 1 else concatenate3(reshapelist(pieces, blocks))
+    return joined(pieces, *parcels)

@@ -14,8 +14,8 @@ from dask.base import tokenize
 from dask.core import istask
 from dask.task_spec import TaskRef
 
-from xops._backends.dask.copies import Copies, Request, renamed, second
-from xops._backends.dask.graphs import Graph, Index
+from xops._backends.dask.copies import Copies, Request, renamed
+from xops._backends.dask.graphs import Graph, Index, second
 from xops._backends.places import Array
 from xops.spec import DomainError
 

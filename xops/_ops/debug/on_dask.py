@@ -1,20 +1,23 @@
 """The guards as steps of a Dask graph."""
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from itertools import accumulate, pairwise, product
 from math import isnan
 from typing import Any
 from uuid import uuid4
 
-import dask.array as da
 import numpy as np
 from dask.base import tokenize
 from dask.layers import ArraySliceDep
+from dask.task_spec import Task, TaskRef
 
-from xops._backends.dask.blockwise import blockwise
+from xops._backends.dask.blocks import as_array, joined
+from xops._backends.dask.blockwise import blockwise, has_small_blocks
+from xops._backends.dask.graphs import Graph, building, second
 from xops._backends.places import Array, Place, place_of, to_host
 from xops._backends.running import Deferred
 from xops._ops.debug.checking import Block, Check, verify
@@ -29,25 +32,46 @@ def guard(place: Place, check: Check, x: Array) -> Array:
     return _looked_at(x, partial(verify, check=check), name)
 
 
+@building()
 def show(place: Place, plan: Print, result: ArraySpec, x: Array) -> Array:
     """Every block of the result waits for one task, which prints from the edge blocks."""
     options = dict(np.get_printoptions())
-    # Dask merges tasks of one name, but two equal calls must print twice.
-    name = f"print_variable-{uuid4().hex}"
+    call = uuid4().hex  # Dask merges tasks of one name, but two equal calls must print twice
     if plan.on_device or any(map(isnan, x.shape)):
-        return _looked_at(x, partial(_print_block, plan=plan, options=options), name)
-    printout = Printout("", x.shape, options)
-    excerpt = x
-    for axis in printout.cut_axes:
-        before = (slice(None),) * axis
-        excerpt = da.concatenate([excerpt[*before, end] for end in printout.ends], axis)
-    done = excerpt.map_blocks(
-        Deferred(_print_once, plan, printout),
-        drop_axis=range(x.ndim),
-        name=f"print_once-{uuid4().hex}",
-        meta=np.empty((), bool),
+        look = partial(_print_block, plan=plan, options=options)
+        return _looked_at(x, look, f"print_variable-{call}")
+    graph, printout = Graph([x], call), Printout("", x.shape, options)
+    cuts = [
+        _pieces(sizes, printout.ends if axis in printout.cut_axes else [slice(None)])
+        for axis, sizes in enumerate(x.chunks)
+    ]
+    pieces = []
+    for number, piece in enumerate(product(*cuts)):
+        cut = _cut, TaskRef((x.name, *(at for at, _ in piece))), [part for _, part in piece]
+        pieces.append(
+            Task(None, *cut) if has_small_blocks([x]) else graph.add("cut", (number,), *cut)
+        )
+    done = graph.add(
+        "print", (), Deferred(_print_once, plan, printout, tuple(map(len, cuts))), *pieces
     )
-    return da.map_blocks(_after, x, done, name=name, meta=x._meta)
+    for index in np.ndindex(x.numblocks):
+        graph.output(index, second, done, TaskRef((x.name, *index)))
+    return graph.array(x.chunks, x._meta)
+
+
+def _pieces(sizes: Sequence[int], shown: Sequence[slice]) -> list[tuple[int, slice]]:
+    """The blocks along an axis that hold what is shown of it, each with its part."""
+    edges = [0, *accumulate(sizes)]
+    return [
+        (block, slice(max(start - low, 0), stop - low))
+        for start, stop, _ in (part.indices(edges[-1]) for part in shown)
+        for block, (low, high) in enumerate(pairwise(edges))
+        if max(start, low) < min(stop, high)
+    ] or [(0, slice(None))]
+
+
+def _cut(block: Array, parts: list[slice]) -> Array:
+    return as_array(block)[*parts, ...]
 
 
 class _Whereabouts(ArraySliceDep):
@@ -79,14 +103,10 @@ def _print_block(
     emit(place, plan, Printout(header, x.shape, options), x)
 
 
-def _print_once(plan: Print, printout: Printout, excerpt: Array) -> Array:
+def _print_once(plan: Print, printout: Printout, grid: tuple[int, ...], *pieces: Array) -> None:
+    excerpt = joined(grid, *pieces)
     header = plan.header(f"dask over {home_of(place_of(excerpt), excerpt)}")
     _write_on_client(replace(printout, header=header).text(to_host(excerpt)))
-    return np.array(True)
-
-
-def _after(block: Array, done: Array) -> Array:
-    return block
 
 
 def _write_on_client(text: str) -> None:

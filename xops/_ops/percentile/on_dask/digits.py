@@ -13,6 +13,7 @@ from xops._ops.percentile.quantiles import Quantiles
 # The most counts that a task makes tables for. More would spare a pass, but take longer to add up.
 MOST_CELLS = 2**21
 # The widths of a word's digits, by its bytes. Narrower ones need smaller tables and more passes.
+_WIDTHS: dict[int, list[tuple[int, ...]]]
 _WIDTHS = {1: [(8,)], 2: [(FIRST_BITS,)], 4: [(FIRST_BITS, 16), (FIRST_BITS, 8, 8)]}
 
 

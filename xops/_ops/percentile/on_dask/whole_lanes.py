@@ -1,16 +1,19 @@
 """The plans in which each task has whole lanes, and so does just what an eager call does."""
 
+from functools import lru_cache
 from math import isnan
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
+from dask.base import tokenize
 from dask.system import CPU_COUNT
 
 from xops._backends.dask.blockwise import blockwise
 from xops._backends.dask.reread import bytes_of, reread
 from xops._backends.dask.settings import holding_limit
-from xops._backends.places import Array
-from xops._backends.running import Deferred
+from xops._backends.places import HOST, Array
+from xops._backends.running import Deferred, current_op
 from xops._ops.percentile import steps
 from xops._ops.percentile.on_dask.blocks import Call, Sizes, cut_up, located, result_shape
 from xops._ops.percentile.plan import Plan
@@ -21,6 +24,8 @@ from xops.spec import ArraySpec
 TRANSPOSED_BYTES = 32 * 2**20
 # Smaller pieces cost more to handle than to move. To avoid them the blocks grow, within the limit.
 PIECE_BYTES = 2**18
+
+_layout = attrgetter("__class__", "shape", "dtype", "strides", "flags.num")
 
 
 def joined(call: Call) -> Array:
@@ -55,24 +60,37 @@ def per_block(call: Call) -> Array:
     axes = tuple(range(rank))
     q_axes = range(rank, rank + len(plan.q_shape))
     out = [*q_axes, *(axes if plan.keepdims else call.kept)]
+    settled = plan, call.x.dtype, call.where is not None
+    token = tokenize(settled, [one.name for one in call.arrays])
     return blockwise(
-        Deferred(_reduce, plan, call.x.dtype, call.where is not None),
+        Deferred(_reduce, token, *settled),
         out,
         *(item for one in call.arrays for item in (one, axes)),
         new_axes=dict(zip(q_axes, plan.q_shape, strict=True)),
         adjust_chunks=dict.fromkeys(plan.axes, 1),
         align_arrays=False,
         meta=call.meta,
+        name=f"{current_op()}-{token}",
     )
 
 
-def _reduce(plan: Plan, dtype: np.dtype[Any], has_where: bool, *blocks: Array) -> Array:
+def _reduce(token: str, plan: Plan, dtype: np.dtype[Any], has_where: bool, *blocks: Array) -> Array:
     x, *others = map(_unwrapped, blocks)
     where = others.pop(0) if has_where else None
-    place, (x, where, weights) = located(dtype, x, where, others[0] if others else None)
+    place, arrays = located(dtype, x, where, others[0] if others else None)
+    calls = _staged_calls(token) if place is HOST else {}
+    key = place is HOST and tuple(one if one is None else _layout(one) for one in arrays)
     with place.current():
-        spec = ArraySpec(result_shape(plan, x.shape), plan.dtype)
-        return steps.run(place, plan, spec, x, where, weights)[()]
+        if key not in calls:
+            spec = ArraySpec(result_shape(plan, arrays[0].shape), plan.dtype)
+            calls[key] = steps.staged(place, plan, spec, *arrays)
+        return calls[key](*arrays)[()]
+
+
+@lru_cache(maxsize=16)
+def _staged_calls(token: str) -> dict[Any, steps.Call]:
+    """Those of one result, by their blocks' layouts. They stay in the process that made them."""
+    return {}
 
 
 def _unwrapped(block: Array) -> Array:

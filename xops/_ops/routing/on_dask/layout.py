@@ -59,7 +59,7 @@ def natural_blocks(pairs: Sequence[Pair], width: int) -> Fraction | int:
     if isnan(total := sum(sizes)):
         return min(len(sizes), few)
     rows = max(int(max(sizes)), task_bytes() // (width + INDEX_BYTES))
-    like_the_data = max(Fraction(int(total), rows), 1) if total else 1
+    like_the_data = Fraction(max(int(total), rows), rows) if total else 1
     return min(like_the_data, max(few, int(total) * width // _FULL_BLOCK))
 
 

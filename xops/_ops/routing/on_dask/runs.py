@@ -78,8 +78,8 @@ class Run(NamedTuple):
     """Its block, along the axes that the data and the control share."""
     labels: Labels
     rows: float
-    control: Array | None
-    """Its indices or ids, if they were at hand at the call. Those are checked by then."""
+    control: Array
+    """Its indices or ids, if they were at hand at the call; else None."""
 
 
 class Pair(NamedTuple):
