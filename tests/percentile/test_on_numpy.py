@@ -33,7 +33,7 @@ BRACKETS = {
 }
 HISTOGRAMS = {**LONG, (routes, "_MOST_BRACKETS"): 0}
 ROUTES = {
-    "network": {(routes, "_SHORT_PER_RANK"): 2**12},
+    "network": {(routes, "_SHORT"): 2**12, (routes, "_SHORT_AT_MOST"): 2**12},
     "quickselect": {**NOT_SHORT, (quickselect, "KEYS_PER_RANK"): 0},
     "sort": {**NOT_SHORT, (quickselect, "KEYS_PER_RANK"): 2**20},
     "brackets": BRACKETS,

@@ -104,7 +104,9 @@ class Finisher:
 
     def _may_hold(self, flags: Array) -> bool:
         """False if no flag is set. Looking saves the host a pass, but would make a device wait."""
-        return flags is not _NOWHERE and (self.place is not HOST or bool(np.count_nonzero(flags)))
+        if flags is _NOWHERE:
+            return False
+        return not isinstance(flags, np.ndarray) or bool(np.count_nonzero(flags))
 
     def _share(self, count: Array) -> Array:
         return self.plan.quantiles.shares(self.place, count)

@@ -90,7 +90,7 @@ def share(method: Method, xp: Any, q: Array, count: Array) -> Array:
 
 def _locate(method: Method, xp: Any, q: Array, count: Array) -> tuple[Array, Array, Array]:
     """The rank of a float64 `q`, and the indices of its neighbours."""
-    count = xp.astype(count, q.dtype)
+    count = xp.astype(count, xp.float64)
     rank = (count + method.stretch) * q + method.shift
     mark = xp.round(2 * rank) / 2
     rank = xp.where(xp.abs(rank - mark) <= slack(xp, mark), mark, rank)

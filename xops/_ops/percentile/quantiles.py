@@ -1,8 +1,10 @@
 """The quantiles that a call asks for, as ranks among any number of values, in any place."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache, partial
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -18,6 +20,18 @@ from xops._ops.percentile.methods import METHODS, neighbour, share
 _FEW_Q = 1024
 # Entries in a table for every count. It takes a millisecond to make one of this size.
 _TABLE = 2**14
+# Up to so many q are worked out sooner as Python's numbers than by NumPy's calls.
+_ONE_BY_ONE = 4
+_FLOATS = SimpleNamespace(
+    abs=abs,
+    astype=lambda number, dtype: dtype(number),
+    ceil=math.ceil,
+    float64=float,
+    floor=math.floor,
+    minimum=min,
+    round=round,
+    where=lambda condition, one, other: one if condition else other,
+)
 
 _NEIGHBOUR = {name: Formula(partial(neighbour, method)) for name, method in METHODS.items()}
 _SHARE = {name: Formula(partial(share, method)) for name, method in METHODS.items()}
@@ -82,14 +96,25 @@ def by_way_of_host(
 
 def _ranks(place: Place, quantiles: Quantiles, count: Array) -> Array:
     sides = [False] if quantiles.picks else [False, True]
+    if _are_few(place, quantiles, count):
+        method, n = METHODS[quantiles.method], count.item()
+        found = [[neighbour(method, _FLOATS, q, n, side)] for side in sides for q in quantiles.q]
+        return np.array(found, np.int64)
     q, upper = np.tile(quantiles.q, len(sides)), np.repeat(sides, len(quantiles.q))
     formula = _NEIGHBOUR[quantiles.method]
     return evaluate(place, formula, q[:, None], count, upper[:, None], dtype="int64")
 
 
 def _shares(place: Place, quantiles: Quantiles, count: Array) -> Array:
+    if _are_few(place, quantiles, count):
+        method, n = METHODS[quantiles.method], count.item()
+        return np.array([[share(method, _FLOATS, q, n)] for q in quantiles.q])
     q = np.array(quantiles.q)[:, None]
     return evaluate(place, _SHARE[quantiles.method], q, count, dtype="float64")
+
+
+def _are_few(place: Place, quantiles: Quantiles, count: Array) -> bool:
+    return place is HOST and count.size == 1 and 0 < len(quantiles.q) <= _ONE_BY_ONE
 
 
 def _narrow_shares(place: Place, quantiles: Quantiles, count: Array) -> Array:

@@ -94,12 +94,11 @@ class Arrangement:
         return found.reshape(shape)
 
 
-def merged(shape: tuple[int, ...], strides: tuple[int, ...]) -> list[int]:
-    """The shape with the fewest axes that such an array can take with no copy."""
-    sizes: list[int] = []
-    outer_step = None
+def merged(shape: tuple[int, ...], strides: tuple[int, ...]) -> list[tuple[int, int]]:
+    """The size and step of the fewest axes that such an array can be seen with."""
+    axes: list[tuple[int, int]] = []
     for size, step in zip(shape, strides, strict=True):
         if size > 1:
-            sizes.append(size * sizes.pop() if outer_step == size * step else size)
-            outer_step = step
-    return sizes
+            joins = axes and axes[-1][1] == size * step
+            axes.append((size * axes.pop()[0] if joins else size, step))
+    return axes

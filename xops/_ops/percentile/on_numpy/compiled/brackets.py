@@ -10,8 +10,9 @@ from typing import NamedTuple
 import numpy as np
 
 from xops._backends.cpu.jit import dense, helper
+from xops._backends.cpu.memory import aligned_empty
 from xops._ops.percentile.on_numpy.compiled import passes, quickselect, simd
-from xops._ops.percentile.on_numpy.compiled.calling import scratch, vector_kernel
+from xops._ops.percentile.on_numpy.compiled.calling import vector_kernel
 from xops._ops.percentile.on_numpy.compiled.keys import Coding, coding_of, encode
 from xops._ops.percentile.on_numpy.layout import Array, Lanes
 from xops._ops.percentile.selection import Ranks
@@ -33,12 +34,20 @@ class Outlook(NamedTuple):
     """The share of the values."""
 
     @classmethod
-    def of(cls, lanes: Lanes, ranks: Ranks) -> "Outlook":
+    def of(cls, lanes: Lanes, ranks: Ranks, most_kept: float) -> "Outlook":
+        """With the sample that saves the most time, or the larger one that keeps `most_kept`."""
         length = lanes.length
         spots = len(np.unique(ranks(np.array([length])) * 255 // length))
-        # The time to sample grows with its size, and the time to keep falls with the root of that.
-        best = 0.25 * (spots * lanes.lane_bytes) ** (2 / 3)
-        size = int(max(min(best, _MOST_SAMPLED * length, _LARGEST_SAMPLE), 1))
+        largest = max(min(_MOST_SAMPLED * length, _LARGEST_SAMPLE), 1)
+        # The time to sample grows with its size, and what is kept falls with the root of that.
+        quick = cls._with(min(0.15 * (spots * lanes.lane_bytes) ** (2 / 3) + 1, largest), ranks)
+        if quick.kept <= most_kept:
+            return quick
+        return cls._with(min(1.2 * quick.sample * (quick.kept / most_kept) ** 2, largest), ranks)
+
+    @classmethod
+    def _with(cls, sample: float, ranks: Ranks) -> "Outlook":
+        size = int(sample)
         starts, stops = np.clip(_stretches(ranks, np.array([size])), 0, size)[..., 0]
         gaps = (starts[1:] - stops[:-1]).clip(0)
         kept = stops[-1] - starts[0] - gaps.sum()
@@ -58,7 +67,7 @@ def pick(lanes: Lanes, ranks: Ranks, outlook: Outlook, found: Array) -> tuple[Ar
     shape = number, 2 + used.max(), 2
 
     def sift(bits: Array, where: Array) -> tuple[Array, Array]:
-        tile = scratch((passes.TILE_BYTES // bits.itemsize,), bits.dtype)
+        tile = aligned_empty((passes.TILE_BYTES // bits.itemsize,), bits.dtype)
         for share in 2 * outlook.kept, 1:
             room = np.empty(int(share * bits.size) + 4 * len(tile), bits.dtype)
             tallies = np.zeros(shape, np.int64)
@@ -170,17 +179,15 @@ def _sift(
             mine[-2, 1] += nan
             for bracket in range(used[lane]):
                 low, high = bounds[lane, bracket, 0], bounds[lane, bracket, 1]
-                below = within = 0
+                below, within = simd.counters(tile), 0
                 for at in range(0, stop - start, width):
-                    simd.prefetch(line, stop + bracket % 2 * len(tile) + at)
                     keys = simd.load(tile, at, width)
-                    less = keys < low
-                    inside = (keys <= high) & ~less
+                    inside = simd.within(keys, low, high)
                     if low < high and (simd.compresses_at_once(keys) or inside):
                         simd.store(room, kept + within, simd.compress(inside, keys))
                     within += simd.count(inside)
-                    below += simd.count(less)
-                mine[bracket, 0] += below
+                    below = simd.add_mask(below, keys < low)
+                mine[bracket, 0] += simd.total(below)
                 mine[bracket, 1] += within
                 kept += within if low < high else 0
         mine[-1, 0] = kept - before

@@ -1,9 +1,7 @@
-"""Calling the vector kernels: one compiled version for all layouts, and room to work in."""
+"""Calling the vector kernels: one compiled version for all layouts."""
 
 from collections.abc import Callable
-from ctypes import addressof, c_char
 from functools import wraps
-from math import prod
 from typing import Any
 
 import numba
@@ -11,8 +9,6 @@ import numpy as np
 from numba import types
 
 from xops._backends.cpu.jit import lean_kernel
-from xops._ops.percentile.on_numpy.compiled.lowering import VECTOR_BYTES
-from xops._ops.percentile.on_numpy.layout import Array
 
 
 def vector_kernel(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -36,9 +32,3 @@ def vector_kernel(function: Callable[..., Any]) -> Callable[..., Any]:
         return compiled[dtype](*arguments)
 
     return call
-
-
-def scratch(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
-    """An empty array that starts on a cache line; a vector across two takes twice as long."""
-    room = np.empty(prod(shape) * dtype.itemsize + VECTOR_BYTES, np.uint8)
-    return np.ndarray(shape, dtype, room, -addressof(c_char.from_buffer(room.data)) % VECTOR_BYTES)

@@ -1,7 +1,6 @@
-"""A copy from any layout to C order, several times as fast as NumPy's where axes change places."""
+"""A copy from any layout to rows, several times as fast as NumPy's where axes change places."""
 
 from collections.abc import Callable
-from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -27,34 +26,34 @@ _SIDE = 16
 _SHORT = 16
 # Lines that cross the source's order are cut to this, so that their cache lines stay for the next.
 _STRIP = 256
+# Lines with steps of up to so many elements, as between an image's pixels, go by vectors.
+_WIDEST_STEP = 4
+# The processor foresees no jump to the next row, so this many cache lines are asked for early.
+_LINES_AHEAD = 64
 
 
-def copy(source: Array, target: Array) -> None:
-    """`target[...] = source`, for signed integers on four axes. `target` is C-contiguous."""
-    order, kernel, size = _way(source.shape, source.strides, source.itemsize)
-    kernel(source.transpose(order), target.transpose(order), size)
-
-
-@lru_cache(maxsize=256)
-def _way(
+def way_for(
     shape: tuple[int, ...], strides: tuple[int, ...], itemsize: int
-) -> tuple[tuple[int, ...], Callable[..., None], int]:
-    """The order of the loops, the kernel, and the size of its squares or strips."""
+) -> tuple[tuple[int, ...], Callable[[Array, Array, int], None], int]:
+    """How to copy such signed integers, on four axes, to an array whose last axes are the fastest.
+
+    Transpose both to the order that is returned, and give them and the size to the kernel.
+    """
     order, side = by_address(shape, strides), min(_SIDE, VECTOR_BYTES // itemsize)
     read, written = order[-1], max((axis for axis in range(4) if shape[axis] > 1), default=3)
-    if read != written and strides[read] == itemsize and min(shape[read], shape[written]) >= side:
+    crossed = read != written and strides[read] == itemsize
+    if crossed and shape[read] > _WIDEST_STEP and shape[written] >= side:
         outer = [axis for axis in order if axis not in (read, written)]
         return (*outer, written, read), _copy_squares, side
     long = (axis for axis in (written, *order[::-1]) if shape[axis] >= _SHORT)
-    inner = next(long, int(np.argmax(shape)))
+    inner = next(long, shape.index(max(shape)))
     strip = shape[inner] if inner == read == written else _STRIP
-    outer = [axis for axis in order if axis != inner]
-    return (*outer, inner), _copy_lines, strip
+    return (*(axis for axis in order if axis != inner), inner), _copy_lines, strip
 
 
 @intrinsic
-def _transpose_square(typing: Any, source: Any, target: Any, row: Any, column: Any) -> Any:
-    """Copy the square at `source[row, column]` to `target[column, row]`."""
+def _transpose_square(typing: Any, source: Any, target: Any, row: Any, column: Any, n: Any) -> Any:
+    """Copy `n` columns of the square at `source[row, column]` to `target[column, row]`."""
     side = min(_SIDE, Vector(source.dtype).width)
     kind, half = ir.VectorType(ir.IntType(source.dtype.bitwidth), side), side // 2
     zipped = [i // 2 + i % 2 * side for i in range(side)]
@@ -62,7 +61,10 @@ def _transpose_square(typing: Any, source: Any, target: Any, row: Any, column: A
     def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
         old = Memory(context, builder, source, args[0])
         new = Memory(context, builder, target, args[1])
-        held = [old.load([builder.add(args[2], I64(i)), args[3]], kind) for i in range(side)]
+        top, left, columns = args[2:]
+        held = [
+            old.load_first([builder.add(top, I64(i)), left], kind, columns) for i in range(side)
+        ]
         # Each round rotates the bits of an element's (row, column) by one.
         for _ in range(half.bit_length()):
             held = [
@@ -71,26 +73,29 @@ def _transpose_square(typing: Any, source: Any, target: Any, row: Any, column: A
                 for shift in (0, half)
             ]
         for i, vector in enumerate(held):
-            new.store([builder.add(args[3], I64(i)), args[2]], vector)
+            with builder.if_then(builder.icmp_signed("<", I64(i), columns), likely=True):
+                new.store([builder.add(left, I64(i)), top], vector)
 
-    return types.none(source, target, types.int64, types.int64), build
+    return types.none(source, target, types.int64, types.int64, types.int64), build
 
 
 @vector_kernel
 def _copy_squares(source: Array, target: Array, side: int) -> None:
     """The source is contiguous along the last axis, and the target along the one before."""
     _, _, rows, columns = source.shape
-    ahead = side * (1 + 4 * side // columns)
+    ahead, n = side + _LINES_AHEAD * simd.width(source) // columns, min(columns, side)
     for i in range(source.shape[0]):
         for j in range(source.shape[1]):
             old, new = source[i, j], target[i, j].T
             for row in range(0, rows, side):
                 for column in range(0, columns, side):
                     # The last squares overlap their neighbours.
-                    at = min(row, rows - side), min(column, columns - side)
+                    top, left = min(row, rows - side), min(column, columns - n)
                     for later in range(row + ahead, row + ahead + side):
-                        simd.prefetch(old, (later, at[1] + side - 1))
-                    _transpose_square(old, new, at[0], at[1])
+                        simd.prefetch(old, (later, left + n - 1))
+                        if not column:
+                            simd.prefetch(old, (later, 0))
+                    _transpose_square(old, new, top, left, n)
 
 
 @intrinsic(prefer_literal=True)
@@ -109,10 +114,9 @@ def _load_every(typing: Any, line: Any, at: Any, step: Any) -> Any:
 
 @vector_kernel
 def _copy_lines(source: Array, target: Array, strip: int) -> None:
-    """Steps of up to four elements, as between an image's pixels, go by vectors."""
     length, width = source.shape[3], simd.width(source)
     step, rest = divmod(source.strides[3], source.itemsize)
-    by_vectors = 1 <= step <= 4 and not rest and target.strides[3] == target.itemsize
+    by_vectors = 1 <= step <= _WIDEST_STEP and not rest and target.strides[3] == target.itemsize
     for start in range(0, length, strip):
         stop = min(start + strip, length)
         for i in range(source.shape[0]):

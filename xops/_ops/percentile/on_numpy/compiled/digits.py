@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 
 from xops._backends.cpu.jit import dense
+from xops._backends.cpu.memory import aligned_empty
 from xops._ops.percentile.on_numpy.compiled import passes
-from xops._ops.percentile.on_numpy.compiled.calling import scratch, vector_kernel
+from xops._ops.percentile.on_numpy.compiled.calling import vector_kernel
 from xops._ops.percentile.on_numpy.compiled.keys import Coding, coding_of, encode
 from xops._ops.percentile.on_numpy.layout import Array, Lanes
 from xops._ops.percentile.selection import Ranks
@@ -19,7 +20,7 @@ def find_keys(lane: Lanes, ranks: Ranks) -> tuple[Array, int, bool]:
     coding, half = coding_of(lane.x.dtype), 2 ** (8 * lane.x.itemsize - 1)
 
     def visit(counts: Array, bits: Array, where: Array) -> tuple[int, bool]:
-        tile = scratch((passes.TILE_BYTES // bits.itemsize,), bits.dtype)
+        tile = aligned_empty((passes.TILE_BYTES // bits.itemsize,), bits.dtype)
         return _count(bits, where, coding, tile, counts)
 
     found, count, has_nan = passes.fold(lane, lambda: np.zeros(2 * half, np.int64), visit)

@@ -11,8 +11,9 @@ import numpy as np
 
 from xops._backends.cpu import threads
 from xops._backends.cpu.jit import dense, helper
+from xops._backends.cpu.memory import aligned_empty
 from xops._ops.percentile.on_numpy.compiled import digits, passes, simd
-from xops._ops.percentile.on_numpy.compiled.calling import scratch, vector_kernel
+from xops._ops.percentile.on_numpy.compiled.calling import vector_kernel
 from xops._ops.percentile.on_numpy.compiled.keys import Coding, coding_of, encode
 from xops._ops.percentile.on_numpy.layout import Array, Lanes
 from xops._ops.percentile.selection import Ranks
@@ -140,7 +141,7 @@ def _keep(lane: Lanes, tree: _Tree) -> Array:
 
 
 def _tiles(bits: Array) -> Array:
-    return scratch((2, passes.TILE_BYTES // bits.itemsize), bits.dtype)
+    return aligned_empty((2, passes.TILE_BYTES // bits.itemsize), bits.dtype)
 
 
 @helper
@@ -190,8 +191,6 @@ def _descend(
         n = min(len(keys), len(bits) - start)
         counted, nan = encode(bits[start : start + n], where[start : start + n], coding, keys)
         count, has_nan = count + counted, has_nan | nan
-        for at in range(start + n, start + 2 * n, simd.width(bits)):
-            simd.prefetch(bits, at)
         for i in range(n):
             places[i] = _root_cell(keys[i], root)
         for _ in range(depth):

@@ -8,10 +8,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from xops._backends.cpu.jit import helper
+from xops._backends.cpu.jit import dense, helper
 from xops._ops.percentile.on_numpy.compiled import simd
 from xops._ops.percentile.on_numpy.layout import Array
 from xops.spec import dtypes
+
+# The processor's own prefetch stops at each page, and so falls behind memory.
+_VECTORS_AHEAD = 64
 
 
 class Coding(NamedTuple):
@@ -69,20 +72,32 @@ def load_keys(bits: Array, where: Array, at: int, coding: Coding) -> tuple[Any, 
 
     An empty `where` leaves nothing out.
     """
-    n = min(len(bits) - at, simd.width(bits))
+    return load_first_keys(bits, where, at, min(len(bits) - at, simd.width(bits)), coding)
+
+
+@helper
+def load_first_keys(
+    bits: Array, where: Array, at: int, n: int, coding: Coding
+) -> tuple[Any, int, int]:
+    """`load_keys` of `n` values. It is twice as fast where `n` is known to fill the vector."""
     keys = recode_vector(simd.load(bits, at, n), coding)
     wanted = simd.load_mask(where, at, n, keys) if len(where) else simd.first(n)
-    nan = ((keys < coding.least) | (keys > coding.greatest)) & wanted
-    return simd.blend(wanted ^ nan, keys, coding.left_out), wanted ^ nan, nan
+    counted = simd.within(keys, coding.least, coding.greatest) & wanted
+    return simd.blend(counted, keys, coding.left_out), counted, wanted ^ counted
 
 
 @helper
 def encode(bits: Array, where: Array, coding: Coding, keys: Array) -> tuple[int, bool]:
     """Fill `keys`, up to a whole vector; return how many count, and whether one was NaN."""
-    count = nans = 0
-    for at in range(0, len(bits), simd.width(bits)):
-        vector, counted, nan = load_keys(bits, where, at, coding)
+    bits, keys, width = dense(bits), dense(keys), simd.width(bits)
+    last, count, nans = len(bits) - len(bits) % width, 0, 0
+    for at in range(0, last, width):
+        simd.prefetch(bits, at + _VECTORS_AHEAD * width)
+        vector, counted, nan = load_first_keys(bits, dense(where), at, width, coding)
         simd.store(keys, at, vector)
-        count += simd.count(counted)
-        nans |= nan
+        count, nans = count + simd.count(counted), nans | nan
+    if last < len(bits):
+        vector, counted, nan = load_keys(bits, where, last, coding)
+        simd.store(keys, last, vector)
+        count, nans = count + simd.count(counted), nans | nan
     return count, nans != 0

@@ -12,12 +12,12 @@ I32, I64 = ir.IntType(32), ir.IntType(64)
 
 
 class Vector(types.Type):
-    """Signed integers of one dtype, side by side."""
+    """Signed integers of one dtype, side by side: by default, as many as fill a register."""
 
-    def __init__(self, dtype: Any) -> None:
-        self.dtype, self.width = dtype, VECTOR_BYTES * 8 // dtype.bitwidth
+    def __init__(self, dtype: Any, width: int | None = None) -> None:
+        self.dtype, self.width = dtype, width or VECTOR_BYTES * 8 // dtype.bitwidth
         self.ir = ir.VectorType(ir.IntType(dtype.bitwidth), self.width)
-        super().__init__(f"Vector({dtype})")
+        super().__init__(f"Vector({dtype}, {self.width})")
 
 
 @register_model(Vector)

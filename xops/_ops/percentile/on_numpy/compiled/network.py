@@ -4,7 +4,7 @@ The network is Batcher's odd-even merge sort (Knuth, TAOCP 5.3.4), over blocks o
 rows: each comparator merges two sorted blocks in registers, which saves most loads and stores.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cache, lru_cache
 from typing import Any
 
@@ -14,19 +14,31 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from xops._backends.cpu.jit import dense, helper
+from xops._backends.cpu.memory import aligned_empty
 from xops._ops.percentile.on_numpy.compiled import simd
-from xops._ops.percentile.on_numpy.compiled.calling import scratch, vector_kernel
-from xops._ops.percentile.on_numpy.compiled.keys import Coding, load_keys, recode, recode_vector
+from xops._ops.percentile.on_numpy.compiled.calling import vector_kernel
+from xops._ops.percentile.on_numpy.compiled.keys import (
+    Coding,
+    coding_of,
+    load_first_keys,
+    recode,
+    recode_vector,
+)
 from xops._ops.percentile.on_numpy.compiled.lowering import I64, VECTOR_BYTES, Memory, Vector, call
-from xops._ops.percentile.on_numpy.layout import Array
+from xops._ops.percentile.on_numpy.compiled.packing import packed_lanes
+from xops._ops.percentile.on_numpy.layout import Array, Lanes
+from xops._ops.percentile.selection import Selected
 
 # Two blocks fill half of the 32 vector registers that AVX-512 has.
 BLOCK = 8
-# The processor foresees no jump to the next row, so this many cache lines are asked for early.
-_LINES_AHEAD = 64
-# A tile of this size stays in the first-level cache. But memory serves narrow tiles slowly.
-_TILE_BYTES = 2**14
-_LEAST_VECTORS = 8
+# So many blocks fit the first-level cache, and are best sorted before others are touched.
+_CACHED_BLOCKS = 64
+# The processor foresees no jump to the next row, so rows are asked for early: in runs of so many
+# cache lines, which memory serves faster than single ones, and so many runs ahead.
+_RUN = 8
+_AHEAD = 2
+
+_NO_NAN = np.zeros(1, bool)
 
 
 def _merging(places: range) -> Iterator[tuple[int, int]]:
@@ -77,88 +89,106 @@ _merge_blocks = _in_registers(*_merging(range(2 * BLOCK)))
 
 
 @cache
-def _pairs(bits: int) -> Array:
-    return np.array(list(_sorting(range(2**bits))), np.int64).reshape(-1, 2)
+def _pairs(bits: int) -> list[tuple[int, int]]:
+    """The comparators for `2**bits` places, in rounds, so that few wait for the one before."""
+    if 2**bits > _CACHED_BLOCKS:
+        first, half = _pairs(bits - 1), 2 ** (bits - 1)
+        return [*first, *((i + half, j + half) for i, j in first), *_merging(range(2**bits))]
+    depths, rounds = [0] * 2**bits, []
+    for i, j in _sorting(range(2**bits)):
+        depths[i] = depths[j] = max(depths[i], depths[j]) + 1
+        rounds.append((depths[i], i, j))
+    return [(i, j) for _, i, j in sorted(rounds)]
 
 
-@lru_cache(maxsize=32)
-def _merges(blocks: int) -> Array:
-    """The first rows of the blocks to merge. Blocks past the end would hold the largest keys."""
-    pairs = _pairs((blocks - 1).bit_length())
-    return BLOCK * pairs[pairs[:, 1] < blocks]
+@lru_cache(maxsize=64)
+def _merges(blocks: int, wanted: frozenset[int]) -> Array:
+    """The first rows of the blocks to merge, less the merges that reach no `wanted` block.
 
-
-def pick(
-    bits: Array, where: Array, coding: Coding, ranks: Array, found: Array
-) -> tuple[Array | None, Array]:
-    """Fill `found`, (k, lanes), with the values at `ranks` in each column of `bits`.
-
-    `ranks` has a column for each count from 0 up, or one for all lanes. Return the lanes' counts
-    (None if that one column served) and which have a NaN.
+    Blocks past the end would hold the largest keys, and so stay as they are.
     """
-    (length, lanes), width = bits.shape, VECTOR_BYTES // bits.itemsize
-    vectors, blocks = -(-lanes // width), -(-length // BLOCK)
-    at_once = min(vectors, max(_TILE_BYTES // (blocks * BLOCK * VECTOR_BYTES), _LEAST_VECTORS))
-    keys = scratch((at_once, blocks * BLOCK, width), bits.dtype)
-    count = np.zeros(vectors * width if ranks.shape[1] > 1 else 0, np.int16)
-    has_nan = np.zeros(vectors * width, bool)
-    uniform = _pick(bits, where, coding, ranks, found, _merges(blocks), keys, count, has_nan)
-    return None if uniform else count[:lanes], has_nan[:lanes]
+    live, merges = set(wanted), []
+    for i, j in reversed(_pairs((blocks - 1).bit_length())):
+        if j < blocks and (i in live or j in live):
+            live |= {i, j}
+            merges.append((i, j))
+    return BLOCK * np.array(merges[::-1], np.int64).reshape(-1, 2)
+
+
+def stage(dtype: np.dtype[Any], length: int, ranks: Array) -> Callable[[Lanes], Selected]:
+    """Selection in lanes of `length`. `ranks` has a column for each count from 0, or just one."""
+    coding, width, blocks = coding_of(dtype), VECTOR_BYTES // dtype.itemsize, -(-length // BLOCK)
+    wanted = np.flatnonzero(np.bincount(ranks.ravel() // BLOCK))
+    merges = _merges(blocks, frozenset(wanted.tolist()))
+    ranks, full = ranks.astype(np.int16, order="C"), np.array([length])
+
+    def select(lanes: Lanes) -> Selected:
+        bits, where = packed_lanes(lanes, across=True)
+        number, rows = bits.shape[1], aligned_empty((blocks * BLOCK, width), bits.dtype)
+        values = np.empty((len(ranks), number), dtype)
+        count, has_nan = np.empty(number + width, np.int16), np.empty(number + width, bool)
+        found = values.view(bits.dtype)
+        if _select(bits, where, coding, ranks, merges, rows, found, count, has_nan):
+            return Selected(values, full, _NO_NAN)
+        return Selected(values, count[:number], has_nan[:number])
+
+    return select
+
+
+@helper
+def _load(bits: Array, where: Array, at: int, n: int, coding: Coding, rows: Array) -> Any:
+    """Put the keys of `n` lanes in `rows`. Return their counts, and the mask of those with NaN."""
+    width, count, nans = simd.width(bits), simd.counters(bits), 0
+    vector = at // width
+    line, ahead = vector % _RUN * len(bits), (vector // _RUN + _AHEAD) * _RUN
+    for row in range(len(bits)):
+        simd.prefetch(bits, ((line + row) // _RUN, (ahead + (line + row) % _RUN) * width))
+        wanted = where[np.uint64(row if len(where) > 1 else 0)]
+        keys, counted, nan = load_first_keys(dense(bits[row]), dense(wanted), at, n, coding)
+        simd.store(rows, (row, 0), keys)
+        count, nans = simd.add_mask(count, counted), nans | nan
+    return count, nans
 
 
 @vector_kernel
-def _pick(
+def _select(
     bits: Array,
     where: Array,
     coding: Coding,
     ranks: Array,
-    found: Array,
     merges: Array,
-    keys: Array,
+    rows: Array,
+    found: Array,
     count: Array,
     has_nan: Array,
 ) -> bool:
-    """`keys` is a tile of shape (vectors, ranks, lanes in a vector)."""
-    (length, lanes), width, all_uniform = bits.shape, simd.width(bits), True
-    keys = dense(keys)
-    for start in range(0, lanes, len(keys) * width):
-        stop = min(start + len(keys) * width, lanes)
-        vectors, total = (stop - start + width - 1) // width, 0
-        ahead = _LINES_AHEAD // vectors + 1
-        for row in range(length):
-            line, wanted = bits[row], where[row if where.size else 0]
-            tiles_ahead, row_ahead = divmod(row + ahead, length)
-            for vector in range(vectors):
-                at = start + vector * width
-                simd.prefetch(bits, (row_ahead, at + tiles_ahead * (stop - start)))
-                loaded, counted, nan = load_keys(line, wanted, at, coding)
-                simd.store(keys, (vector, row, 0), loaded)
-                simd.or_mask(has_nan, at, nan, loaded)
-                if len(count):
-                    simd.add_mask(count, at, counted, loaded)
-                    total += simd.count(counted)
-        uniform = not len(count) or total == length * (stop - start)
-        all_uniform &= uniform
-        for vector in range(vectors):
-            rows, at = keys[vector], start + vector * width
-            _sort(rows, length, merges, coding.left_out)
-            for k in range(len(ranks)):
-                if uniform and at + width <= lanes:
-                    chosen = simd.load(rows, (ranks[k, ranks.shape[1] - 1], 0), width)
-                    simd.store(found, (k, at), recode_vector(chosen, coding))
-                    continue
-                for lane in range(at, min(at + width, lanes)):
-                    column = np.uint64(count[np.uint64(lane)] if len(count) else 0)
-                    key = rows[np.uint64(ranks[k, column]), np.uint64(lane - at)]
-                    found[k, np.uint64(lane)] = recode(key, coding)
-    return all_uniform
-
-
-@helper
-def _sort(rows: Array, length: int, merges: Array, left_out: int) -> None:
+    """Fill the last three for the columns of `bits`, and return whether all values count."""
+    (length, lanes), width, all_whole = bits.shape, simd.width(bits), True
+    ranks, merges, count = dense(ranks), dense(merges), dense(count)
+    rows, found = dense(rows), dense(found)
     for row in range(length, len(rows)):
-        simd.store(rows, (row, 0), left_out)
-    for row in range(0, len(rows), BLOCK):
-        _sort_block(rows, (row,))
-    for merge in range(len(merges)):
-        _merge_blocks(rows, (merges[merge, 0], merges[merge, 1]))
+        simd.store(rows, (row, 0), coding.left_out)
+    for at in range(0, lanes, width):
+        n = min(lanes - at, width)
+        if n == width and not where.size:  # what is constant here makes this version the faster
+            counts, nans = _load(bits, where[:1, :0], at, width, coding, rows)
+        else:
+            counts, nans = _load(bits, where, at, n, coding, rows)
+        simd.store(count, at, counts)
+        simd.store_mask(has_nan, at, nans, counts)
+        whole = not (counts < length) & simd.first(n)
+        all_whole &= whole
+        for row in range(0, len(rows), BLOCK):
+            _sort_block(rows, (row,))
+        for merge in range(len(merges)):
+            _merge_blocks(rows, (merges[merge, 0], merges[merge, 1]))
+        last = ranks.shape[1] - 1
+        for k in range(len(ranks)):
+            if n == width and (whole or not last):
+                chosen = simd.load(rows, (ranks[k, np.uint64(last)], 0), width)
+                simd.store(found, (k, at), recode_vector(chosen, coding))
+                continue
+            for lane in range(n):
+                rank = ranks[k, np.uint64(min(count[np.uint64(at + lane)], last))]
+                found[k, np.uint64(at + lane)] = recode(rows[np.uint64(rank), lane], coding)
+    return all_whole

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from xops._backends.cpu.memory import CACHE_LINE, aligned_empty
 from xops._ops.percentile.masks import unless
 from xops._ops.percentile.on_numpy.compiled import copying
-from xops._ops.percentile.on_numpy.compiled.calling import scratch
 from xops._ops.percentile.on_numpy.compiled.keys import key_type, read_as
 from xops._ops.percentile.on_numpy.layout import Array, Lanes, merged
 
@@ -34,20 +34,31 @@ def _packer(
         return lambda array: packed_lanes(Lanes(array.astype(native), None, kept), across)[0]
     keys, matrix = key_type(dtype), (prod(shape[:kept]), prod(shape[kept:]))
     parts = merged(shape[:kept], strides[:kept]), merged(shape[kept:], strides[kept:])
-    along = range(kept) if across else range(kept, len(shape))
-    steps = [strides[axis] for axis in along if shape[axis] > 1]
-    if max(map(len, parts)) <= 1 and steps[-1:] in ([], [dtype.itemsize]):
-        if across:
-            return lambda array: array.view(keys).reshape(matrix).T
-        return lambda array: array.view(keys).reshape(matrix)
+    down, along = parts[::-1] if across else parts
 
-    # Each part becomes two axes. If it has more, NumPy copies the piece to merge them.
-    four = tuple(size for part in parts for size in (prod(part[:-1]), prod(part[-1:])))
-    order, matrix = ((2, 3, 0, 1), matrix[::-1]) if across else ((0, 1, 2, 3), matrix)
+    def view(array: Array) -> Array:
+        bits = array.view(keys).reshape(matrix)
+        return bits.T if across else bits
 
-    def pack(array: Array) -> Array:
-        source, target = array.view(keys).reshape(four).transpose(order), scratch(matrix, keys)
-        copying.copy(source, target.reshape(source.shape))
+    if len(down) <= 1 and [step for _, step in along] in ([], [keys.itemsize]):
+        return view
+    if max(len(down), len(along)) > 2:
+        return lambda array: np.ascontiguousarray(view(array))
+
+    # The copy is from four axes: two that run down the matrix, and two along it.
+    sizes, steps = zip(
+        *(axis for part in (down, along) for axis in [(1, 0), (1, 0), *part][-2:]), strict=True
+    )
+    order, kernel, size = copying.way_for(sizes, steps, keys.itemsize)
+    turn = (2, 3, 0, 1) if across else (0, 1, 2, 3)
+    given, turned = tuple(sizes[axis] for axis in turn), tuple(turn[axis] for axis in order)
+    # Rows take an odd number of whole cache lines, lest they all fall in the same few cache sets.
+    columns, line = prod(sizes[2:]), CACHE_LINE // keys.itemsize
+    room = prod(sizes[:2]), (-(-columns // line) | 1) * line
+
+    def copy(array: Array) -> Array:
+        source, target = array.view(keys).reshape(given), aligned_empty(room, keys)[:, :columns]
+        kernel(source.transpose(turned), target.reshape(sizes).transpose(order), size)
         return target
 
-    return pack
+    return copy

@@ -11,7 +11,6 @@ from xops._ops.percentile.on_numpy.compiled import quickselect
 from xops._ops.percentile.on_numpy.compiled.calling import vector_kernel
 from xops._ops.percentile.on_numpy.compiled.keys import read_as
 from xops._ops.percentile.on_numpy.compiled.packing import packed_lanes
-from xops._ops.percentile.on_numpy.compiled.quickselect import draw
 from xops._ops.percentile.on_numpy.layout import Array, Lanes, merged
 
 T = TypeVar("T")
@@ -22,6 +21,8 @@ TILE_BYTES = 2**12
 # long as makes Python's part small.
 _COPIED_RUN_BYTES = 2**19
 _RUN_BYTES = 2**22
+# The multiplier of Knuth's MMIX generator.
+_SCRAMBLE = 6364136223846793005
 
 
 def sample(lanes: Lanes, size: int) -> tuple[Array, Array]:
@@ -34,9 +35,9 @@ def sample(lanes: Lanes, size: int) -> tuple[Array, Array]:
     _scatter(at, lanes.length // size)
 
     def drawn(array: Array) -> Array:
-        sizes = merged(array.shape[kept:], array.strides[kept:]) or [1]
+        sizes = [size for size, _ in merged(array.shape[kept:], array.strides[kept:])] or [1]
         rows = array.transpose(*range(kept, array.ndim), *range(kept))
-        rows = rows.reshape(*sizes, *merged(array.shape[:kept], array.strides[:kept]))
+        rows = rows.reshape(*sizes, *(size for size in array.shape[:kept] if size > 1))
         if len(sizes) > 1:
             return rows[np.unravel_index(at, sizes)].reshape(size, -1).T
         direct = rows.flags.c_contiguous and rows.flags.aligned  # or else `take` would copy it
@@ -50,7 +51,9 @@ def sample(lanes: Lanes, size: int) -> tuple[Array, Array]:
 @vector_kernel
 def _scatter(at: Array, step: int) -> None:
     for i in range(len(at)):
-        at[i] = i * step + draw(i, step)
+        noise = i * _SCRAMBLE
+        noise = (noise ^ noise >> 29) * _SCRAMBLE >> 33 & (2**31 - 1)
+        at[i] = i * step + (noise * step >> 31)
 
 
 def read(lanes: Lanes, visit: Callable[[Array, Array], T], takes_room: bool = False) -> list[T]:

@@ -11,9 +11,10 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
-from xops._backends.cpu.jit import helper
+from xops._backends.cpu.jit import dense, helper
+from xops._backends.cpu.memory import aligned_empty
 from xops._ops.percentile.on_numpy.compiled import simd
-from xops._ops.percentile.on_numpy.compiled.calling import scratch, vector_kernel
+from xops._ops.percentile.on_numpy.compiled.calling import vector_kernel
 from xops._ops.percentile.on_numpy.compiled.keys import Coding, coding_of, encode, recode
 from xops._ops.percentile.on_numpy.compiled.lowering import (
     I64,
@@ -34,13 +35,12 @@ _FEW = 64
 _CANDIDATES = 16
 # Standard deviations to each side of a rank in the sample. Fewer often miss; more keep too much.
 _MARGIN = 1.75
-# The multiplier of Knuth's MMIX generator, which draws the samples.
-_SCRAMBLE = 6364136223846793005
+_GOLDEN = int(2**31 * (5**0.5 - 1) / 2) | 1
 
 
 def rows_for(lanes: int, length: int, dtype: np.dtype[Any]) -> Array:
     """Room for keys with a lane to a row, and what `pick` needs beyond them."""
-    return scratch((lanes, (length // _FEW + 2) * _FEW), dtype)
+    return aligned_empty((lanes, (length // _FEW + 2) * _FEW), dtype)
 
 
 def keys_of(lanes: Lanes) -> tuple[Array, Array, Array]:
@@ -71,7 +71,7 @@ def pick(keys: Array, length: int, ranks: Array, coding: Coding, bits: Array) ->
     `keys` is from `rows_for`, and is overwritten. `ranks` has a column for each row, or just one.
     """
     # NumPy has no vector sort for bytes, whose many ties end a quickselect early.
-    if len(ranks) * KEYS_PER_RANK > max(length, 12 * KEYS_PER_RANK) and keys.itemsize > 1:
+    if len(ranks) * KEYS_PER_RANK > max(length, 4 * KEYS_PER_RANK) and keys.itemsize > 1:
         keys[:, :length].sort()
         _pick_sorted(keys, ranks, coding, bits)
     else:
@@ -121,18 +121,11 @@ _sort_few, _sort_candidates = _sorting(_FEW), _sorting(_CANDIDATES)
 
 
 @helper
-def draw(noise: int, size: int) -> int:
-    """A number below `size` that follows from `noise` in no simple way."""
-    mixed = noise * _SCRAMBLE
-    return ((mixed ^ mixed >> 29) * _SCRAMBLE >> 33 & 0x7FFFFFFF) * size >> 31
-
-
-@helper
-def _sample(keys: Array, start: int, stop: int, size: int, noise: int, sample: Array) -> None:
-    """One key from each of `size` stretches."""
-    span = stop - start
+def _sample(keys: Array, start: int, stop: int, size: int, turn: int, sample: Array) -> None:
+    """Keys that are evenly spread, yet in step with no period: by turns of the golden angle."""
     for i in range(size):
-        sample[i] = keys[np.uint64(start + np.uint64(i * span + draw(noise + i, span)) // size)]
+        share = (turn + i) * _GOLDEN & (2**31 - 1)
+        sample[i] = keys[np.uint64(start + (share * (stop - start) >> 31))]
 
 
 @helper
@@ -177,14 +170,12 @@ def _keep(keys: Array, start: int, stop: int, low: int, high: int, kept: Array) 
     below = within = 0
     for at in range(start, last, width):
         vector = simd.load(keys, at, width)
-        less = vector < low
-        inside = (vector <= high) & ~less
+        inside = simd.within(vector, low, high)
         simd.store(kept, within, simd.compress(inside, vector))
-        below += simd.count(less)
+        below += simd.count(vector < low)
         within += simd.count(inside)
     vector, there = simd.load(keys, last, width), simd.first(stop - last)
-    less = (vector < low) & there
-    inside = (vector <= high) & ~less & there
+    less, inside = (vector < low) & there, simd.within(vector, low, high) & there
     simd.store(kept, within, simd.compress(inside, vector))
     return below + simd.count(less), within + simd.count(inside)
 
@@ -199,7 +190,7 @@ def _bounds(sample: Array, least: float, most: float, left_out: int) -> tuple[in
     between = 0
     for at in range(0, _FEW, simd.width(sample)):
         vector = simd.load(sample, at, simd.width(sample))
-        between += simd.count((vector <= high) & ~(vector < low))
+        between += simd.count(simd.within(vector, low, high))
     return low, high, low == high or 3 * between < 2 * _FEW
 
 
@@ -208,9 +199,9 @@ def _pick(
     keys: Array, length: int, ranks: Array, coding: Coding, bits: Array, spare: Array, work: Array
 ) -> None:
     """Each segment of a row has the keys that belong there, and its own span of `sought`."""
-    sought, stack, noise = work[0], work[1:], 0
+    spare, sought, stack, turn = dense(spare), dense(work[0]), dense(work[1:]), 0
     for lane in range(len(keys)):
-        row, at, found = keys[lane], ranks[:, min(lane, ranks.shape[1] - 1)], bits[:, lane]
+        row, at, found = dense(keys[lane]), ranks[:, min(lane, ranks.shape[1] - 1)], bits[:, lane]
         for i in range(len(at)):
             sought[i] = i
         start, stop, first, last, depth = 0, length, 0, len(at), 0
@@ -219,7 +210,7 @@ def _pick(
                 depth -= 1
                 start, stop = stack[0, depth], stack[1, depth]
                 first, last = stack[2, depth], stack[3, depth]
-            size, noise = stop - start, noise + _FEW
+            size, turn = stop - start, turn + _FEW
             if size <= _FEW:
                 _sort_few(row, start, size, spare)
                 for i in range(first, last):
@@ -231,7 +222,7 @@ def _pick(
             for i in range(first, last):
                 least, most = min(least, at[sought[i]]), max(most, at[sought[i]] + 1)
             if 3 * (most - least) < size:
-                _sample(row, start, stop, _FEW, noise, spare)
+                _sample(row, start, stop, _FEW, turn, spare)
                 _sort_few(spare, 0, _FEW, spare)
                 shares = (least - start) / size, (most - start) / size
                 low, high, pays = _bounds(spare, shares[0], shares[1], coding.left_out)
@@ -246,7 +237,7 @@ def _pick(
                     first = last
                     continue
 
-            _sample(row, start, stop, _CANDIDATES, noise, spare)
+            _sample(row, start, stop, _CANDIDATES, turn, spare)
             _sort_candidates(spare, 0, _CANDIDATES, spare)
             pivot = spare[_CANDIDATES // 2]
             below, above = _partition(row, start, stop, pivot, spare)

@@ -5,15 +5,14 @@ import numpy as np
 from xops._ops.percentile.on_numpy.compiled import brackets, histograms, network, quickselect
 from xops._ops.percentile.on_numpy.compiled.keys import coding_of, key_type, read_as, recode
 from xops._ops.percentile.on_numpy.compiled.lowering import VECTOR_BYTES
-from xops._ops.percentile.on_numpy.compiled.packing import packed_lanes
 from xops._ops.percentile.on_numpy.groups import GROUP_BYTES, Route
 from xops._ops.percentile.on_numpy.layout import Lanes
 from xops._ops.percentile.selection import Ranks, Selected
 
-# The network's cost per value grows as the square of log(length), and quickselect's not at all.
-# But that grows with the ranks, and is higher for interleaved lanes, which it must transpose.
-_SHORT_PER_RANK = 192
-_SHORT_AT_MOST = 4096
+# The network's cost per value grows as the square of log(length), and quickselect's with the ranks.
+# For 32 bits they meet at the first length with one q, and NumPy's sort wins from the second.
+_SHORT = 420
+_SHORT_AT_MOST = 1600
 # The network looks each lane's ranks up in a table for all counts, of at most so many entries.
 _LARGEST_TABLE = 2**17
 # A longer lane is not copied: sampling it takes less time, let alone memory.
@@ -22,8 +21,8 @@ _LONG_BYTES = 2**21
 _INTERLEAVED_GROUP_BYTES = 2**22
 # Each bracket is a loop over all keys: with more, histograms are faster.
 _MOST_BRACKETS = 16
-# The share of a long lane that brackets may keep, if that is more than a few tiles.
-_MOST_KEPT = 0.07
+# The share of a long lane that brackets may keep, or else a few tiles. It is held twice.
+_MOST_KEPT = 0.04
 _FEW_TILES_BYTES = 2**21
 # Interleaved lanes that would fit the cache are sampled if that keeps at most this share.
 _WORTH_KEEPING = 0.2
@@ -32,15 +31,16 @@ _WORTH_KEEPING = 0.2
 def route_for(lanes: Lanes, ranks: Ranks, whole: bool) -> Route:
     length, itemsize = lanes.length, lanes.x.itemsize
     wanted = len(ranks(np.array([length])))
-    short = _SHORT_PER_RANK * max(wanted, 2) * (2 if lanes.interleaved else 1)
-    short = min(short, _SHORT_AT_MOST, length if whole else _LARGEST_TABLE // wanted)
+    short = min(_SHORT * max(wanted / 2, 1) ** 0.65, _SHORT_AT_MOST) * (4 / itemsize) ** 0.5
+    short *= 1.6 if lanes.interleaved else 1  # quickselect would have to transpose them
+    short = min(short, length if whole else _LARGEST_TABLE // wanted)
     if length <= short and lanes.number * itemsize >= VECTOR_BYTES:
         return _by_network(lanes, ranks, whole)
     fits = lanes.lane_bytes <= _LONG_BYTES or length < wanted * quickselect.KEYS_PER_RANK
     if fits and not (lanes.interleaved and lanes.x.nbytes > _INTERLEAVED_GROUP_BYTES):
         return _by_quickselect(lanes, ranks, whole)
-    outlook = brackets.Outlook.of(lanes, ranks)
     most_kept = _WORTH_KEEPING if fits else max(_MOST_KEPT, _FEW_TILES_BYTES / lanes.lane_bytes)
+    outlook = brackets.Outlook.of(lanes, ranks, most_kept)
     if outlook.brackets <= _MOST_BRACKETS and outlook.kept <= most_kept:
         return _by_brackets(lanes, ranks, outlook)
     if fits:
@@ -49,16 +49,9 @@ def route_for(lanes: Lanes, ranks: Ranks, whole: bool) -> Route:
 
 
 def _by_network(model: Lanes, ranks: Ranks, whole: bool) -> Route:
-    dtype, full = read_as(model.x.dtype), np.array([model.length])
-    coding, table = coding_of(dtype), ranks(full if whole else np.arange(model.length + 1))
-    table = table.astype(np.int64, copy=False)
-
-    def select(lanes: Lanes) -> Selected:
-        bits, where = packed_lanes(lanes, across=True)
-        values = np.empty((len(table), bits.shape[1]), dtype)
-        count, has_nan = network.pick(bits, where, coding, table, values.view(bits.dtype))
-        return Selected(values, full if count is None else count, has_nan)
-
+    dtype, length = read_as(model.x.dtype), model.length
+    table = ranks(np.array([length]) if whole else np.arange(length + 1))
+    select = network.stage(dtype, length, table)
     vectors = GROUP_BYTES // (max(model.length, 2 * len(table)) * VECTOR_BYTES)
     return Route(select, max(vectors, 1) * VECTOR_BYTES // dtype.itemsize)
 
@@ -91,7 +84,7 @@ def _by_brackets(model: Lanes, ranks: Ranks, outlook: brackets.Outlook) -> Route
             values[:, number] = _by_histograms(lane, ranks).values[:, 0]
         return Selected(values, count, has_nan)
 
-    together = _FEW_TILES_BYTES / (outlook.kept * model.lane_bytes + 1)
+    together = _INTERLEAVED_GROUP_BYTES / (outlook.kept * model.lane_bytes + 1)
     return Route(
         select, max(int(together), VECTOR_BYTES // dtype.itemsize) if model.interleaved else 1
     )

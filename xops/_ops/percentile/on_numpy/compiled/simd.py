@@ -90,28 +90,62 @@ def store(typing: Any, array: Any, at: Any, value: Any) -> Any:
     """Write a whole vector, or as many copies of an integer, from `array[at]` on."""
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        vector = repeat(builder, args[2], Vector(array.dtype).ir)
-        Memory(context, builder, array, args[0]).store(args[1], vector)
+        kind = value if isinstance(value, Vector) else Vector(array.dtype)
+        Memory(context, builder, array, args[0]).store(args[1], repeat(builder, args[2], kind.ir))
 
     return types.none(array, index_type(array), value), build
 
 
-def _merging_mask(merge: str) -> Any:
-    @intrinsic
-    def run(typing: Any, array: Any, at: Any, mask: Any, like: Any) -> Any:
-        def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
-            kind = ir.VectorType(context.get_data_type(array.dtype), like.width)
-            memory = Memory(context, builder, array, args[0])
-            ones = builder.zext(to_flags(builder, args[2], like.width), kind)
-            memory.store(args[1], getattr(builder, merge)(memory.load(args[1], kind), ones))
+@intrinsic
+def store_mask(typing: Any, array: Any, at: Any, mask: Any, like: Any) -> Any:
+    """Write a bool for each element of `like`, from `array[at]` on."""
 
-        return types.none(array, index_type(array), types.int64, like), build
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        flags, kind = to_flags(builder, args[2], like.width), Vector(types.int8, like.width).ir
+        Memory(context, builder, array, args[0]).store(args[1], builder.zext(flags, kind))
 
-    return run
+    return types.none(array, index_type(array), types.int64, like), build
 
 
-add_mask, or_mask = _merging_mask("add"), _merging_mask("or_")
-"""`(array, at, mask, like)`: merge each bit of a mask over `like` into an element, from `at` on."""
+@intrinsic
+def counters(typing: Any, array: Any) -> Any:
+    """An int16 zero for each element of a vector from `array`. `count` of a mask costs more."""
+    kind = Vector(types.int16, Vector(array.dtype).width)
+    return kind(array), lambda *_: kind.ir(None)
+
+
+@intrinsic
+def add_mask(typing: Any, vector: Any, mask: Any) -> Any:
+    """`vector`, with one added where the mask is set."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        flags = to_flags(builder, args[1], vector.width)
+        return builder.add(args[0], builder.zext(flags, vector.ir))
+
+    return vector(vector, types.int64), build
+
+
+@intrinsic
+def total(typing: Any, vector: Any) -> Any:
+    """The sum of the elements, which must fit their dtype."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        name = f"vector.reduce.add.v{vector.width}{vector.ir.element}"
+        return call(builder, name, vector.ir.element, args[0])
+
+    return vector.dtype(vector), build
+
+
+@intrinsic
+def within(typing: Any, vector: Any, low: Any, high: Any) -> Any:
+    """The mask of the elements from `low` to `high`, which is no less, by one comparison."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        least, most = (repeat(builder, bound, vector.ir) for bound in args[1:])
+        spans = builder.sub(args[0], least), builder.sub(most, least)
+        return to_mask(builder, builder.icmp_unsigned("<=", *spans))
+
+    return types.int64(vector, types.int64, types.int64), build
 
 
 @intrinsic
