@@ -24,6 +24,11 @@ def _haversine(xp, x, y):
     return xp.asin(xp.sqrt(xp.sin(x / 2) ** 2 * xp.cos(y) ** 2))
 
 
+def _one_at_a_time(xp, x, y):
+    """Functions that NumPy works out one element at a time."""
+    return xp.remainder(xp.hypot(x, y), 0.25) + xp.logaddexp(x, y)
+
+
 def _case(formula, shape=(4e6,), dtype="float32", second=lambda y: y):
     def make():
         x, y = np.random.default_rng(0).random((2, *map(scaled, shape)), dtype)
@@ -55,6 +60,7 @@ class Formulas(_Race):
         "gelu, 4e6 float32": _case(_gelu),
         "haversine, 4e6 float32": _case(_haversine),
         "haversine, 4e6 float64": _case(_haversine, dtype="float64"),
+        "hypot, remainder and logaddexp, 4e6 float64": _case(_one_at_a_time, dtype="float64"),
         "arithmetic, (2000, 2000) and a row": _case(_arithmetic, (2e3, 2e3), second=lambda y: y[0]),
         "arithmetic, 1e4 float32": _case(_arithmetic, (1e4,)),
         "arithmetic, 100 float32": _case(_arithmetic, (100,)),

@@ -123,6 +123,13 @@ def test_bfloat16_stays_bfloat16(torch):
     assert scaled(x, 2.0).dtype == torch.bfloat16
 
 
+def test_bfloat16_tensors_are_rounded_once_and_keep_their_gradient(torch):
+    x = torch.linspace(-3, 3, 99, dtype=torch.bfloat16)
+    assert blend(x, x.flip(0)).equal(blend(x.float(), x.flip(0).float()).bfloat16())
+    scaled(x.requires_grad_(), 2.0).sum().backward()
+    assert x.grad.equal(torch.full_like(x, 2))
+
+
 @pytest.mark.parametrize(
     "function",
     [

@@ -111,11 +111,12 @@ def test_a_new_value_compiles_nothing(monkeypatch, case):
     np.testing.assert_array_equal(op(x, 0.7), function(np, x, 0.7), strict=True)
 
 
-def test_arithmetic_on_a_new_value_is_not_recorded_again(monkeypatch):
+def test_a_new_shape_or_arithmetic_on_a_new_value_is_not_recorded_again(monkeypatch):
     op = xops.elementwise(lambda xp, x, beta, t: x * beta / (1 - beta**t))
     op(SINGLES, 0.9, 1)
     monkeypatch.delattr(recording, "Recorder")
-    np.testing.assert_array_equal(op(SINGLES, 0.99, 1000), op.__wrapped__(np, SINGLES, 0.99, 1000))
+    for x in SINGLES, SINGLES[:2]:
+        np.testing.assert_array_equal(op(x, 0.99, 1000), op.__wrapped__(np, x, 0.99, 1000))
 
 
 @pytest.mark.parametrize(

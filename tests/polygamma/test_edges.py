@@ -9,7 +9,7 @@ from tests.backends import BACKENDS
 from xops._backends.cpu import has_numba
 from xops._backends.fusion import on_host
 from xops._backends.places import HOST
-from xops._ops.polygamma.evaluation import formula_for
+from xops._ops.polygamma.evaluation import _formula
 
 inf, nan = np.inf, np.nan
 SPECIAL = [0.0, -0.0, -1.0, -8.0, -1e30, inf, -inf, nan, -nan]
@@ -40,6 +40,21 @@ def test_orders_keep_their_parity_however_large(name, n):
     backend = BACKENDS[name].require()
     found = backend.get(xops.polygamma(n, backend.put([*SPECIAL, 1e-30], "float32")))
     np.testing.assert_array_equal(found, [*at_special_points(n), inf if n % 2 else -inf])
+
+
+@pytest.mark.parametrize("n", [0, 1, 100])
+def test_poles_and_limits_of_longdouble_beside_ordinary_values(n):
+    found = xops.polygamma(n, np.array([*SPECIAL, 40], "longdouble"))
+    np.testing.assert_array_equal(found[:-1], at_special_points(n))
+    np.testing.assert_allclose(found[-1], special.polygamma(n, 40), 1e-13)
+
+
+def test_each_call_reads_its_own_order():
+    x = np.array([0.5, 20])
+    for n in 2.0, 3.0, 40.0, 2.0:
+        np.testing.assert_allclose(xops.polygamma(n, x), special.polygamma(n, x), 1e-13)
+    with pytest.raises(xops.DomainError, match=r"polygamma: n holds 2\.5"):
+        xops.polygamma(2.5, x)
 
 
 def test_a_vanishing_periodic_part_hides_no_finite_value():
@@ -127,5 +142,5 @@ def test_threads_and_layout_change_no_bit(rng, threads, view):
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 def test_every_order_has_a_compiled_loop(dtype):
     x = np.ones(3, dtype)
-    assert all(formula_for(HOST, dtype, n).kernel(on_host._loop, [x], dtype) for n in (0, 1, 31))
-    assert formula_for(HOST, dtype).kernel(on_host._loop, [x, np.array(5)], dtype)
+    assert all(_formula(HOST, dtype, n).kernel(on_host._loop, [x], dtype) for n in (0, 1, 31))
+    assert _formula(HOST, dtype).kernel(on_host._loop, [x, np.array(5)], dtype)

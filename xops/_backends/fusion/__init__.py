@@ -6,7 +6,7 @@ Numba loop (`to_numba`) that runs over tiles (`on_host`), or a CUDA kernel (`to_
 
 from xops._backends.fusion.evaluation import call_plainly, evaluate
 from xops._backends.fusion.extras import lookup, patch
-from xops._backends.fusion.formula import Formula, carried_as
+from xops._backends.fusion.formula import Formula
 from xops._backends.fusion.numbers import NUMBER_TYPES, Number, Tape
 from xops._backends.fusion.on_host import staged
 from xops._backends.fusion.program import Program, Unfusable
@@ -26,7 +26,6 @@ __all__ = [
     "Tape",
     "Unfusable",
     "call_plainly",
-    "carried_as",
     "evaluate",
     "in_library",
     "lookup",

@@ -1,8 +1,8 @@
 """A formula on NumPy arrays of any layout: cut into pieces, which threads take in turn."""
 
 from collections.abc import Callable, Hashable, Sequence
-from functools import partial
-from operator import attrgetter
+from functools import partial, reduce
+from operator import attrgetter, or_
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,8 @@ from xops._backends.fusion.layout import Layout
 from xops._backends.fusion.program import Unfusable
 from xops._backends.places import Array
 
+# Work of so few pieces is done in about the time that it takes to wake a thread and wait for it.
+_FEWEST_PIECES = 3
 # Elements in a piece for plain calls. Fewer spend more time in Python; more leave the cache.
 _PLAIN_PIECE = 2**15
 # Staged formulas. A program uses a few layouts over and over, or else never repeats one.
@@ -56,7 +58,7 @@ def staged(formula: Formula, *samples: Array, dtype: str) -> Callable[..., Array
         threads.spread(lambda start: fill(start, min(start + piece, size), *arrays, out), starts)
         return out
 
-    return at_once if size <= piece else in_pieces
+    return at_once if size <= _FEWEST_PIECES * piece else in_pieces
 
 
 def _loop(*recorded: Any) -> Any:
@@ -82,8 +84,8 @@ def _plainly(formula: Formula, layout: Layout, empty: Callable[[], Array], *arra
 
 def _keeping_masks(unmasked: Callable[..., Array], *arrays: Array) -> Array:
     values = unmasked(*map(np.asarray, arrays))
-    mask = np.zeros_like(values, bool)
-    for one in arrays:
-        if (own := np.ma.getmask(one)) is not np.ma.nomask:
-            mask |= own
-    return np.ma.masked_array(values, mask)
+    masks = [mask for mask in map(np.ma.getmask, arrays) if mask is not np.ma.nomask]
+    return np.ma.MaskedArray(values, evaluate(_ANY_MASK, [values, *masks], "bool"))
+
+
+_ANY_MASK = Formula(lambda xp, like, *masks: reduce(or_, masks, False))

@@ -29,7 +29,7 @@ def declare(function: Callable[..., Any], operands: list[str]) -> Op[Call]:
         name=getattr(function, "__name__", "elementwise"),
         form="elementwise",
         inputs=dict.fromkeys(operands, Input(BOOL | REAL | COMPLEX, optional=True)),
-        plan=partial(plan, function, operands),
+        plan=partial(plan, function, operands, {}),
         surroundings=Surroundings(function),
         dtype_rule=attrgetter("result.dtype"),
         shape_function=attrgetter("result.shape"),

@@ -1,11 +1,9 @@
 """What a user's formula gives for arrays of given dtypes, found by recording or by trying it."""
 
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Hashable, Sequence
 from copy import deepcopy
-from dataclasses import dataclass
 from functools import partial
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
@@ -22,10 +20,11 @@ VERSION = "the version of the surroundings"
 _TYPES = {kind.__name__: kind for kind in fusion.NUMBER_TYPES}
 # Numbers that a kernel takes as arguments. CUDA has room for 4 kB of those.
 _MOST_SCALARS = 256
+# Records kept for one formula, which has more only if its options keep changing.
+_KEPT_RECORDS = 256
 
 
-@dataclass(frozen=True)
-class Call:
+class Call(NamedTuple):
     function: Callable[..., Any]
     """The user's, with its options and numbers."""
     program: fusion.Program | None
@@ -40,18 +39,47 @@ class Call:
     """Which operands are numbers, if the plan serves other numbers of their types too."""
 
 
-def plan(function: Callable[..., Any], operands: Sequence[str], /, **arguments: Any) -> Call:
-    """Where numbers are known only by type, `scalars` raises for any that the plan does not fit."""
-    numbers = arguments[NUMBERS]
-    arrays = {
-        name: arguments[name] for name, one in zip(operands, numbers, strict=True) if one is None
-    }
+def plan(
+    function: Callable[..., Any],
+    operands: Sequence[str],
+    recorded: dict[Hashable, Call],
+    /,
+    **arguments: Any,
+) -> Call:
+    """Where numbers are known only by type, `scalars` raises for any that the plan does not fit.
+
+    A record holds for all shapes, so those that were made are kept in `recorded`.
+    """
+    numbers, version = arguments.pop(NUMBERS), arguments.pop(VERSION)
+    given = [(name, arguments.pop(name)) for name in operands]
+    arrays = {name: spec for (name, spec), one in zip(given, numbers, strict=True) if one is None}
     for name, spec in arrays.items():
         if spec is None:
             raise DTypeError(f"{name} is None; it must be an array, or else keyword-only")
     shape = broadcast({name: spec.shape for name, spec in arrays.items()})
-    others = {*operands, NUMBERS, VERSION}
-    options = {name: _kept(one) for name, one in arguments.items() if name not in others}
+    try:
+        dtypes = (spec.dtype for spec in arrays.values())
+        key = *map(option_key, (version, numbers, *arguments.values())), *arguments, *dtypes
+    except NoKey:
+        return _planned(function, arguments, numbers, arrays, shape)
+    if call := recorded.get(key):
+        return call._replace(result=ArraySpec(shape, call.result.dtype))
+    # What is kept by the value of its options must not see later changes to them.
+    call = _planned(function, deepcopy(arguments), numbers, arrays, shape)
+    if len(recorded) >= _KEPT_RECORDS:
+        recorded.clear()
+    if call.program or call.scalars is _needs_values:
+        recorded[key] = call
+    return call
+
+
+def _planned(
+    function: Callable[..., Any],
+    options: dict[str, Any],
+    numbers: list[Any],
+    arrays: dict[str, ArraySpec],
+    shape: Shape,
+) -> Call:
     tape, by_type = fusion.Tape(len(numbers)), str in map(type, numbers)
     is_number = [one is not None for one in numbers]
     general = all(one is None or type(one) is str for one in numbers)
@@ -70,7 +98,7 @@ def plan(function: Callable[..., Any], operands: Sequence[str], /, **arguments: 
         if computed != promoted:
             program = fusion.record(function, computed)
         # Given the numbers themselves, any constant may have been worked out from them.
-        varying = "number" if by_type or len(arrays) == len(operands) else "constant"
+        varying = "number" if by_type or len(arrays) == len(numbers) else "constant"
         program, scalars = program.lifted(varying, len(arrays))
         if len(scalars) > _MOST_SCALARS:
             raise fusion.Unfusable
@@ -110,14 +138,6 @@ def _scalars(tape: fusion.Tape, steps: list[Any], numbers: list[Any]) -> list[np
 
 def _needs_values(numbers: list[Any]) -> NoReturn:
     raise fusion.Unfusable
-
-
-def _kept(option: Any) -> Any:
-    """A plan that is cached by an option's value must not see later changes to it."""
-    with suppress(NoKey):
-        option_key(option)
-        return deepcopy(option)
-    return option
 
 
 def _tried(function: Callable[..., Any], operands: list[ArraySpec]) -> str:

@@ -1,15 +1,19 @@
 """The choice of a formula for a call, and running it."""
 
+from collections.abc import Callable
 from functools import lru_cache, partial
+from typing import Any
 
 import numpy as np
 
 from xops._backends import fusion, views
 from xops._backends.places import HOST, Array, Place
 from xops._core import primitive
-from xops._ops.polygamma import formula
+from xops._ops.polygamma import formula, longdouble
 from xops._ops.polygamma.constants import HIGH_ORDER
-from xops._ops.polygamma.orders import Order
+from xops._ops.polygamma.orders import Order, checked
+
+_LOW_ORDERS = range(HIGH_ORDER)
 
 
 @primitive
@@ -19,15 +23,32 @@ def psi(place: Place, n: Order, x: Array, dtype: str) -> Array:
         # A low order's own kernel is faster, and compiles in a fifth of the time. High orders
         # gain nothing by one, so they share the kernel that takes `n` as an operand.
         if n < HIGH_ORDER or place.library not in ("numpy", "cupy"):
-            return fusion.evaluate(place, formula_for(place, dtype, n), x, dtype=dtype)
+            return fusion.evaluate(place, _formula(place, dtype, n), x, dtype=dtype)
         n = np.asarray(n if n < 2**64 else float(n))
-    return fusion.evaluate(place, formula_for(place, dtype), x, n, dtype=dtype)
+    return fusion.evaluate(place, _formula(place, dtype), x, n, dtype=dtype)
+
+
+def staged(n: int, x: Array, dtype: str) -> Callable[[Array], Array]:
+    """`psi` of one low order, for NumPy arrays like `x`."""
+    return fusion.staged(_formula(HOST, dtype, n), x, dtype=dtype)
+
+
+def of_any_order(dtype: str, by_order: dict[Any, Any], n: Array, x: Array) -> Array:
+    """`psi` for NumPy arrays of one signature. That does not show the order, so each is staged."""
+    if type(n) is np.ndarray and not n.ndim and (order := n.item()) in _LOW_ORDERS:
+        if order not in by_order:
+            by_order[order] = staged(int(order), x, dtype)
+        return by_order[order](x)
+    with np.errstate(all="ignore"):
+        return psi(HOST, checked(n), x, dtype)
 
 
 @lru_cache(maxsize=256)
-def formula_for(place: Place, dtype: str, *n: int) -> fusion.Formula:
+def _formula(place: Place, dtype: str, *n: int) -> fusion.Formula:
     working = "float32" if dtype in ("float16", "bfloat16") else dtype
     function = partial(formula.polygamma, working=working, widest=place.narrowed("float64"))
+    if np.dtype(working).itemsize > 8:
+        function = partial(longdouble.polygamma, psi, function)
     return fusion.Formula(partial(function, n=n[0]) if n else function, relaxed=True)
 
 

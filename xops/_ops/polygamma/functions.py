@@ -1,19 +1,13 @@
 """polygamma and digamma, and their declarations."""
 
-from collections.abc import Callable
 from functools import partial
 from operator import attrgetter
 from typing import Any
 
-import numpy as np
-
-from xops._backends import fusion
-from xops._backends.places import HOST, Array, Place, has_values, place_of
+from xops._backends.places import Array, Place, has_values, place_of
 from xops._core import Input, Op
-from xops._core.inputs import is_masked
 from xops._ops.polygamma import orders
-from xops._ops.polygamma.constants import HIGH_ORDER
-from xops._ops.polygamma.evaluation import formula_for, psi
+from xops._ops.polygamma.evaluation import of_any_order, psi, staged
 from xops.spec import ArraySpec
 from xops.spec.dtypes import REAL, floating
 from xops.spec.shapes import broadcast
@@ -35,29 +29,6 @@ def _run_digamma(place: Place, plan: ArraySpec, result: ArraySpec, x: Array) -> 
     return psi(place, 0, x, result.dtype)
 
 
-def _stage_polygamma(
-    plan: ArraySpec, result: ArraySpec, n: Array, x: Array
-) -> Callable[..., Array]:
-    """The formula follows from the value of `n`, which no signature shows."""
-    run = np.errstate(all="ignore")(partial(_run_polygamma, HOST, plan, result))
-    if n.ndim or is_masked(n):
-        return run
-    low: dict[float, Callable[..., Array]] = {}
-
-    def by_order(n: Array, x: Array) -> Array:
-        if (order := n.item()) not in low:
-            if order not in range(HIGH_ORDER):
-                return run(n, x)
-            low[order] = _stage_order(int(order), plan, result, x)
-        return low[order](x)
-
-    return by_order
-
-
-def _stage_order(n: int, plan: ArraySpec, result: ArraySpec, x: Array) -> Callable[..., Array]:
-    return fusion.staged(formula_for(HOST, result.dtype, n), x, dtype=result.dtype)
-
-
 def _read(plan: ArraySpec, result: ArraySpec, n: Array, x: Array) -> ArraySpec:
     if has_values(n):
         orders.checked(n)
@@ -73,7 +44,7 @@ POLYGAMMA = Op(
     dtype_rule=attrgetter("dtype"),
     shape_function=attrgetter("shape"),
     run=_run_polygamma,
-    stage=_stage_polygamma,
+    stage=lambda plan, result, n, x: partial(of_any_order, result.dtype, {}),
     read=_read,
 )
 
@@ -85,7 +56,7 @@ DIGAMMA = Op(
     dtype_rule=attrgetter("dtype"),
     shape_function=attrgetter("shape"),
     run=_run_digamma,
-    stage=partial(_stage_order, 0),
+    stage=lambda plan, result, x: staged(0, x, result.dtype),
 )
 
 

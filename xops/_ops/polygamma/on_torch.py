@@ -1,5 +1,6 @@
 """Polygamma for PyTorch's autograd: the derivative of one order is the next."""
 
+from inspect import signature
 from typing import Any
 
 import torch
@@ -49,6 +50,10 @@ class _Polygamma(torch.autograd.Function):
         )
         found = psi(place, n, x, dtype)
         return found, found.ndim - 1
+
+
+# `apply` looks at this on every call, which takes longer than 10,000 elements do.
+vars(_Polygamma.forward)["__signature__"] = signature(_Polygamma.forward)
 
 
 def _slope(context: Any) -> Array:

@@ -29,10 +29,15 @@ _LARGEST_ANGLE = 2.0**32
 def expanded(program: Program, relaxed: bool) -> Program:
     """`program`, with each step that has an expansion replaced by that."""
     xp, values = Recorder(), dict[int, Array]()
+    bounds: dict[int, Array] = {}  # by exponent, which many powers may share
     for number, step in program.steps.items():
         inputs = [values[one] for one in step.inputs]
+        if step.action == "close":  # nothing that was worked out in a patch outlives it
+            bounds.clear()
         if step.action == "power" and step.dtype.kind == "f":
-            values[number] = _power(xp, *inputs, relaxed=relaxed)
+            if (exponent := step.inputs[1]) not in bounds:
+                bounds[exponent] = _largest_base(xp, values[exponent], relaxed)
+            values[number] = _power(xp, *inputs, bound=bounds[exponent])
         elif expansion := _EXPANSIONS.get(step.dtype.name, {}).get(step.action):
             values[number] = expansion(xp, *inputs)
         else:
@@ -48,15 +53,18 @@ def _exp(xp: Any, x: Array) -> Array:
     return (1 + excess) * _two_to(xp, half) * _two_to(xp, doublings - half)
 
 
-def _power(xp: Any, x: Array, y: Array, *, relaxed: bool) -> Array:
+def _power(xp: Any, x: Array, y: Array, *, bound: Array) -> Array:
     """NumPy's loop, but spared the results out of range, on which it is a hundred times slower."""
-    info = np.finfo(x.dtype)
-    beyond = log(info.max) + 0.01 if relaxed else _beyond(x)
-    bound = _exp(xp, beyond / xp.abs(y)) * (1 + 4 * info.eps)
     is_large = x > bound
     is_out = is_large | ((x * bound < 1) & (x > 0))
     limit = xp.where(is_large == (y > 0), xp.full_like(x, inf), 0)
     return xp.where(is_out, limit, xp.pow(xp.where(is_out, 1, x), y))
+
+
+def _largest_base(xp: Any, exponent: Array, relaxed: bool) -> Array:
+    info = np.finfo(exponent.dtype)
+    beyond = log(info.max) + 0.01 if relaxed else _beyond(exponent)
+    return _exp(xp, beyond / xp.abs(exponent)) * (1 + 4 * info.eps)
 
 
 def _beyond(like: Array) -> float:

@@ -21,9 +21,9 @@ from xops._backends.places import Array
 
 # Each call of a NumPy loop starts a stage, and compile time grows with the square of their number.
 _MOST_CALLS = 100
-# Plain steps in a piece that a thread takes, where a byte read or written counts as one. Fewer
-# spend more time in Python, and wake a thread for too little; more leave threads idle at the end.
-_WORK = 2**22
+# The cost of a piece that a thread takes, which comes to about 40 microseconds. Less spends more
+# time in Python; more leaves threads idle at the end.
+_PIECE_COST = 2**25
 
 _SCOPE = {
     **{name: one for name, one in (vars(intrinsics) | vars(halves)).items() if name[0] != "_"},
@@ -48,9 +48,7 @@ class Loop:
         if len(source.calls) > _MOST_CALLS:
             raise Unfusable
         self.inner_loops = [one for step in source.calls for one in _inner_loop(program, step)]
-        moved = [dtype for dtype, number in operands if not number] + [np.dtype(stored[-1])]
-        cost = source.cost + sum(dtype.itemsize for dtype in moved)
-        self.piece = -(-_WORK // (cost * TILE)) * TILE
+        self.piece = -(-_PIECE_COST // (source.cost * TILE)) * TILE
         """Elements for a thread to take: whole tiles, so that the bits cannot depend on threads."""
         arrays = [Elements(getattr(types, held_as(name))) for name in stored]
         self.compiled = jit.generated(f"{source.text}# {_VERSION}\n", "formula", _SCOPE).compile(

@@ -16,8 +16,9 @@ from xops._backends.fusion.program import HALVES, Program, Step, expression
 TILE = 512
 # Bytes of stack for all tiles together. Formulas that keep many values get shorter tiles.
 _STACK = 2**18
-# How many plain steps take as long as one of NumPy's loops, or as a division or a root.
-_CALL_COST, _SLOW_COST = 30, 8
+# The time that a step takes for each byte of its value, where a plain step takes 1.
+_COSTS = {"operand": 8, "divide": 8, "reciprocal": 8, "sqrt": 8, "lookup": 8}
+_CALL_COST = 30
 
 
 class Source:
@@ -31,8 +32,8 @@ class Source:
     ) -> None:
         self.program, self.numbers, self.relaxed, self.stored = program, numbers, relaxed, stored
         self.calls: list[Step] = []
-        self.cost = 0
-        """Roughly the time for an element, in plain steps."""
+        self.cost = _COSTS["operand"] * program.steps[program.result].dtype.itemsize
+        """Roughly the time for an element, from storing it on. Patches are taken to be rare."""
         self.globals: list[str] = []
         self.once: list[str] = []
         """The lines that run before the first tile."""
@@ -92,6 +93,7 @@ class Source:
             self.uniform.add(number)
         else:
             self.body.append((2, fetch.format("start, count")))
+            self._count(self.program.steps[number])
 
     def _compute(self, number: int, step: Step, text: str) -> None:
         if self.uniform.issuperset(step.inputs):
@@ -101,7 +103,7 @@ class Source:
         for one in step.inputs:
             self._value(one)
         self._assign(number, text)
-        self._count(_SLOW_COST if step.action in ("divide", "reciprocal", "sqrt") else 1)
+        self._count(step)
 
     def _call(self, number: int, step: Step) -> None:
         at = len(self.numbers) + 2 * len(self.calls)
@@ -110,7 +112,7 @@ class Source:
         if not self.uniform.issuperset(step.inputs):
             tiles = *map(self._tile, step.inputs), self._room(number)
             self._end_stage(call.format("count", ", ".join(tiles)))
-            self._count(_CALL_COST)
+            self._count(step, _CALL_COST)
             return
         cells: list[str] = []
         for one in (*step.inputs, number):
@@ -123,8 +125,8 @@ class Source:
         self.once.append(f"v{number} = {_read(f'{cell}[0]', step.dtype.name)}")
         self.uniform.add(number)
 
-    def _count(self, cost: int) -> None:
-        self.cost += cost if self.depth == 2 else 0
+    def _count(self, step: Step, cost: int = 1) -> None:
+        self.cost += _COSTS.get(step.action, cost) * step.dtype.itemsize * (self.depth == 2)
 
     def _value(self, number: int) -> str:
         """The variable that holds a step's value in the current stage."""
