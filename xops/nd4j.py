@@ -109,7 +109,9 @@ def _dynamic_stitch(call: _Call) -> list[Any]:
     if odd or not pairs:
         raise call.miscount("inputs", "an even number, at least 2: the indices, then the data")
     indices, data = call.inputs[:pairs], call.inputs[pairs:]
-    for number, part in enumerate(data):
+    # There may be thousands, so the first stands for the rest if it can.
+    alike = {*map(type, data)} == {np.ndarray} and len({part.dtype for part in data}) == 1
+    for number, part in enumerate(data[:1] if alike else data):
         _array(f"data[{number}]", part, REAL)
     return [call.forward(indices, data)]
 

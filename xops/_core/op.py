@@ -118,7 +118,9 @@ class Op(Generic[Plan]):
         samples = dict(zip(self.inputs, hosted, strict=True))
         # Beside another array, a list may have taken a dtype that the signature does not show.
         same = all(map(_is_same, samples.values(), map(arrays.get, samples)))
-        serves = same and (place is HOST or self.through_numpy)
+        serves = same and (
+            place is HOST or (self.through_numpy and place.library in views.LIBRARIES)
+        )
         staged = self.stage(plan, spec, **samples) if serves else None
         return _keep(self._staged, key, (place, staged), arrays)
 

@@ -48,13 +48,16 @@ def signature(inputs: Mapping[str, Input], arguments: dict[str, Any]) -> tuple[H
         elif value is None:
             key.append(None)
         elif not declared.many:
-            key.append(_origin(value))
-            value = _on_host(declared, value)
+            key.append(_origin(type(value)))
+            (value,) = _on_host(declared, type(value), (value,))
             key.append(_layout(value))
         elif type(value) is list or type(value) is tuple:
-            if {*map(type, value)} != {np.ndarray}:
-                key.append((*map(_origin, value),))
-                value = [_on_host(declared, one) for one in value]
+            if len(kinds := {*map(type, value)}) != 1:
+                key.append(tuple(_origin(type(one)) for one in value))
+                value = [_on_host(declared, type(one), (one,))[0] for one in value]
+            elif (kind := kinds.pop()) is not np.ndarray:
+                key.append(_origin(kind))
+                value = _on_host(declared, kind, value)
             key.append(_shapes_and_dtypes(value))
         else:
             raise NoKey
@@ -81,21 +84,27 @@ def option_key(option: Any) -> Any:
 
 
 def _shapes_and_dtypes(arrays: Sequence[Array]) -> Hashable:
-    """Of a list of NumPy arrays, which may hold thousands, so with no loop in Python."""
+    """Of a list of NumPy arrays, which may hold thousands."""
+    sizes: list[int | None] = []
+    for array in arrays:  # a tuple for each would set the garbage collector off
+        sizes += array.shape
+        sizes.append(None)
     dtypes = [*map(_dtype, arrays)]
     alike = dtypes and dtypes.count(dtypes[0]) == len(dtypes)
-    return (*map(_shape, arrays),), dtypes[0] if alike else tuple(dtypes)
+    return tuple(sizes), dtypes[0] if alike else tuple(dtypes)
 
 
-def _origin(value: Any) -> Any:
+def _origin(kind: type) -> Any:
     """What a NumPy view no longer shows. JAX's dtypes follow a switch, and so does its place."""
-    kind = type(value)
     return (kind, jax_has_64_bits()) if library_of(kind) == "jax" else kind
 
 
-def _on_host(declared: Input, value: Any) -> Array:
+def _on_host(declared: Input, kind: type, values: Sequence[Any]) -> list[Array]:
     try:
-        is_array = sort_of(type(value)) == "array"
-        return views.as_numpy(value if is_array else as_array("", value, declared))
+        if library_of(kind) in views.LIBRARIES:
+            return views.all_as_numpy(values)
+        if sort_of(kind) in ("numpy", "literal"):
+            return [as_array("", value, declared) for value in values]
     except (views.NoView, XopsError):  # the way without staging has the whole message
-        raise NoKey from None
+        pass
+    raise NoKey
