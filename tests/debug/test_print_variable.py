@@ -1,5 +1,6 @@
 from itertools import chain
 
+import array_api_compat
 import numpy as np
 import pytest
 
@@ -77,7 +78,16 @@ def test_only_the_values_shown_leave_the_device(backend, monkeypatch):
         return to_host(array)
 
     monkeypatch.setattr(running, "to_host", spy)
-    xops.print_variable(backend.put(np.zeros((100, 2, 100), "float32")))
+    x = backend.put(np.zeros((100, 2, 100), "float32"))
+    xops.print_variable(x)
+    in_place = str(array_api_compat.device(x)).startswith("cpu")  # NumPy reads it where it lies
+    assert sizes == ([] if in_place else [(6, 2, 6)])
+
+
+def test_only_the_values_shown_leave_a_tensor_that_numpy_cannot_view(torch, monkeypatch):
+    sizes = []
+    monkeypatch.setattr(running, "to_host", lambda x: (sizes.append(x.shape), to_host(x))[1])
+    xops.print_variable(torch.zeros((100, 2, 100), dtype=torch.bfloat16))
     assert sizes == [(6, 2, 6)]
 
 

@@ -2,9 +2,13 @@
 
 from typing import Any
 
+from numba.core import cgutils
 from numba.extending import intrinsic
 
 from xops._backends.cpu.jit import dense, helper, lean_kernel
+
+# With more words from one value to the next, reading those between costs more than it saves.
+_WIDEST_STEP = 4
 
 
 @lean_kernel
@@ -13,13 +17,16 @@ def any_between(rows: Any, mask: Any, magnitude: int, low: int, width: int, swap
 
     `swap` is True if bytes are swapped, and otherwise None, which Numba compiles away.
     """
-    adjacent = rows.strides[1] == rows.itemsize and (mask is None or mask.strides[1] == 1)
+    step, rest = divmod(rows.strides[1], rows.itemsize)
     for i in range(len(rows)):
-        if mask is None and adjacent:
-            least = _least_above(dense(rows[i]), None, magnitude, low, swap)
-        elif mask is None:
+        # Vectors read a row with its gaps, and without its mask, faster than they could skip them.
+        if 0 < step <= _WIDEST_STEP and not rest:
+            whole = _adjacent(rows[i], (rows.shape[1] - 1) * step + 1)
+            if _least_above(whole, None, magnitude, low, swap) > rows.dtype.type(width):
+                continue
+        if mask is None:
             least = _least_above(rows[i], None, magnitude, low, swap)
-        elif adjacent:
+        elif rows.strides[1] == rows.itemsize and mask.strides[1] == 1:
             least = _least_above(dense(rows[i]), dense(mask[i]), magnitude, low, swap)
         else:
             least = _least_above(rows[i], mask[i], magnitude, low, swap)
@@ -39,6 +46,20 @@ def _least_above(bits: Any, mask: Any, magnitude: int, low: int, swap: Any) -> A
             value = word(0) if mask[i] else value
         least = min(least, word((value & word(magnitude)) - word(low)))
     return least
+
+
+@intrinsic
+def _adjacent(typing: Any, row: Any, count: Any) -> Any:
+    """So many words from where `row` starts, as a contiguous array."""
+
+    def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        run = context.make_array(row)(context, builder, arguments[0])
+        run.nitems = arguments[1]
+        run.shape = cgutils.pack_array(builder, [run.nitems])
+        run.strides = cgutils.pack_array(builder, [run.itemsize])
+        return run._getvalue()
+
+    return row.copy(layout="C")(row, count), lower
 
 
 @intrinsic

@@ -69,6 +69,8 @@ def staged_scan(x: Array, nan: bool, inf: bool) -> Callable[[Array], bool] | Non
 
     def scan(x: Array) -> bool:
         bits = words(x)
+        if len(pieces) == 1 and not bare(rows(bits), None, *form.bad):
+            return False
         if not masked or x.mask is np.ma.nomask:
             return any(threads.spread(lambda at: bare(rows(bits[at]), None, *form.bad), pieces))
         mask = x.mask.view(np.int8)[forwards].transpose(order)[..., None]

@@ -1,14 +1,17 @@
 """print_variable."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import array_api_compat
 import numpy as np
 
-from xops._backends.places import Array, Place, is_traced
+from xops._backends import views
+from xops._backends.places import HOST, Array, Place, is_traced
 from xops._backends.running import when_known
 from xops._core import Input, Op, primitive
+from xops._core.inputs import is_masked
 from xops._ops.debug.printout import Printout
 from xops.spec import ArraySpec, options
 from xops.spec.dtypes import ANY
@@ -44,6 +47,9 @@ def show(place: Place, plan: Print, result: ArraySpec, x: Array) -> Array:
 def display(place: Place, plan: Print, x: Array) -> None:
     """Print the whole of an array that is not lazy."""
     header = plan.header(home_of(place, x))
+    if place.library in views.LIBRARIES:
+        with suppress(views.NoView):
+            place, x = HOST, views.as_numpy(x)
     emit(place, plan, Printout(header, tuple(x.shape), dict(np.get_printoptions())), x)
 
 
@@ -56,8 +62,11 @@ def home_of(place: Place, x: Array) -> str:
 
 def emit(place: Place, plan: Print, printout: Printout, x: Array) -> None:
     """Print an array, or a block of one, from where the plan says."""
-    printer = print_from_device if plan.on_device else _print_from_host
-    printer(place, printout, printout.excerpt(place, x))
+    if place is HOST and not is_masked(x):  # NumPy finds the values to show by itself
+        write(printout.text(x))
+    else:
+        printer = print_from_device if plan.on_device else _print_from_host
+        printer(place, printout, printout.excerpt(place, x))
 
 
 @primitive

@@ -49,7 +49,7 @@ class Printout:
         return x[tuple(map(place.put, np.ix_(*shown)))]
 
     def text(self, excerpt: np.ndarray[Any, Any]) -> str:
-        """The whole text, given the excerpt on the host."""
+        """The whole text, given the excerpt, or all of the array, on the host."""
         return f"{self.header}\n{self._body(excerpt)}\n"
 
     def texts_around(self, excerpt: Array) -> list[str]:
@@ -61,12 +61,14 @@ class Printout:
 
     def _body(self, excerpt: np.ndarray[Any, Any], **changes: Any) -> str:
         # One more item in the middle of each cut axis makes NumPy write its "..." there.
-        for axis in self.cut_axes:
+        for axis in self.cut_axes if excerpt.shape != self.shape else ():
             repeats = 1 + (np.arange(excerpt.shape[axis]) == self._edge)
             excerpt, changes["threshold"] = excerpt.repeat(repeats, axis), 0
         # `numpy.ma` would cut long axes by a rule of its own, and leave no "..." to say so.
         if is_masked(excerpt) and (mask := np.ma.getmask(excerpt)).ndim and mask.dtype == bool:
             excerpt = np.asarray(excerpt, object).copy()
             excerpt[mask] = np.ma.masked_print_option
+        if not changes and self.options == np.get_printoptions():
+            return str(excerpt)
         with np.printoptions(**(self.options | changes)):
             return str(excerpt)
