@@ -205,3 +205,92 @@ class Partition(_Race):
         "torch": _torch_masks,
         "floor": lambda data, ids, count: _copy([data]),
     }
+
+
+def _with_gradient(route):
+    """PyTorch's forward and backward pass through `route(indices, data)`, which gives a list."""
+
+    def prepare(indices, data, *options):
+        import torch
+
+        indices = [torch.from_numpy(index) for index in indices]
+        data = [torch.from_numpy(part).requires_grad_() for part in data]
+        weights = [out.detach() for out in route(indices, data, *options)]
+        return lambda: list(torch.autograd.grad(route(indices, data, *options), data, weights))
+
+    return prepare
+
+
+def _index_copy(indices, data):
+    length = max(int(index.max()) for index in indices) + 1
+    out = data[0].new_zeros((length, *data[0].shape[1:]))
+    for index, part in zip(indices, data, strict=True):
+        out.index_copy_(0, index, part)
+    return [out]
+
+
+def _joined_index_copy(indices, data):
+    import torch
+
+    return _index_copy([torch.cat(indices)], [torch.cat(data)])
+
+
+def _torch_sort(ids, data, count):
+    rows = data[0].index_select(0, ids[0].argsort(stable=True))
+    return rows.split(ids[0].bincount(minlength=count).tolist())
+
+
+def _listed_partition_case(shape):
+    data, ids, count = _partition_case(shape)
+    return [ids], [data], count
+
+
+_TRACED_SHAPES = {
+    "(1e4,)": (10**4,),
+    "(1e6,)": (10**6,),
+    "(1e4, 16)": (10**4, 16),
+    "(1e4, 256)": (10**4, 256),
+}
+
+
+class StitchGradient(_Race):
+    """Forward and backward in PyTorch, of four shuffled parts of float32."""
+
+    cases = {title: partial(_stitch_case, shape) for title, shape in _TRACED_SHAPES.items()}
+    contenders = {
+        "xops": _with_gradient(lambda indices, data: [xops.dynamic_stitch(indices, data)]),
+        "torch": _with_gradient(_index_copy),
+        "torch, joined": _with_gradient(_joined_index_copy),
+        "floor": lambda indices, data: _copy(data),
+    }
+
+
+class PartitionGradient(_Race):
+    """Forward and backward in PyTorch, of float32 into four."""
+
+    cases = {
+        title: partial(_listed_partition_case, shape) for title, shape in _TRACED_SHAPES.items()
+    }
+    contenders = {
+        "xops": _with_gradient(lambda ids, data, count: xops.dynamic_partition(*data, *ids, count)),
+        "torch, masks": _with_gradient(
+            lambda ids, data, count: [data[0][ids[0] == k] for k in range(count)]
+        ),
+        "torch, sort": _with_gradient(_torch_sort),
+        "floor": lambda ids, data, count: _copy(data),
+    }
+
+
+def _jitted_xops(indices, data):
+    import jax
+
+    stitch = jax.jit(partial(xops.dynamic_stitch, size=sum(map(len, data))))
+    arguments = jax.device_put((indices, data))
+    return lambda: stitch(*arguments).block_until_ready()
+
+
+class JittedStitch(_Race):
+    """Under `jax.jit`. JAX's own scatter checks no index, and keeps no order among repeats."""
+
+    cases = StitchGradient.cases
+    contenders = {"xops": _jitted_xops, "jax": _jax_stitch, "floor": Stitch.contenders["floor"]}

@@ -95,9 +95,9 @@ def test_the_last_write_wins_on_any_number_of_threads(threads, rng, order, count
     assert_same_bits(found, portable_stitch(indices, data, length, np.array(-1, "float32")))
 
 
-@pytest.mark.parametrize("row", [(), (9,)])
+@pytest.mark.parametrize("row", [(), (33,)])
 def test_repeats_in_a_result_too_large_for_the_cache(threads, rng, row):
-    length = 7_000_000 if row == () else 1_500_000
+    length = 7_000_000 if row == () else 100_000
     targets = rng.choice(length, 30_000, replace=False)
     index, data = rng.choice(targets, 90_001), noise(rng, (90_001, *row), "int32")
     assert_same_bits(xops.dynamic_stitch([index], [data]), stitched([index], [data]))
@@ -165,10 +165,47 @@ def test_random_calls(path, threads, rng):
         assert_same_bits(found, partitioned(data[0], indices[0], 40))
 
 
+@pytest.mark.parametrize("row", [(), (3,), (2, 9)])
+def test_layouts_may_differ_between_parts_and_calls(path, rng, row):
+    layouts = [np.copy, *LAYOUTS[1:]]
+    for _ in range(40):
+        indices = [rng.integers(150, size=shape) for shape in [(70,), (5, 14), (1,)]]
+        data = [noise(rng, index.shape + row, "float32") for index in indices]
+        indices, data = ([rng.choice(layouts)(one) for one in both] for both in (indices, data))
+        found = xops.dynamic_stitch(indices, data, fill_value=-1)
+        assert_same_bits(found, stitched(indices, data, fill=-1))
+
+
+@pytest.mark.parametrize("fill", [0, 7])
+@pytest.mark.parametrize("row", [(), (20,)])
+def test_mostly_gaps(path, rng, fill, row):
+    index, data = rng.integers(9000, size=100), noise(rng, (100, *row), "float32")
+    found = xops.dynamic_stitch([index], [data], fill_value=fill)
+    assert_same_bits(found, stitched([index], [data], fill=fill))
+
+
+def test_headers_are_read_as_numpy_reports_them():
+    whole = np.zeros((4, 6, 5), "int16")
+    indices, data = (np.arange(2), np.array(7)), (whole[3:0:-2, 1], whole[1, :5, 2])
+    table, _, kept = tiles.Tiler(indices, data, 3, whole.dtype).cut(indices, data, 8)
+    assert kept == (indices, data)
+    assert table[:, : tiles.LEAST].tolist() == [
+        [indices[0].ctypes.data, data[0].ctypes.data, -120, 2, 2],
+        [indices[1].ctypes.data, data[1].ctypes.data, 0, 10, 1],
+    ]
+
+
+def test_promotion_of_a_signalling_nan_warns_of_nothing(path):
+    nans = np.full(2000, 0x7F800001, "uint32").view("float32")
+    assert np.isnan(xops.dynamic_stitch([np.arange(2000), 0], [nans, np.float64("nan")])).all()
+
+
 def test_thousands_of_small_parts(rng):
     index, data = rng.integers(50_000, size=60_000), rng.random(60_000, "float32")
     found = xops.dynamic_stitch(np.split(index, 3000), np.split(data, 3000))
     assert_same_bits(found, stitched([index], [data]))
+    parts = np.split(data.astype(">f4"), 3000)
+    assert_same_bits(xops.dynamic_stitch(np.split(index, 3000), parts), found)
 
 
 def test_promotion_in_kernels(path):
@@ -186,7 +223,7 @@ def test_a_bad_value_in_a_late_piece(threads, bad):
         xops.dynamic_partition(data, index, 4)
 
 
-@pytest.mark.parametrize("row", [(), (9,)])
+@pytest.mark.parametrize("row", [(), (33,)])
 def test_a_stray_among_ascending_indices(row):
     index, data = np.arange(50_000), np.ones((50_000, *row), "float32")
     index[100] = 60_000

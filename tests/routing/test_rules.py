@@ -98,6 +98,11 @@ def test_a_subnormal_fill_is_kept(backend):
     assert backend.get(found).tobytes() == np.float32([1e-40, 1]).tobytes()
 
 
+@pytest.mark.parametrize("fill", [0.0, False, "", None])
+def test_an_object_fill_keeps_its_type(fill):
+    assert repr(gap(object, fill_value=fill)[0]) == repr(0 if fill is None else fill)
+
+
 def test_a_negative_zero_fill_keeps_its_sign():
     assert np.signbit(gap("float32", fill_value=-0.0)[0])
 

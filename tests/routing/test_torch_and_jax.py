@@ -1,12 +1,11 @@
 """Gradients, `jax.jit`, bfloat16, and the primitives of those two libraries."""
 
-from functools import partial
-
 import numpy as np
 import pytest
 
 import xops
 from tests.backends import BACKENDS
+from tests.routing.truth import stitched
 from xops._backends.places import place_of
 from xops._ops.routing import rows
 
@@ -21,12 +20,53 @@ def test_torch_gives_overwritten_rows_no_gradient(torch):
     assert [part.grad.tolist() for part in data] == STITCH_GRADIENTS
 
 
+@pytest.mark.filterwarnings("ignore:.*torch.jit.script.*:DeprecationWarning")
 def test_torch_gradients_match_finite_differences(torch, rng):
     data = torch.from_numpy(rng.random((2, 3, 2))).requires_grad_()
     ids = torch.tensor([[2, 0, 2], [2, 0, 3]])
-    check = partial(torch.autograd.gradcheck, inputs=data)
-    assert check(lambda x: xops.dynamic_stitch([ids], [x], size=5, fill_value=1))
-    assert check(lambda x: tuple(xops.dynamic_partition(x, ids, 4)))
+    for route in (
+        lambda x: xops.dynamic_stitch([ids], [x], size=5, fill_value=1),
+        lambda x: tuple(xops.dynamic_partition(x, ids, 4)),
+    ):
+        assert torch.autograd.gradcheck(route, data, check_forward_ad=True, check_batched_grad=True)
+        assert torch.autograd.gradgradcheck(route, data)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16", "complex64"])
+@pytest.mark.parametrize("shape", [(12_000,), (60, 50, 4)])
+def test_torch_gradients_by_kernels_are_the_portable_ones(torch, rng, dtype, shape):
+    index = rng.integers(3000, size=shape[:2])
+    data = torch.from_numpy(rng.integers(99, size=shape)).to(getattr(torch, dtype))
+
+    def squares(x):
+        outputs = xops.dynamic_stitch([index], [x]), *xops.dynamic_partition(x, index % 3, 4)
+        return sum((k * out * out).real.sum() for k, out in enumerate(outputs, 1))
+
+    expected, value = torch.func.grad_and_value(squares)(data)  # its tensors have no view
+    found = squares(data.requires_grad_())
+    index[...] = 0  # the gradient follows the indices as they were
+    assert found == value
+    torch.testing.assert_close(torch.autograd.grad(found, data)[0], expected)
+
+
+def test_torch_under_vmap_beside_a_plain_tensor(torch):
+    weights = torch.tensor([1.0, 2.0], requires_grad=True)
+    scale = torch.func.vmap(lambda x: x * xops.dynamic_stitch([[1, 0]], [weights]))
+    scale(torch.tensor([[1.0, 10.0], [2.0, 20.0]])).sum().backward()
+    assert weights.grad.tolist() == [30, 3]
+
+
+def test_torch_views_that_conjugate_or_negate(torch):
+    data = torch.tensor([1 + 2j, 3 + 4j], requires_grad=True).conj()
+    for view in (data, data.imag):
+        assert xops.dynamic_stitch([[1, 0]], [view]).tolist() == view.tolist()[::-1]
+
+
+def test_torch_takes_any_number_of_empty_rows(torch):
+    data = torch.zeros((1, 0), requires_grad=True)
+    out = xops.dynamic_stitch([[2**31]], [data])
+    out.sum().backward()
+    assert (out.shape, data.grad.shape) == ((2**31 + 1, 0), (1, 0))
 
 
 def test_torch_outputs_may_change_in_place(torch):
@@ -59,6 +99,15 @@ def test_jit_checks_indices_when_it_runs(jax):
     stitch = jax.jit(lambda index, x: xops.dynamic_stitch([index], [x], size=3))
     with pytest.raises(Exception, match=r"dynamic_stitch: indices\[0\]\[1\] is 3; "):
         stitch(np.int32([2, 3]), WEIGHTS[:2]).block_until_ready()
+
+
+@pytest.mark.parametrize("row", [(), (33,)])
+def test_jit_with_and_without_repeats(jax, rng, row):
+    stitch = jax.jit(lambda indices, data: xops.dynamic_stitch(indices, data, size=60))
+    data = np.split(rng.random((50, *row), "float32"), [20])
+    for line in (rng.permutation(50), rng.integers(50, size=50)):
+        indices = np.split(line.astype("int8"), [20])
+        np.testing.assert_array_equal(stitch(indices, data), stitched(indices, data, 60))
 
 
 def test_vmap_over_indices(jax):

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from xops._backends.places import Array, Place, is_traced, place_of
+from xops._backends.places import Array, place_of
 from xops._backends.running import when_known
 from xops._ops.routing.rows import as_keys, index_bounds
 from xops.spec import ArraySpec, DomainError, ShapeError
@@ -38,11 +38,6 @@ def row_shape(data_label: str, data: ArraySpec, index_label: str, index: ArraySp
     return data.shape[index.ndim :]
 
 
-def is_staged(place: Place, indices: Sequence[Array]) -> bool:
-    """Whether values cannot decide a shape: they are traced, or all work is, as in `jax.jit`."""
-    return place.library == "jax" and any(map(is_traced, [*indices, place.xp.arange(1)]))
-
-
 def check_all(indices: Sequence[Array], limit: Limit, least: int, greatest: int) -> int:
     """Check a list of arrays whose bounds are known; give the greatest index + 1."""
     if least < 0 or greatest >= limit.stop:
@@ -68,12 +63,17 @@ def search(label: str, index: Array, limit: Limit, origin: tuple[int, ...] = ())
     """Refuse the first value outside `limit`: now, or under `jax.jit` when the function runs."""
     if prod(index.shape) == 0:
         return
-    place = place_of(index)
-    xp, keys = place.xp, as_keys(place, [index])
-    outside = (keys < 0) | (keys > min(limit.stop - 1, xp.iinfo(keys.dtype).max))
-    first = xp.argmax(xp.astype(outside, xp.int8))
+    xp, bad = place_of(index).xp, outside(index, limit)
+    first = xp.argmax(xp.astype(bad, xp.int8))
     refuse = partial(_refuse, label, tuple(index.shape), limit, origin)
-    when_known(refuse, outside[first], first, xp.reshape(index, (-1,))[first])
+    when_known(refuse, bad[first], first, xp.reshape(index, (-1,))[first])
+
+
+def outside(index: Array, limit: Limit) -> Array:
+    """For each value, in a line, whether it breaks `limit`."""
+    place = place_of(index)
+    keys = as_keys(place, [index])
+    return (keys < 0) | (keys > min(limit.stop - 1, place.xp.iinfo(keys.dtype).max))
 
 
 def _refuse(
@@ -81,11 +81,11 @@ def _refuse(
     shape: tuple[int, ...],
     limit: Limit,
     origin: tuple[int, ...],
-    outside: Array,
+    bad: Array,
     first: Array,
     value: Array,
 ) -> None:
-    if outside:
+    if bad:
         offsets = zip_longest(np.unravel_index(first, shape), origin, fillvalue=0)
         position = [int(inner + start) for inner, start in offsets]
         reason = f"{limit.argument} must be 0 or more" if value < 0 else limit.reason

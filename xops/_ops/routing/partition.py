@@ -42,11 +42,6 @@ def partition(
     place: Place, plan: PartitionPlan, result: list[ArraySpec], data: Array, partitions: Array
 ) -> list[Array]:
     """Split the rows, and explain an id that belongs to no output."""
-    if checks.is_staged(place, [partitions]):
-        raise DomainError(
-            "the outputs' sizes depend on the values of partitions, which jax.jit and jax.vmap "
-            "do not allow; call it outside them"
-        )
     if place is not HOST and place_of(partitions) is HOST:  # the move may narrow a bad id
         checks.check("partitions", partitions, plan.limit)
     return stage_partition(place, plan, result, data, partitions)(data, partitions)

@@ -76,6 +76,8 @@ def scatter_rows(
     parts = [as_rows(place, part, index) for index, part in zip(indices, data, strict=True)]
     blank = xp.broadcast_to(fill, (1, *parts[0].shape[1:]))
     rows = xp.concat([blank, *(xp.astype(part, fill.dtype, copy=False) for part in parts)])
+    if 0 in blank.shape:  # empty rows cost nothing, however many, but their writers would
+        return xp.reshape(rows, (length, *blank.shape[1:]))
     return xp.take(rows, last_writers(place, as_keys(place, indices), length), axis=0)
 
 

@@ -13,7 +13,7 @@ from xops._core import Input, Op, primitive
 from xops._core.fill import fill_array, settle_fill
 from xops._ops.routing import checks
 from xops._ops.routing.promotion import promoted
-from xops._ops.routing.rows import bounds_in_any_place, memory, native, scatter_rows, stitcher
+from xops._ops.routing.rows import bounds_in_any_place, memory, native, stitcher
 from xops.spec import ArraySpec, DomainError, DTypeError, ShapeError, options
 from xops.spec.dtypes import ANY, INTEGER
 from xops.spec.shapes import Shape, agree
@@ -61,20 +61,14 @@ def stitch(
     place: Place, plan: StitchPlan, result: ArraySpec, indices: list[Array], data: list[Array]
 ) -> Array:
     """Check the indices, then move the rows."""
-    if not checks.is_staged(place, indices):
-        return stage_stitch(place, plan, result, indices, data)(indices, data)
-    fill, limit = _fill_and_limit(place, plan, result, data)
-    if plan.size is None:
-        raise DomainError("size is None; under jax.jit and jax.vmap it must be given, as an int")
-    checks.search_all(indices, limit)
-    return scatter_rows(place, [place.put(index) for index in indices], data, plan.size, fill)
+    return stage_stitch(place, plan, result, indices, data)(indices, data)
 
 
 def stage_stitch(
     place: Place, plan: StitchPlan, result: ArraySpec, indices: list[Array], data: list[Array]
 ) -> Callable[[list[Array], list[Array]], Array]:
-    """The stitch of any arrays like these, whose indices can be read at the call."""
-    fill, limit = _fill_and_limit(place, plan, result, data)
+    """The stitch of any arrays like these."""
+    fill, limit = fill_and_limit(place, plan, result, data)
     move, size = stitcher(place, indices, data, fill), plan.size
 
     def staged(indices: list[Array], data: list[Array]) -> Array:
@@ -94,7 +88,7 @@ def result_dtype(place: Place, plan: StitchPlan, result: ArraySpec, data: list[A
     return place.dtype(plan.dtype) if plan.promotes else native(data[0].dtype)
 
 
-def _fill_and_limit(
+def fill_and_limit(
     place: Place, plan: StitchPlan, result: ArraySpec, data: list[Array]
 ) -> tuple[Array, checks.Limit]:
     """For data in memory: what the gaps hold, in the result's dtype, and the indices' bound."""
@@ -124,7 +118,7 @@ def read_stitch(
     place = common_place(one for one in (*indices, *data) if not isinstance(one, ArraySpec))
     known = [index if has_values(index) else np.empty(0, int) for index in indices]
     if all(map(has_values, data)):
-        _, limit = _fill_and_limit(place, plan, result, data)
+        _, limit = fill_and_limit(place, plan, result, data)
     elif plan.size is None:
         limit = index_limit(place, None, 0)
     else:  # it may never be held whole

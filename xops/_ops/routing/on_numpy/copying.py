@@ -1,5 +1,7 @@
 """How kernels copy a row, in code that is compiled for its kind."""
 
+from functools import lru_cache
+
 from xops._backends.cpu.jit import helper
 from xops._ops.routing.on_numpy.addresses import copy
 
@@ -14,6 +16,7 @@ Form = tuple[int, int, Constant, Constant, Constant]
 copy a piece; and 1 if each item is a piece, or 0 if the row is."""
 
 
+@lru_cache(maxsize=256)
 def form_of(width: int, itemsize: int, spaced: bool) -> Form:
     """For rows of `width` bytes, which are copied whole or, if `spaced`, item by item."""
     size = itemsize if spaced else width
@@ -27,7 +30,7 @@ def form_of(width: int, itemsize: int, spaced: bool) -> Form:
 
 def is_spaced(form: Form) -> bool:
     """Whether the items of a row may lie apart."""
-    return bool(form[-1])
+    return len(form[-1]) == 1
 
 
 @helper
@@ -40,13 +43,19 @@ def width_of(form: Form) -> int:
 @helper
 def copy_row(target: int, source: int, item_step: int, form: Form) -> None:
     """Copy a row into one piece of memory."""
-    width, size, _, _, spaced = form
-    if len(spaced):
-        for offset in range(0, width, size):
-            _copy_piece(target + offset, source, form)
-            source += item_step
-    else:
+    width, size, power, moves, spaced = form
+    if not len(spaced):
         _copy_piece(target, source, form)
+        return
+    size = 1 << len(power) if len(moves) == 1 else size
+    end = target + width
+    while target <= end - 4 * size:  # LLVM does not unroll this by itself
+        for k in range(4):
+            _copy_piece(target + k * size, source + k * item_step, form)
+        target, source = target + 4 * size, source + 4 * item_step
+    for k in range(3):
+        if target + k * size < end:
+            _copy_piece(target + k * size, source + k * item_step, form)
 
 
 @helper

@@ -44,6 +44,8 @@ def joined(
 
 def is_zero(fill: Array) -> bool:
     """Whether `np.zeros` gives an array full of `fill`."""
+    if fill.dtype.kind in "OT":
+        return type(fill.item()) in (int, str) and fill.item() == np.zeros((), fill.dtype).item()
     return not fill.dtype.hasobject and not any(fill.tobytes())
 
 

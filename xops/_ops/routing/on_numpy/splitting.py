@@ -4,12 +4,14 @@ The rows are cut into tiles. Counting each tile's ids says where its rows go in 
 threads can then deal the tiles out in any order.
 """
 
+from itertools import repeat
+
 import numpy as np
 
 from xops._backends.cpu import threads
 from xops._backends.places import Array
 from xops._ops.routing.on_numpy import split_kernels as kernels
-from xops._ops.routing.on_numpy.tiles import Tiler, result, shares
+from xops._ops.routing.on_numpy.tiles import Tiler, allocator, shares
 from xops._ops.routing.rows import native
 
 # A tile keeps a count and a cursor for each output, which must cost little beside its rows.
@@ -21,12 +23,13 @@ class Splitter:
 
     def __init__(self, data: Array, ids: Array, count: int) -> None:
         self.count, self.rows, self.row = count, ids.size, data.shape[ids.ndim :]
-        tiles = shares(ids.size, data.nbytes // ids.size)
-        tile = max(-(-ids.size // tiles), count * _ROWS_PER_CURSOR)
-        self.tiler = Tiler([ids], [data], ids.size, native(data.dtype), tile)
+        self.tiler = Tiler([ids], [data], ids.size, native(data.dtype))
+        form = self.tiler.forms[data.ndim > ids.ndim and data.strides[-1] != data.itemsize]
+        self.tile = max(-(-ids.size // shares(ids.size, form)), count * _ROWS_PER_CURSOR)
+        self.empty = allocator(data.nbytes // count)
 
     def __call__(self, data: Array, ids: Array) -> list[Array] | None:
-        tiles, form, _kept = self.tiler.cut((ids,), (data,))
+        tiles, form, _kept = self.tiler.cut((ids,), (data,), self.tile)
         like, dtype, row = self.tiler.like, self.tiler.dtype, self.row
         numbers, counts = range(len(tiles)), np.zeros((len(tiles), self.count), np.int64)
         if len(tiles) == 1:
@@ -37,7 +40,8 @@ class Splitter:
         sizes = counts[-1].tolist()
         if sum(sizes) < self.rows:
             return None
-        outputs = (*[result((size, *row), dtype, size * form[0]) for size in sizes],)
+        shapes = zip(sizes, *map(repeat, row), strict=False)
+        outputs = (*map(self.empty, shapes, repeat(dtype)),)
         if len(tiles) == 1:
             kernels.deal(tiles, 0, counts, id(outputs), form, like)
         else:

@@ -87,15 +87,21 @@ def gather_block(
     width = width_of(form)
     block = headers.start(out) + first * width
     gap = block + (rows - 1) * width  # the last row serves as the source of all gaps
-    sources = np.full(rows, gap, np.int64)
-    found = _scatter(tiles, np.int64(sources.ctypes.data), first, rows, _put_address, form, like)
+    sources = np.zeros((rows, 1 + len(form[-1])), np.int64)  # with the step between spaced items
+    found = _scatter(tiles, np.int64(sources.ctypes.data), first, rows, _put_source, form, like)
     _fill(gap, width, fill, itemsize)
     ahead = max(_BYTES_AHEAD // width, 1)
-    for row in range(rows - (sources[-1] == gap)):
-        coming = sources[min(row + ahead, rows - 1)]
-        for offset in range(0, min(width + CACHE_LINE - 1, _ROW_START), CACHE_LINE):
+    reach = min(width // itemsize * tiles[0, ITEM_STEP] + CACHE_LINE - 1, _ROW_START)
+    for row in range(rows - (sources[-1, 0] == 0)):
+        coming = sources[min(row + ahead, rows - 1), 0] or gap
+        for offset in range(0, reach, CACHE_LINE):
             prefetch(coming + offset)
-        copy_row(block + row * width, sources[row], 0, form)
+        copy_row(
+            block + row * width,
+            sources[row, 0] or gap,
+            sources[row, -1] if sources[row, 0] else itemsize,
+            form,
+        )
     return found
 
 
@@ -155,8 +161,10 @@ def _put_row(block: int, row: int, source: int, item_step: int, form: Form) -> N
 
 
 @helper
-def _put_address(sources: int, row: int, source: int, item_step: int, form: Form) -> None:
-    store(sources + row * 8, source)
+def _put_source(sources: int, row: int, source: int, item_step: int, form: Form) -> None:
+    columns = 1 + len(form[-1])
+    store(sources + 8 * (row * columns + columns - 1), item_step)
+    store(sources + 8 * row * columns, source)
 
 
 @helper

@@ -14,7 +14,7 @@ from xops._backends.places import Array
 from xops._ops.routing.on_numpy import plain
 from xops._ops.routing.on_numpy import stitch_kernels as kernels
 from xops._ops.routing.on_numpy.copying import Form, is_spaced
-from xops._ops.routing.on_numpy.tiles import Tiler, result, shares
+from xops._ops.routing.on_numpy.tiles import ITEM_STEP, ROW_STEP, Tiler, allocator, shares
 from xops._ops.routing.rows import LengthFor
 from xops.spec import DomainError
 
@@ -50,7 +50,7 @@ class Stitcher:
     def __init__(
         self, indices: Sequence[Array], data: Sequence[Array], rows: int, fill: Array
     ) -> None:
-        self.tiler = Tiler(indices, data, rows, fill.dtype, _TILE)
+        self.tiler = Tiler(indices, data, rows, fill.dtype)
         self.rows, self.row = rows, data[0].shape[indices[0].ndim :]
         self.fill, self.is_zero = np.asarray(fill), plain.is_zero(fill)
         self.width = prod(self.row) * fill.itemsize
@@ -58,7 +58,7 @@ class Stitcher:
     def __call__(
         self, indices: Sequence[Array], data: Sequence[Array], length_for: LengthFor
     ) -> Array:
-        tiles, form, _kept = self.tiler.cut(indices, data)
+        tiles, form, _kept = self.tiler.cut(indices, data, _TILE)
         # A right guess saves a pass over the indices; a wrong one shows as rows not found.
         for may_guess in (True, False):
             least, greatest, spans = self._find_ranges(tiles, may_guess)
@@ -81,15 +81,16 @@ class Stitcher:
     def _write(self, tiles: Array, form: Form, length: int, spans: float) -> tuple[Array, int]:
         """The result, going by the tiles' ranges, and the number of rows that were found."""
         fill, sparse = self.fill, length > _SPARSE * self.rows
-        gathers = self.width > _NARROW_BYTES and not sparse and not is_spaced(form)
+        # Where a cache line holds items of several rows, those are best read in their own order.
+        transposed = is_spaced(form) and abs(tiles[0, ITEM_STEP]) > abs(tiles[0, ROW_STEP])
+        gathers = self.width > _NARROW_BYTES and not sparse and not transposed
         write = kernels.gather_block if gathers else kernels.scatter_block
         zeros = sparse and self.is_zero
-        shape = length, *self.row
-        out = (
-            np.zeros(shape, fill.dtype) if zeros else result(shape, fill.dtype, length * self.width)
+        out = (np.zeros if zeros else allocator(length * self.width))(
+            (length, *self.row), fill.dtype
         )
         how = 0 if zeros else id(fill), fill.itemsize, form, self.tiler.like
-        most = shares(length, self.width)
+        most = shares(length, form)
         if most == 1:
             return out, write(tiles, id(out), 0, length, *how)
         found = threads.spread(

@@ -1,6 +1,6 @@
 """Pairs of indices and data in the form that kernels read: a table of runs of rows."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import product
 from math import prod
 from typing import Any
@@ -27,46 +27,49 @@ _SPACED_ITEMS, _UNFIT_INDICES, _UNFIT_DATA = 1, 2, 4
 # The bytes to repack at a time: source and target should both stay in the L2 cache.
 _REPACK_BYTES = 2**18
 
-# Fewer bytes are moved sooner than a thread wakes. An index counts as so many bytes of a row.
-_SHARE_BYTES, _INDEX_BYTES = 2**21, 12
+# Fewer bytes are moved sooner than a thread wakes. Each piece that is copied counts as some more.
+_SHARE_BYTES, _PIECE_BYTES = 2**21, 12
 
 # A smaller result is copied sooner than it is aligned.
 _ALIGNED_BYTES = 2**17
 
 
-def shares(rows: int, width: int) -> int:
+def shares(rows: int, form: Form) -> int:
     """The most threads that it pays to share these rows among."""
-    return rows * (width + _INDEX_BYTES) // _SHARE_BYTES or 1
+    width, piece = form[:2]
+    return rows * (width + width // piece * _PIECE_BYTES) // _SHARE_BYTES or 1
 
 
-def result(shape: tuple[int, ...], dtype: Any, size: int) -> Array:
-    """An empty array of `size` bytes, which JAX can take over if a copy would cost time."""
-    return aligned_empty(shape, dtype) if size > _ALIGNED_BYTES else np.empty(shape, dtype)
+def allocator(size: int) -> Callable[[tuple[int, ...], Any], Array]:
+    """What makes results of about `size` bytes. JAX takes over aligned ones and copies others."""
+    return aligned_empty if size > _ALIGNED_BYTES else np.empty
 
 
 class Tiler:
-    """Cuts lists with the shapes and dtypes of these into tiles of up to `tile` rows of `dtype`."""
+    """Cuts lists with the shapes and dtypes of these into tiles, with rows of `dtype`."""
 
     def __init__(
-        self, indices: Sequence[Array], data: Sequence[Array], rows: int, dtype: Any, tile: int
+        self, indices: Sequence[Array], data: Sequence[Array], rows: int, dtype: Any
     ) -> None:
         dtypes, items = {index.dtype for index in indices}, prod(data[0].shape[indices[0].ndim :])
         index_dtype = native(indices[0].dtype) if len(dtypes) == 1 else np.dtype(np.int64)
         self.like = index_dtype.type(0)
         """Gives kernels the type of the indices."""
-        self.dtype, self.tile = dtype, tile
+        self.dtype = dtype
         self.unfit = _UNFIT_INDICES * (dtypes != {index_dtype})
         self.unfit |= _UNFIT_DATA * ({part.dtype for part in data} != {dtype})
         self.joins = rows * items < plain.SMALL_PART * len(data)
         self.forms = [form_of(items * dtype.itemsize, dtype.itemsize, one) for one in (False, True)]
 
-    def cut(self, indices: Sequence[Array], data: Sequence[Array]) -> tuple[Array, Form, Any]:
-        """The tiles, the form of their rows, and the arrays that must be kept while they serve."""
+    def cut(
+        self, indices: Sequence[Array], data: Sequence[Array], tile: int
+    ) -> tuple[Array, Form, Any]:
+        """Tiles of up to `tile` rows, the form of those, and what must be kept while they serve."""
         unfit = self.unfit
         while True:
             indices, data = tuple(indices), tuple(data)
             tiles, found = _cut(
-                id(indices), id(data), len(data), self.tile, self.dtype.itemsize, self.like
+                id(indices), id(data), len(data), tile, self.dtype.itemsize, self.like
             )
             if (unfit := unfit | found) <= _SPACED_ITEMS:
                 return tiles, self.forms[unfit], (indices, data)
