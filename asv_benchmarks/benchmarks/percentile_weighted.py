@@ -229,3 +229,31 @@ class FollowedByJax(_Race):
         "jax": _in_jax(_jax_quantile),
         "floor": _in_jax(_maximum),
     }
+
+
+def _weighted_in_jax(choose):
+    def prepare(x, q, axis, weights):
+        import jax
+
+        function = partial(choose(jax.numpy), q=np.divide(q, 100), axis=axis, method="inverted_cdf")
+        compiled = jax.jit(lambda x, weights: function(x, weights=weights))
+        arrays = jax.numpy.asarray(x), jax.numpy.asarray(weights)
+        return lambda: compiled(*arrays).block_until_ready()
+
+    return prepare
+
+
+class WeightedInJax(_Race):
+    """Under `jax.jit`."""
+
+    rtol = 1e-3
+    cases: ClassVar = {
+        "1e4": _weighted([1e4], 50, dtype="float32"),
+        "3e5": _weighted([3e5], 50, dtype="float32"),
+        "(300, 1000), axis 1": _weighted([300, 1e3], 50, 1, "float32"),
+    }
+    contenders: ClassVar = {
+        "xops": _weighted_in_jax(lambda jnp: xops.quantile),
+        "jax": _weighted_in_jax(lambda jnp: jnp.quantile),
+        "floor": _weighted_in_jax(lambda jnp: lambda x, weights, **_: x.max() + weights.max()),
+    }

@@ -15,6 +15,7 @@ from xops._backends.cpu.threads import alone
 from xops._backends.places import HOST
 from xops._ops.percentile import fixed_point, weights
 from xops._ops.percentile.on_numpy import weighted
+from xops._ops.percentile.on_numpy.locating import unround
 from xops._ops.percentile.on_numpy.weighted import buckets, quickselect
 from xops._ops.percentile.plan import make_plan
 
@@ -145,8 +146,7 @@ WEIGHTS = {
 def check_against_portable(x, w, q, axis, where, skip_nan):
     plan = planned(x, q, axis, skip_nan)
     tuned = weighted.stage(plan, x, where, w)(x, where, w)
-    with np.errstate(all="ignore"), pytest.MonkeyPatch.context() as patch:
-        patch.setattr(weights, "reach", unwrap(weights.reach))
+    with np.errstate(all="ignore"):
         plain = unwrap(weights.select_by_weight)(HOST, plan, x, where, w)
     np.testing.assert_array_equal(*np.broadcast_arrays(tuned.count, plain.count))
     np.testing.assert_array_equal(*np.broadcast_arrays(tuned.has_nan, plain.has_nan))
@@ -166,16 +166,6 @@ def test_the_host_agrees_with_the_portable_code(data, shape, rng, threads, monke
         q = [[0.5], [1, 0.3, 1e-30, 0, 1 - 1e-16], Q][rng.integers(3)]
         where, skip_nan = where if rng.integers(2) else None, bool(rng.integers(2))
         check_against_portable(DATA[data](rng, shape), weight(rng, shape), q, axis, where, skip_nan)
-
-
-@pytest.mark.parametrize("data", ["normal", "holes", "dates", "longdouble"])
-def test_reach_agrees_with_the_portable_code(data, rng):
-    x, w = DATA[data](rng, (20_000,)), rng.integers(0, 4, 20_000) * 0.1
-    lanes, w, survey = weights.weigh(HOST, planned(x, Q, None, True), x, None, w)
-    form = fixed_point.FixedPoint.for_lanes(HOST, x.size)
-    digits = form.digits(HOST, w, survey.least, survey.most)
-    arguments = HOST, form, lanes, digits, form.targets(HOST, digits.sum(axis=2), tuple(Q))
-    np.testing.assert_array_equal(weights.reach(*arguments), unwrap(weights.reach)(*arguments))
 
 
 @pytest.mark.parametrize("precision", [64, 100], ids=["two digits", "three, as in a vast lane"])
@@ -220,3 +210,14 @@ def test_a_long_lane_takes_little_memory(data, rng):
         _, peak = tracemalloc.get_traced_memory()
         tracemalloc.stop()
     assert peak < (x.nbytes + w.nbytes) / 10
+
+
+@pytest.mark.parametrize("rows", [1, 20], ids=["scan", "table"])
+@pytest.mark.parametrize("apart", [1, 70_000], ids=["in one tile", "in two"])
+def test_only_longdoubles_that_differ_leave_doubt(rows, apart):
+    limits = np.finfo(np.longdouble)
+    lanes = np.full((3, 70_001), 5, np.longdouble)
+    lanes[:, [0, apart]] = np.array([[0, -0.0], [1, 1], [1, 1 + limits.eps]], np.longdouble)
+    values, in_doubt = unround(lanes, np.tile([0.0, 1, 1], (rows, 1)))
+    assert in_doubt.tolist() == [False, False, limits.nmant > 52]
+    assert (values[:, :2] == [0, 1]).all()

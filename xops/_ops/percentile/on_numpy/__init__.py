@@ -2,6 +2,6 @@
 
 from xops._ops.percentile.on_numpy.calls import select, staged
 from xops._ops.percentile.on_numpy.small import at_ranks
-from xops._ops.percentile.on_numpy.weighted import reach, select_by_weight
+from xops._ops.percentile.on_numpy.weighted import select_by_weight
 
-__all__ = ["at_ranks", "reach", "select", "select_by_weight", "staged"]
+__all__ = ["at_ranks", "select", "select_by_weight", "staged"]

@@ -45,15 +45,23 @@ def _in_tiles(lanes: Array, where: Array | None, values: Array) -> tuple[Array, 
     @np.errstate(all="ignore")
     def work(box: tuple[slice, ...]) -> None:
         tile, (rows, columns) = lanes[box], box
-        rounded, words = tile.astype(dtype, "C", copy=where is not None), _NO_WORDS
+        rounded = tile.astype(dtype, "C", copy=where is not None)
         if where is not None:
             np.putmask(rounded, ~where[box], np.nan)
-        if tile.itemsize > 8:
-            words = tile.astype(np.longdouble, copy=False)[..., None].view(np.int16)[..., :_WORDS]
-        found = at[columns.start // _TILE, :, rows]
-        match(rounded, words, sought[:, rows], found, differ[columns.start // _TILE, rows])
+        found, doubts = at[columns.start // _TILE, :, rows], differ[columns.start // _TILE, rows]
+        match(rounded, _words(tile), sought[:, rows], found, doubts)
+        if doubts.any():  # perhaps only over the sign of zero
+            doubts[:] = False
+            match(rounded, _words(tile + 0), sought[:, rows], found, doubts)
         if columns.start:
             found[found >= 0] += columns.start
 
     threads.spread(work, threads.boxes(lanes.shape, _TILE))
     return at, np.logical_or.reduce(differ)
+
+
+def _words(tile: Array) -> Array:
+    """What tells apart values that round alike, along a new axis. Only longdouble needs any."""
+    if tile.itemsize <= 8:
+        return _NO_WORDS
+    return tile.astype(np.longdouble, copy=False)[..., None].view(np.int16)[..., :_WORDS]

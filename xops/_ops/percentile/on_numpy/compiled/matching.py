@@ -40,14 +40,18 @@ def _scan(lanes: Array, words: Array, sought: Array, at: Array, differ: Array) -
     for lane in range(len(lanes)):
         for row in range(len(sought)):
             value, first, count = sought[row, lane], length, 0
+            if row and value == sought[row - 1, lane]:
+                at[row, lane] = at[row - 1, lane]
+                continue
             for here in range(length):
                 equal = lanes[lane, here] == value
                 first, count = min(first, here if equal else length), count + equal
             at[row, lane] = first if count else -1
             if count > 1 and words.size:
                 for here in range(first + 1, length):
-                    if lanes[lane, here] == value:
-                        differ[lane] |= _differ(words, lane, first, here)
+                    if lanes[lane, here] == value and _differ(words, lane, first, here):
+                        differ[lane] = True
+                        break
 
 
 @helper

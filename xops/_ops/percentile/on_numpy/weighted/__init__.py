@@ -52,14 +52,6 @@ def select_by_weight(place: Place, plan: Plan, *arrays: Any) -> Selected:
     return stage(plan, *arrays)(*arrays)
 
 
-def reach(place: Place, form: FixedPoint, lanes: Array, digits: Array, targets: Array) -> Any:
-    if len(lanes) > 1 or form.places > 2 or lanes.itemsize > 8 or not compiles(lanes.size):
-        return NotImplemented
-    from xops._ops.percentile.on_numpy.weighted import quickselect
-
-    return quickselect.reach(form, lanes, digits, targets)
-
-
 @np.errstate(all="ignore")
 def _portably(plan: Plan, x: Array, where: Array | None, weights: Array) -> Selected:
     found: Selected = unwrap(portable.select_by_weight)(HOST, plan, x, where, weights)
