@@ -22,7 +22,7 @@ def any_between(rows: Any, mask: Any, magnitude: int, low: int, width: int, swap
         # Vectors read a row with its gaps, and without its mask, faster than they could skip them.
         if 0 < step <= _WIDEST_STEP and not rest:
             whole = _adjacent(rows[i], (rows.shape[1] - 1) * step + 1)
-            if _least_above(whole, None, magnitude, low, swap) > rows.dtype.type(width):
+            if _least_above(whole, None, magnitude, low, swap) > width:
                 continue
         if mask is None:
             least = _least_above(rows[i], None, magnitude, low, swap)
@@ -30,7 +30,7 @@ def any_between(rows: Any, mask: Any, magnitude: int, low: int, width: int, swap
             least = _least_above(dense(rows[i]), dense(mask[i]), magnitude, low, swap)
         else:
             least = _least_above(rows[i], mask[i], magnitude, low, swap)
-        if least <= rows.dtype.type(width):
+        if least <= width:
             return True
     return False
 
@@ -44,7 +44,7 @@ def _least_above(bits: Any, mask: Any, magnitude: int, low: int, swap: Any) -> A
         value = bits[i] if swap is None else _swapped(bits[i])
         if mask is not None:
             value = word(0) if mask[i] else value
-        least = min(least, word((value & word(magnitude)) - word(low)))
+        least = min(least, word((value & magnitude) - low))
     return least
 
 

@@ -13,7 +13,7 @@ from xops._core.inputs import is_masked
 from xops._ops.debug.scanning import bad_bits
 
 # Bytes in a thread's piece: enough to hide the cost of handing it over.
-_PIECE = 2**21
+_PIECE = 2**22
 # Rows shorter than this are read down their columns.
 _SHORT_ROW = 8
 
@@ -44,11 +44,12 @@ def staged_scan(x: Array, nan: bool, inf: bool) -> Callable[[Array], bool] | Non
     word, telling, (magnitude, low, width, swap) = form
     masked = is_masked(x)
     sample, flags = (np.empty((2, 4), dtype)[:, ::2] for dtype in (word, np.int8))  # of any strides
-    bare = entry(any_between, sample, None, *form.bad)
+    bounds = (*map(word.type, (magnitude, low, width)), swap)  # as wide as the words, no wider
+    bare = entry(any_between, sample, None, *bounds)
     if not masked and x.flags.forc and x.flags.aligned and x.nbytes <= _PIECE and not telling.step:
         row = 1, x.nbytes // word.itemsize
         return lambda x: bare(np.ndarray(row, word, x), None, magnitude, low, width, swap)
-    under_mask = entry(any_between, sample, flags, *form.bad) if masked else bare
+    under_mask = entry(any_between, sample, flags, *bounds) if masked else bare
 
     # Each stored value is read once and in the order of addresses, but a mask may differ over one.
     once = slice(None) if masked else slice(1)
