@@ -1,4 +1,4 @@
-"""Percentiles of 2 GB of float32 in Zarr, in chunks of 32 MB along axis 0, on threads."""
+"""Percentiles on Dask's threads: of 2 GB of float32 in Zarr in chunks of 32 MB, or in memory."""
 
 import atexit
 import shutil
@@ -71,6 +71,46 @@ class Time(_Race):
         "xops": lambda x, call: lambda: call(xops, x).compute(),
         "dask": lambda x, call: lambda: call(da, x).compute(),
         "floor": lambda x, call: x.max().compute,
+    }
+
+
+def _in_memory(shape, blocks, q, axis):
+    shape = tuple(map(scaled, shape))
+    values = np.random.default_rng(0).standard_normal(shape, "float32")
+    chunks = tuple(-(-size // count) for size, count in zip(shape, blocks, strict=True))
+    return da.from_array(values, chunks, name=False), q, axis
+
+
+def _xarray(x, q, axis):
+    import xarray
+
+    labelled = xarray.DataArray(x)
+    dims = [labelled.dims[one] for one in axis]
+    return lambda: labelled.quantile(q, dims, skipna=False).data.compute()
+
+
+class InMemory(_Race):
+    """From the call to the result, where the number of tasks counts as much as the data."""
+
+    cases = {
+        f"{shape} in {blocks} blocks, axis {axis}, {np.size(q)} q": partial(
+            _in_memory, shape, blocks, q, axis
+        )
+        for shape, blocks, q, axis in [
+            ((100, 100), (1, 1), 0.5, (0,)),
+            ((10**5,), (1000,), 0.5, (0,)),
+            ((1000, 1000), (1000, 1), 0.9, (1,)),
+            ((1000, 1000), (30, 30), [0.1, 0.5, 0.9], (0,)),
+            ((200, 200, 200), (10, 1, 10), 0.5, (1,)),
+            ((2 * 10**7,), (20,), [0.1, 0.5, 0.9], (0,)),
+            ((1000, 20_000), (100, 1), 0.99, (0,)),
+        ]
+    }
+    contenders = {
+        "xops": lambda *arguments: lambda: xops.quantile(*arguments).compute(),
+        "dask": lambda *arguments: lambda: da.quantile(*arguments).compute(),
+        "xarray": _xarray,
+        "floor": lambda x, q, axis: x.max().compute,
     }
 
 

@@ -134,13 +134,21 @@ def _routed(how, blocks, rows):
     parts = xops.dynamic_partition(x, scattered % 4, 4)
     if how == "partition":
         return da.concatenate(parts)
-    return xops.dynamic_stitch(
-        xops.dynamic_partition(positions, scattered % 4, 4), parts, size=size
-    )
+    places = xops.dynamic_partition(positions, scattered % 4, 4)
+    return xops.dynamic_stitch(places, parts, size=size if how == "round trip" else None)
 
 
 class _Routed:
-    params = (["eager stitch", "lazy stitch", "lazy stitch, no size", "partition", "round trip"],)
+    params = (
+        [
+            "eager stitch",
+            "lazy stitch",
+            "lazy stitch, no size",
+            "partition",
+            "round trip",
+            "round trip, no size",
+        ],
+    )
     param_names = ("how",)
     timeout = 600
 

@@ -116,6 +116,7 @@ def test_eager_ids_give_sizes_and_leave_out_blocks():
     first, second, third = xops.dynamic_partition(x, np.arange(40) // 25, 3)
     assert (first.chunks, second.chunks, third.chunks) == (((10, 10, 5),), ((5, 10),), ((0,),))
     assert needed(second, x) == {(2,), (3,)}
+    assert xops.dynamic_partition(unknown(da.ones(3)), [0, 1, 0], 2)[0].shape == (2,)
 
 
 @pytest.mark.usefixtures("scratch")

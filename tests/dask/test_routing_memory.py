@@ -39,6 +39,9 @@ CALLS = {
     "beside a stitch": lambda: shuffled(X) + shuffled(Y),
     "beside its source": lambda: shuffled(X) + X,
     "less its mean": lambda: shuffled(X - X.mean()),
+    "running sums": lambda: shuffled(X.cumsum(0)),
+    "running sums, no size": lambda: dynamic_stitch([SHUFFLE], [X.cumsum(0)]),
+    "mirrored": lambda: shuffled(X[::-1] + X),
     "ids cut across rows": lambda: dynamic_partition(X.T, (Y.T * 2).astype(int), 2)[0],
 }
 

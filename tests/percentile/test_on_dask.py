@@ -8,6 +8,7 @@ import pytest
 
 import xops
 from tests.backends import BACKENDS
+from tests.dask.helpers import steps
 from xops._backends.dask import reread, settings
 from xops._backends.places import HOST
 from xops._ops.percentile import on_dask
@@ -53,7 +54,7 @@ PLANS = {
 def force(monkeypatch, plan):
     """Move the thresholds so that small arrays take `plan`, and are read anew for each pass."""
     large = (reread, "HELD_BYTES", 0), (reread, "SHARED_BYTES", 0), (settings, "TASK_BYTES", 0)
-    for setting in [*large, *PLANS[plan]]:
+    for setting in [*large, (on_dask, "is_in_memory", lambda _: False), *PLANS[plan]]:
         monkeypatch.setattr(*setting)
 
 
@@ -275,6 +276,17 @@ def test_a_transposition_avoids_small_pieces_as_far_as_the_limit_allows(limit, b
     with dask.config.set({"xops.memory-limit": limit}):
         graph = xops.median(x, 0).dask
     assert sum(dask.utils.key_split(key) == "median-turn" for key in graph) == blocks
+
+
+@pytest.mark.parametrize(("limit", "folds"), [("1 GB", False), (20_000, True)])
+def test_an_array_in_memory_is_moved_while_it_fits_the_limit(monkeypatch, limit, folds):
+    for setting in (reread, "HELD_BYTES", 0), (on_dask, "JOINED_BYTES", 0):
+        monkeypatch.setattr(*setting)
+    x = np.arange(8000.0).reshape(200, 40)
+    with dask.config.set({"xops.memory-limit": limit}):
+        result = xops.percentile(lazy(x, (5, 40)), 99, 0)
+    assert ("fold" in steps(result)) == folds
+    assert_same(result, xops.percentile(x, 99, 0))
 
 
 def test_a_scalar():

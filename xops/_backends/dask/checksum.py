@@ -1,10 +1,12 @@
 """Noticing that an array which is computed once for each pass did not come out the same."""
 
 import zlib
+from typing import Any
 
 import numpy as np
 
 from xops._backends.places import HOST, Array, place_of, to_host
+from xops.spec import DomainError
 
 # Words are summed in this many columns, which takes no longer than reading them, and the sums are
 # hashed. It is prime so that the rows of an image do not line up.
@@ -23,3 +25,12 @@ def checksum(values: Array, seed: int = 0) -> int:
         sums = values[:whole].view(f"u{width}").reshape(-1, _COLUMNS).sum(axis=0)
         seed = zlib.crc32(to_host(sums).tobytes(), seed)
     return zlib.crc32(to_host(values[whole:]).tobytes(), seed)
+
+
+def refuse_change(first: Any, again: Any) -> None:
+    """Raise unless two passes found the same."""
+    if first != again:
+        raise DomainError(
+            "the data changed between two reads; a large Dask array is computed once for each "
+            "pass over it, so call persist() on one that does not always come out the same"
+        )

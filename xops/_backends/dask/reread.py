@@ -17,7 +17,6 @@ from dask.task_spec import TaskRef
 from xops._backends.dask.copies import Copies, Request, renamed
 from xops._backends.dask.graphs import Graph, Index, second
 from xops._backends.places import Array
-from xops.spec import DomainError
 
 # Arrays up to this many bytes are held between passes, which spares computing them again.
 HELD_BYTES = 256 * 2**20
@@ -52,7 +51,7 @@ class Source:
 
     @cached_property
     def _in_memory(self) -> set[str]:
-        return {array.name for array in self.arrays if _is_in_memory(array)}
+        return {array.name for array in self.arrays if is_in_memory(array)}
 
     @cached_property
     def _copies(self) -> Copies:
@@ -87,16 +86,7 @@ def bytes_of(array: Array) -> float:
     return array.npartitions * max(known, default=0) or _UNTOLD_BYTES
 
 
-def refuse_change(first: Any, again: Any) -> None:
-    """Raise unless two passes found the same."""
-    if first != again:
-        raise DomainError(
-            "the data changed between two reads; a large Dask array is computed once for each "
-            "pass over it, so call persist() on one that does not always come out the same"
-        )
-
-
-def _is_in_memory(array: Array) -> bool:
+def is_in_memory(array: Array) -> bool:
     """Whether the blocks are data or futures, as after `persist`."""
     graph, first = array.dask, (array.name, *[0] * array.ndim)
     if len(graph.layers) > 1 or not all(one.is_materialized() for one in graph.layers.values()):

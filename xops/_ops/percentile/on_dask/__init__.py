@@ -4,11 +4,11 @@ from math import isnan
 
 from xops._backends.dask.graphs import building
 from xops._backends.dask.rechunk import rechunk
-from xops._backends.dask.reread import is_held
+from xops._backends.dask.reread import bytes_of, is_held, is_in_memory
 from xops._backends.dask.settings import holding_limit
 from xops._backends.places import Array, Place
 from xops._ops.percentile.on_dask import passes, tails, whole_lanes
-from xops._ops.percentile.on_dask.blocks import Call
+from xops._ops.percentile.on_dask.call import Call
 from xops._ops.percentile.plan import Plan
 from xops.spec import ArraySpec
 
@@ -16,8 +16,8 @@ from xops.spec import ArraySpec
 JOINED_BYTES = 32 * 2**20
 # The most bytes of one lane, or of results, that a task should hold.
 _LARGE_BYTES = 128 * 2**20
-# Lanes are searched one by one, where they lie, if a block has only a few; or several, each with
-# enough bytes to repay a search of its own. More are cheaper to move, unless they are large.
+# Lanes are searched one by one, where they lie, if a block has only a few; or, rather than go
+# through disk, several with enough bytes each. More are cheaper to move, unless they are large.
 FEW_LANES = 4
 _SEVERAL_LANES = 32
 _LONG_STRETCH_BYTES = 2**17
@@ -38,14 +38,19 @@ def run(
     lanes, column = call.lanes_per_block, call.column_bytes
     if not plan.quantiles.q or isnan(lanes) or column <= JOINED_BYTES:
         return whole_lanes.joined(call)
-    merged = call.rechunked(call.merged(plan.axes, call.block_bytes))
-    few = max(FEW_LANES, min(_SEVERAL_LANES, merged.block_bytes / _LONG_STRETCH_BYTES))
-    if lanes <= few or column / lanes > _LARGE_BYTES:
-        # What passes would hold anyway is searched several times faster in one piece.
-        held = is_held(call.arrays) and column <= holding_limit()
-        return whole_lanes.joined(call) if held else passes.searched(merged)
-    ends = tails.ends_to_keep(merged)
-    found = whole_lanes.transposed(merged) if ends is None else tails.folded(merged, ends)
+    # Passes and tails save memory. Where there is little to save, moving the data is faster.
+    fits = sum(map(bytes_of, call.arrays)) <= holding_limit()
+    held = fits and is_held(call.arrays)
+    several = 0 if fits else min(_SEVERAL_LANES, call.block_bytes / _LONG_STRETCH_BYTES)
+    one_by_one = lanes <= max(FEW_LANES, several) or column / lanes > _LARGE_BYTES
+    if one_by_one and held:
+        return whole_lanes.joined(call)
+    in_memory = held or (fits and is_in_memory(call.x))
+    call = call.rechunked(call.merged(plan.axes, call.block_bytes))
+    if one_by_one:
+        return passes.searched(call)
+    ends = None if in_memory else tails.ends_to_keep(call)
+    found = whole_lanes.transposed(call) if ends is None else tails.folded(call, ends)
     # These cut the lanes finer than x does, so that `x - found` would have to cut up all of x.
     if len(plan.quantiles.q) * lanes * found.itemsize > max(call.block_bytes, _LARGE_BYTES):
         return found

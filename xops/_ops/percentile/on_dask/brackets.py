@@ -12,7 +12,7 @@ import numpy as np
 from xops._backends.cpu.threads import spans
 from xops._backends.places import Array, Place, to_host
 from xops._ops.percentile.fixed_point import FixedPoint
-from xops._ops.percentile.on_dask.lane import Census, Stretch, as_keys, from_keys
+from xops._ops.percentile.on_dask.stretches import Census, Stretch, as_keys, from_keys
 from xops._ops.percentile.quantiles import Quantiles
 from xops._ops.percentile.weights import reach
 
@@ -80,7 +80,7 @@ class ByBrackets:
         if isinstance(parts[0], _Tally):
             digits = xp.concat([part.digits for part in parts], axis=1)
             keys, upto = keys[order], xp.cumsum(digits[:, order], axis=1)
-            last = xp.flatnonzero(xp.concat([keys[1:] != keys[:-1], xp.ones(1, dtype=bool)]))
+            last = _last_of_each(place, keys)
             return _Tally(keys[last], _steps(upto[:, last]))
         unit = max(part.unit for part in parts)
         mass = xp.concat([part.mass * (part.unit / unit) for part in parts])
@@ -144,9 +144,8 @@ class ByBrackets:
 def _digits(place: Place, weights: Array, brackets: _Brackets) -> Array:
     census = brackets.census
     least, most = (place.put(np.array([one])) for one in (census.least_weight, census.most_weight))
-    return FixedPoint.for_lanes(place, census.length).digits(place, weights[None], least, most)[
-        :, 0
-    ]
+    form = FixedPoint.for_lanes(place, census.length)
+    return form.digits(place, weights[None], least, most)[:, 0]
 
 
 def _keep(place: Place, keys: Array, digits: Array | None, brackets: _Brackets) -> _Tally:
@@ -173,12 +172,19 @@ def _inside(
         keys = keys[near]
     starts, stops = xp.searchsorted(keys, low, side="right"), xp.searchsorted(keys, high)
     between = (keys[one] for one in map(slice, starts.tolist(), stops.tolist()))
-    kept = xp.unique(xp.concat([low, high, *between]))
+    kept = xp.sort(xp.concat([low, high, *between]), stable=False)
+    kept = kept[_last_of_each(place, kept)]
     places = xp.searchsorted(keys, kept, side="right")
     if digits is None:
         return kept, xp.count_nonzero(below) + places[None]
     upto = xp.cumulative_sum(digits[:, near], axis=1, include_initial=True)
     return kept, xp.sum(digits * below, axis=1, keepdims=True) + upto[:, places]
+
+
+def _last_of_each(place: Place, keys: Array) -> Array:
+    """Where each run of equal keys ends."""
+    xp = place.xp
+    return xp.flatnonzero(xp.concat([keys[1:] != keys[:-1], xp.ones(1, dtype=bool)]))
 
 
 def _steps(upto: Array) -> Array:

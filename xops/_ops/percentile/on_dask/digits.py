@@ -7,7 +7,7 @@ import numpy as np
 
 from xops._backends.places import Array, Place, to_host
 from xops._ops.percentile.on_dask.counting import FIRST_BITS, count_digits
-from xops._ops.percentile.on_dask.lane import Census, Stretch, as_keys
+from xops._ops.percentile.on_dask.stretches import Census, Stretch, as_keys
 from xops._ops.percentile.quantiles import Quantiles
 
 # The most counts that a task makes tables for. More would spare a pass, but take longer to add up.

@@ -9,7 +9,7 @@ import numpy as np
 
 from xops._backends.places import Array, Place, place_of
 from xops._ops.percentile.finishing import finish
-from xops._ops.percentile.on_dask.blocks import Sizes, located, result_shape
+from xops._ops.percentile.on_dask.call import Sizes, located, result_shape
 from xops._ops.percentile.plan import Plan
 from xops._ops.percentile.quantiles import Quantiles
 from xops._ops.percentile.selection import Selected, as_lanes, select

@@ -9,15 +9,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from xops._backends.cpu.threads import spans
+from xops._backends.dask.checksum import refuse_change
 from xops._backends.dask.graphs import Graph
-from xops._backends.dask.reread import Source, refuse_change
+from xops._backends.dask.reread import Source
 from xops._backends.places import HOST, Array, Place, place_of
 from xops._backends.running import Deferred
 from xops._ops.percentile.finishing import finish
-from xops._ops.percentile.on_dask.blocks import Call, Sizes, located, result_shape
 from xops._ops.percentile.on_dask.brackets import ByBrackets
+from xops._ops.percentile.on_dask.call import Call, Sizes, located, result_shape
 from xops._ops.percentile.on_dask.digits import ByDigits
-from xops._ops.percentile.on_dask.lane import Census, Search, stretch_of
+from xops._ops.percentile.on_dask.stretches import Census, Search, stretch_of
 from xops._ops.percentile.plan import Plan
 from xops._ops.percentile.selection import Selected, as_lanes
 from xops._ops.percentile.steps import prepare

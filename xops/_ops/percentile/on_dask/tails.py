@@ -9,10 +9,10 @@ from dask.task_spec import List
 
 from xops._backends.dask.graphs import Graph, Index
 from xops._backends.dask.reread import Source
-from xops._backends.dask.settings import holding_limit
+from xops._backends.dask.settings import holding_limit, task_bytes
 from xops._backends.places import Array
 from xops._backends.running import Deferred
-from xops._ops.percentile.on_dask.blocks import Call, cut_up
+from xops._ops.percentile.on_dask.call import Call, cut_up
 from xops._ops.percentile.on_dask.ends import Ends, Folding
 
 # Keeping more than this share of each lane costs more than moving all of it.
@@ -20,6 +20,8 @@ LARGEST_SHARE = 1 / 4
 # Blocks are folded in once they come to this share of the tails. Waiting for more holds more,
 # but the tails are gone through anew for each batch.
 _BATCH_SHARE = 1 / 4
+# Thin blocks wait in any case until they would fill so many tasks, or that share of the limit.
+_BATCH_TASKS = 8
 # Tails are folded in slabs of about this many bytes, so that threads share the work and only a
 # slab is held twice; but each slab takes a task for every batch.
 SLAB_BYTES = 8 * 2**20
@@ -54,7 +56,8 @@ class _Folds:
         # Blocks that shrink a lot by themselves are folded where they lie, and merged in a tree.
         # A tree of larger tails would hold many at once, so those take their blocks in turn.
         self.in_turn = _FAN_IN * ends.size > thickness
-        self.batch = ceil(ends.size * _BATCH_SHARE / thickness)
+        least = min(_BATCH_TASKS * task_bytes(), limit // _BATCH_TASKS) // (row_bytes * thickness)
+        self.batch = max(ceil(ends.size * _BATCH_SHARE / thickness), least)
         # Reading could outrun folding. Where that would exceed the limit, it goes on in stages of
         # so many batches, two at a time. They are short because Dask reads all that it may.
         self.staged = call.column_bytes + ends.size * row_bytes > limit

@@ -15,7 +15,7 @@ from xops._backends.dask.settings import holding_limit
 from xops._backends.places import HOST, Array
 from xops._backends.running import Deferred, current_op
 from xops._ops.percentile import steps
-from xops._ops.percentile.on_dask.blocks import Call, Sizes, cut_up, located, result_shape
+from xops._ops.percentile.on_dask.call import Call, Sizes, cut_up, located, result_shape
 from xops._ops.percentile.plan import Plan
 from xops.spec import ArraySpec
 
@@ -79,7 +79,7 @@ def _reduce(token: str, plan: Plan, dtype: np.dtype[Any], has_where: bool, *bloc
     where = others.pop(0) if has_where else None
     place, arrays = located(dtype, x, where, others[0] if others else None)
     calls = _staged_calls(token) if place is HOST else {}
-    key = place is HOST and tuple(one if one is None else _layout(one) for one in arrays)
+    key = tuple(_layout(one) for one in arrays if isinstance(one, np.ndarray))
     with place.current():
         if key not in calls:
             spec = ArraySpec(result_shape(plan, arrays[0].shape), plan.dtype)

@@ -1,92 +1,63 @@
-"""What the tasks of a stitch do: sort a run's rows by the block that they go to, and place them."""
+"""The blocks of runs as a task gets them: checked, named in messages, and put in a line."""
 
-from collections.abc import Iterable, Sequence
-from typing import Any
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
-from xops._backends.dask.blocks import as_declared
-from xops._backends.dask.parcels import Parcels
-from xops._backends.dask.reread import refuse_change
-from xops._backends.places import Array, Place, common_place, place_of
-from xops._core.fill import fill_array
+from xops._backends.dask.blocks import as_array
+from xops._backends.dask.graphs import Index
+from xops._backends.places import Array, Place, place_of
+from xops._core.inputs import refuse_masked
+from xops._core.op import spec_of
 from xops._ops.routing import checks
-from xops._ops.routing.on_dask.layout import Layout
-from xops._ops.routing.on_dask.runs import Labels, admitted, in_line
-from xops._ops.routing.rows import scatter_rows, split_rows
-
-# A block drops the rows that were overwritten once it holds this many for each of its own.
-_MOST_WRITES = 3
+from xops._ops.routing.rows import as_rows
+from xops.spec import ShapeError
+from xops.spec.dtypes import INTEGER
 
 
-def send(
-    limit: checks.Limit,
-    dtype: Any,
-    labels: Sequence[Labels],
-    layout: Layout,
-    named_before: int | None,
-    *blocks: Array,
-) -> Parcels:
-    """For each block of the result that some runs write to, the places in it and the rows."""
-    indices, data = zip(*admitted(labels, blocks), strict=True)
-    named = survey(limit, labels, *indices)
-    if named_before is not None:
-        refuse_change(named_before, named)
-    if named == 0:
-        return {}
-    place = common_place([*indices, *data])
-    with place.current():
-        wide = place.dtype("int32" if max(named, layout.step) < 2**31 else "int64")
-        keys = in_line(place, [one.astype(wide, copy=False) for one in indices], indices)
-        rows = in_line(place, [as_declared("data", one, dtype) for one in data], indices)
-        return _sorted_by_block(place, keys, rows, named, layout.step)
+class Labels(NamedTuple):
+    """How messages name a pair's arguments, and where in them one run lies."""
+
+    control: str
+    data: str
+    block: Index
+    origin: tuple[int, ...] | None
+    """None if the chunks before it are of unknown size."""
+
+    def admit(self, control: Array, data: Array) -> tuple[Array, Array]:
+        """Blocks as arrays, unless they show a mask, or sizes that differ."""
+        control, data = as_array(control), as_array(data)
+        refuse_masked(self.data, data)
+        if data.shape[: control.ndim] == control.shape:
+            return control, data
+        try:
+            checks.row_shape(
+                self._named(self.data), spec_of(data), self._named(self.control), spec_of(control)
+            )
+        except ShapeError as error:
+            hint = "if only their chunks differ, call compute_chunk_sizes() on both"
+            raise ShapeError(f"{error}; {hint}") from None
+        return control, data
+
+    def check(self, control: Array, limit: checks.Limit) -> int:
+        """Check a run's indices or ids; give the greatest + 1."""
+        refuse_masked(self.control, control := as_array(control))
+        if control.dtype.kind not in "iu":
+            INTEGER.require(self._named(self.control), spec_of(control).dtype)
+        label = self._named(self.control) if self.origin is None else self.control
+        with place_of(control).current():
+            return checks.check(label, control, limit, self.origin or ())
+
+    def _named(self, label: str) -> str:
+        return f"{label}.blocks{list(self.block)}"
 
 
-def survey(limit: checks.Limit, labels: Sequence[Labels], *indices: Array) -> int:
-    """Check the indices of some runs; give the greatest + 1."""
-    return max(one.check(part, limit) for one, part in zip(labels, indices, strict=True))
+def admitted(labels: Sequence[Labels], blocks: Sequence[Array]) -> Iterator[tuple[Array, Array]]:
+    """Each run's pair of blocks, from the indices or ids of all runs and then the data of all."""
+    return map(Labels.admit, labels, blocks[: len(labels)], blocks[len(labels) :])
 
 
-def _sorted_by_block(place: Place, keys: Array, rows: Array, named: int, step: int) -> Parcels:
-    last = (named - 1) // step
-    first = last and int(keys.min()) // step
-    keys, narrow = keys - first * step, place.dtype("int32" if step < 2**31 else "int64")
-    if first == last:
-        return {first: _pruned(place, keys.astype(narrow, copy=False), rows, step)}
-    blocks = keys // step
-    keys -= blocks * step
-    keys = keys.astype(narrow, copy=False)
-    split: Any = [split_rows(place, one, blocks, last - first + 1) for one in (keys, rows)]
-    return {
-        block: _pruned(place, places, parcel, step)
-        for block, (places, parcel) in enumerate(zip(*split, strict=True), first)
-        if len(places)
-    }
-
-
-def receive(
-    meta: Array, fill: Any, layout: Layout, block: int, row: tuple[int, ...], parcels: Iterable[Any]
-) -> Array:
-    """One block of the result."""
-    length = layout.rows(block)
-    place = place_of(meta)
-    with place.current():
-        xp, dtype = place.xp, meta.dtype
-        keys, rows = [xp.empty(0, dtype=xp.int32)], [xp.empty((0, *row), dtype=dtype)]
-        blank, held = fill_array(place, fill, dtype), 0
-        for places, parcel in parcels:
-            keys.append(place.put(places))
-            rows.append(place.put(parcel))
-            held += len(places)
-            if held > _MOST_WRITES * length:
-                so_far = scatter_rows(place, keys, rows, length, blank)
-                keys, rows, held = [xp.arange(length)], [so_far], length
-        return scatter_rows(place, keys, rows, length, blank)
-
-
-def _pruned(place: Place, keys: Array, rows: Array, length: int) -> tuple[Array, Array]:
-    """Writes to a block of `length` rows; if they outnumber those, only the last to each."""
-    if len(keys) <= length:
-        return keys, rows
-    writes = place.xp.arange(len(keys))
-    last = scatter_rows(place, [keys], [writes], length, fill_array(place, -1, writes.dtype))
-    last = last[last >= 0]
-    return keys[last], rows[last]
+def in_line(place: Place, blocks: Sequence[Array], controls: Sequence[Array]) -> Array:
+    """The rows of some runs' blocks, as one array."""
+    pairs = zip(blocks, controls, strict=True)
+    rows = [as_rows(place, place.put(one), control) for one, control in pairs]
+    return rows[0] if len(rows) == 1 else place.xp.concat(rows)

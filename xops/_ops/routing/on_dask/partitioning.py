@@ -15,17 +15,8 @@ from xops._backends.dask.settings import task_bytes
 from xops._backends.places import HOST, Array, Place, common_place, has_values
 from xops._backends.running import Deferred
 from xops._ops.routing import checks
-from xops._ops.routing.on_dask.runs import (
-    Labels,
-    Pair,
-    admitted,
-    batches,
-    chunks_of,
-    in_line,
-    line_up,
-    meta_of,
-    narrowed,
-)
+from xops._ops.routing.on_dask.blocks import Labels, admitted, in_line
+from xops._ops.routing.on_dask.runs import Pair, batches, chunks_of, line_up, meta_of, narrowed
 from xops._ops.routing.partition import PartitionPlan
 from xops._ops.routing.rows import count_ids, native, split_rows
 from xops.spec import ArraySpec

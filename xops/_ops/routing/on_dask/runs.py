@@ -15,60 +15,17 @@ import numpy as np
 from dask.array.core import normalize_chunks
 from dask.task_spec import TaskRef
 
-from xops._backends.dask.blocks import as_array
 from xops._backends.dask.graphs import Graph, Index
 from xops._backends.dask.rechunk import Chunks, rechunk
 from xops._backends.dask.settings import task_bytes
-from xops._backends.places import Array, Place, common_place, has_values, place_of
-from xops._core.inputs import refuse_masked
-from xops._core.op import spec_of
-from xops._ops.routing import checks
-from xops._ops.routing.rows import as_rows
-from xops.spec import ShapeError
-from xops.spec.dtypes import INTEGER
+from xops._backends.places import Array, common_place, has_values
+from xops._ops.routing.on_dask.blocks import Labels
 
 # Data takes on the chunks of lazy indices or ids while its blocks stay below this. Arrays that
 # are partitioned by the same ids then line up, though nobody knows their sizes.
 _LARGEST_BLOCK = 2**27
 INDEX_BYTES = 4
 """What a row takes in transit, beside its data."""
-
-
-class Labels(NamedTuple):
-    """How messages name a pair's arguments, and where in them one run lies."""
-
-    control: str
-    data: str
-    block: Index
-    origin: tuple[int, ...] | None
-    """None if the chunks before it are of unknown size."""
-
-    def admit(self, control: Array, data: Array) -> tuple[Array, Array]:
-        """Blocks as arrays, unless they show a mask, or sizes that differ."""
-        control, data = as_array(control), as_array(data)
-        refuse_masked(self.data, data)
-        if data.shape[: control.ndim] == control.shape:
-            return control, data
-        try:
-            checks.row_shape(
-                self._named(self.data), spec_of(data), self._named(self.control), spec_of(control)
-            )
-        except ShapeError as error:
-            hint = "if only their chunks differ, call compute_chunk_sizes() on both"
-            raise ShapeError(f"{error}; {hint}") from None
-        return control, data
-
-    def check(self, control: Array, limit: checks.Limit) -> int:
-        """Check a run's indices or ids; give the greatest + 1."""
-        refuse_masked(self.control, control := as_array(control))
-        if control.dtype.kind not in "iu":
-            INTEGER.require(self._named(self.control), spec_of(control).dtype)
-        label = self._named(self.control) if self.origin is None else self.control
-        with place_of(control).current():
-            return checks.check(label, control, limit, self.origin or ())
-
-    def _named(self, label: str) -> str:
-        return f"{label}.blocks{list(self.block)}"
 
 
 class Run(NamedTuple):
@@ -121,18 +78,6 @@ def narrowed(control: Array, stop: int) -> Array:
     return control.astype(np.min_scalar_type(-stop - 1), order="C")
 
 
-def admitted(labels: Sequence[Labels], blocks: Sequence[Array]) -> Iterator[tuple[Array, Array]]:
-    """Each run's pair of blocks, from the indices or ids of all runs and then the data of all."""
-    return map(Labels.admit, labels, blocks[: len(labels)], blocks[len(labels) :])
-
-
-def in_line(place: Place, blocks: Sequence[Array], controls: Sequence[Array]) -> Array:
-    """The rows of some runs' blocks, as one array."""
-    pairs = zip(blocks, controls, strict=True)
-    rows = [as_rows(place, place.put(one), control) for one, control in pairs]
-    return rows[0] if len(rows) == 1 else place.xp.concat(rows)
-
-
 def meta_of(arrays: Sequence[da.Array], ndim: int, dtype: Any) -> Array:
     """The meta of a result, whose blocks are on a device if those of any of `arrays` are."""
     place = common_place(array._meta for array in arrays)
@@ -144,11 +89,13 @@ def line_up(names: tuple[str, str], control: Array, data: Array, columns: Chunks
     """Cut both into runs, and the rows of `data` into `columns`."""
     lead = _lead_chunks(control, data, columns)
     if isnan(sum(control.shape) + sum(data.shape[: control.ndim])):
-        control, data = _line_up_unknown(control, data, lead, columns)
+        lined, data = _line_up_unknown(control, data, lead, columns)
+        lead = lined.chunks
+        control = control if has_values(control) and not isnan(lined.size) else lined
     else:
         lead = _row_major(lead)
-        control, data = _steering(control, lead), _chunked(data, lead + columns)
-    lead = data.chunks[: control.ndim] if has_values(control) else control.chunks
+        control = control if has_values(control) else rechunk(control, lead)
+        data = _chunked(data, lead + columns)
     return Pair(control, data, list(_runs(names, control, lead)))
 
 
@@ -176,10 +123,6 @@ def _row_major(chunks: Chunks) -> Chunks:
 
 def _chunked(array: Array, chunks: Chunks) -> da.Array:
     return da.from_array(array, chunks) if has_values(array) else rechunk(array, chunks)
-
-
-def _steering(control: Array, chunks: Chunks) -> Array:
-    return control if has_values(control) else rechunk(control, chunks)
 
 
 def _line_up_unknown(

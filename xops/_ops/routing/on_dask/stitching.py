@@ -5,7 +5,7 @@ from math import ceil, isnan, nan, prod
 from typing import Any
 
 import numpy as np
-from dask.task_spec import TaskRef
+from dask.task_spec import List, TaskRef
 
 from xops._backends.dask.carriers import Sender
 from xops._backends.dask.exchange import Exchange
@@ -16,7 +16,7 @@ from xops._backends.places import HOST, Array, Place, has_values
 from xops._backends.running import Deferred
 from xops._core.fill import fill_array
 from xops._ops.routing import checks
-from xops._ops.routing.on_dask import blocks, layout
+from xops._ops.routing.on_dask import layout, moving
 from xops._ops.routing.on_dask.runs import (
     INDEX_BYTES,
     Pair,
@@ -60,7 +60,7 @@ def stitch(
     else:
         chunks = graph.survey(ceil(natural))
     meta = meta_of(graph.sources, result.ndim, dtype)
-    receive = Deferred(blocks.receive, meta, plan.fill)
+    receive = Deferred(moving.receive, meta, plan.fill)
     for group, column in enumerate(np.ndindex(*map(len, columns))):
         row = graph.row(column)
         inboxes = graph.connect(group, graph.senders(column, len(chunks)), len(chunks))
@@ -102,7 +102,7 @@ class _Stitch(Exchange):
 
     def survey(self, count: int) -> tuple[float, ...]:
         """Use `count` blocks, whose sizes come from a first read of the indices."""
-        survey = Deferred(blocks.survey, self.index_limit)
+        survey = Deferred(moving.survey, self.index_limit)
         for n, batch in enumerate(self.batches):
             labels = [run.labels for _, run in batch]
             indices = [
@@ -115,14 +115,10 @@ class _Stitch(Exchange):
 
     def senders(self, column: Index, count: int) -> list[Sender]:
         """The tasks that sort the rows of one column by the result's `count` blocks."""
-        send, found = Deferred(blocks.send, self.index_limit, self.dtype), []
+        send, found = Deferred(moving.send, self.index_limit, self.dtype), []
         for n, batch in enumerate(self.batches):
             runs = [run for _, run in batch]
-            indices = [
-                self._block(pair.control, run.block) if run.control is None else run.control
-                for pair, run in batch
-            ]
-            data = [self._block(pair.data, run.block + column) for pair, run in batch]
+            indices, data = zip(*(self._blocks(*one, column) for one in batch), strict=True)
             arguments = [run.labels for run in runs], self.layout, self.named.get(n)
             task = self.add("route", (n, *column), send, *arguments, *indices, *data)
             nbytes = sum(run.rows for run in runs) * self.row_bytes
@@ -143,10 +139,19 @@ class _Stitch(Exchange):
             return self.add("row", column, Deferred(_common_row), *rows)
         return rows[0]
 
-    def _block(self, array: Array, index: Index) -> Any:
+    def _blocks(self, pair: Pair, run: Run, column: Index) -> tuple[Any, Any]:
+        """A run's indices, and its data, which would pile up if it were read before them."""
+        if run.control is not None:
+            return run.control, self._block(pair.data, run.block + column)
+        indices = self._block(pair.control, run.block)
+        return indices, self._block(pair.data, run.block + column, indices)
+
+    def _block(self, array: Array, index: Index, *after: Any) -> Any:
         if self.named:
-            return self.source.block(array, index, 1, after=self.layout)
-        return self.source.block(array, index) if self.apart else TaskRef((array.name, *index))
+            after += (self.layout,)
+        elif not self.apart:
+            return TaskRef((array.name, *index))
+        return self.source.block(array, index, 1, List(*after) if after else None)
 
     def _reached(self, runs: list[Run], count: int) -> Sequence[int]:
         if count == 1 or self.named or any(run.control is None for run in runs):

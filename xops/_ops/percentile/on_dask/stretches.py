@@ -67,16 +67,18 @@ class Search(Protocol):
 
 def stretch_of(place: Place, plan: Plan, x: Array, where: Array, weights: Array) -> Stretch:
     """What counts of a vector `x` that is not empty. `where` and `weights` may be None."""
-    xp, length = place.xp, x.shape[0]
+    xp, length, x = place.xp, x.shape[0], _packed(place, x)
     if weights is None:
         counts, has_nan = screen(place, x[None], None if where is None else where[None])
-        values = _packed(place, x) if counts is None else xp.compress(counts[0], x)
+        values = x if counts is None else xp.compress(counts[0], x)
         census = Census(length, values.size, bool(has_nan[0]), 1.0, 1.0, checksum(values))
         return Stretch(values, None, census)
     lanes, weights, survey = weigh(place, replace(plan, axes=(0,)), x, where, weights)
-    counts = weights[0] > 0
-    values, weights = xp.compress(counts, lanes[0]).astype(x.dtype), xp.compress(counts, weights[0])
     count, has_nan, least, most = (one.item() for one in survey)
+    values, weights = lanes[0].astype(x.dtype, copy=False), _packed(place, weights[0])
+    if count < length:
+        counts = weights > 0
+        values, weights = xp.compress(counts, values), xp.compress(counts, weights)
     census = Census(length, count, has_nan, least, most, checksum(weights, checksum(values)))
     return Stretch(values, weights, census)
 
