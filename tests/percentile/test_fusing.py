@@ -1,4 +1,4 @@
-"""On a GPU, ranks and results come from fused kernels, with the bits that the host gives."""
+"""Ranks and results that come from fused kernels have the bits that NumPy's calls give."""
 
 import numpy as np
 import pytest
@@ -7,7 +7,7 @@ import xops
 from xops._backends.places import HOST
 from xops._ops.percentile import quantiles
 from xops._ops.percentile.finishing import finish
-from xops._ops.percentile.methods import slack
+from xops._ops.percentile.methods import METHODS, slack
 from xops._ops.percentile.plan import make_plan
 from xops._ops.percentile.selection import Selected, select
 
@@ -22,6 +22,22 @@ def test_slack_is_four_ulps(rng):
     powers = 2.0 ** np.arange(-1, 60)
     ranks = np.r_[powers, np.nextafter(powers, 0), rng.integers(1, 10**9, 999) / 2]
     np.testing.assert_array_equal(slack(np, ranks), 4 * np.spacing(ranks))
+
+
+@pytest.mark.parametrize("method", ["nearest", "averaged_inverted_cdf", "median_unbiased"])
+def test_ranks_and_shares_by_a_loop_on_the_host(method):
+    asked, counts = quantiles.Quantiles((0, 0.28, 1 / 3, 0.5, 1), method), np.arange(3000) ** 3
+    for rule in quantiles._ranks, quantiles._shares:
+        found = rule(HOST, asked, counts, compiled=True)
+        np.testing.assert_array_equal(found, rule(HOST, asked, counts), strict=True)
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_ranks_and_shares_as_numbers_of_python(method):
+    asked, counts = quantiles.Quantiles((0, 0.28, 1 / 3, 1), method), np.r_[:60, 2**40 + 1]
+    for rule in quantiles._ranks, quantiles._shares:
+        found = np.hstack([rule(HOST, asked, count) for count in counts[:, None]])
+        np.testing.assert_array_equal(found, rule(HOST, asked, counts), strict=True)
 
 
 @pytest.mark.usefixtures("only_kernels")

@@ -196,10 +196,53 @@ def test_lengths_around_blocks_and_vectors(force, route, dtype, rng):
         check(x.T.copy(), (1,), (rng.random(x.shape) < 0.5).T, QUANTILES[1:2])
 
 
-@pytest.mark.parametrize("channels", [2, 3, 4, 5])
-def test_channels_of_an_image(force, channels, rng):
+@pytest.mark.parametrize("dtype", ["uint8", "int16", "float32", "int64"])
+@pytest.mark.parametrize("channels", [2, 3, 4, 5, 9, 17])
+def test_channels_of_an_image(force, channels, dtype, rng):
     force(BRACKETS)
-    check(any_bits(rng, "uint8", (91, 101, channels)), (0, 1), quantiles=QUANTILES[1:2])
+    image = any_bits(rng, dtype, (41, 64, channels))
+    check(image, (0, 1), quantiles=QUANTILES[1:2])
+    force(ROUTES["network"])
+    check(image[:3], (2,), quantiles=QUANTILES[:1])
+
+
+def test_more_axes_than_the_copy_has(force, rng):
+    x = rng.standard_normal((4, 5, 4, 5, 6, 7), np.float32)
+    for axes in (0, 2, 4), (1, 3, 5), (0,), (0, 1, 2, 3, 4):
+        check(x[:, 1:, :, 1:, :, 1:], axes, quantiles=QUANTILES[:1])
+
+
+def test_a_tall_table_is_read_once_for_all_its_columns(calls, rng):
+    x = rng.standard_normal((2**17, 10), np.float32)
+    x[:, 3], x[::3, 4], x[:, 5], x[:, 6] = 1, np.nan, np.nan, x[:, 6].round()
+    reads = calls(passes, "read")
+    check(x, (0,), quantiles=QUANTILES[:1])
+    assert len(reads) == 1
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32", "int64", "datetime64[s]"])
+@pytest.mark.parametrize("axis", [0, 1, (0, 2), None])
+def test_groups_and_kernels_give_the_bits_of_plain_calls(force, dtype, axis, rng):
+    x = np.asfortranarray(any_bits(rng, dtype, (5, 40, 90)))
+    masked = np.ma.array(x, mask=rng.random(x.shape) < 0.5)
+    where = np.ma.array(rng.random(90) < 0.9, mask=rng.random(90) < 0.1)
+
+    def results():
+        xops.nanquantile.op._staged.clear()
+        xops.quantile.op._staged.clear()
+        for q in 0.37, [[0.1, 0.5, 1]]:
+            yield xops.quantile(x, q, axis)
+            yield xops.nanquantile(masked, q, axis, keepdims=True)
+            yield xops.nanquantile(np.ma.array(x), q, axis, keepdims=True)
+            yield xops.quantile(masked, q, axis, where=where, method="nearest")
+
+    force({(routes, "GROUP_BYTES"): 2**12})
+    tuned = list(results())
+    force({(cpu, "_FEWEST"): 2**20, (host_calls, "GROUP_BYTES"): 2**20})
+    for found, expected in zip(tuned, results(), strict=True):
+        assert type(found) is type(expected)
+        np.testing.assert_array_equal(np.ma.getmask(found), np.ma.getmask(expected), strict=True)
+        np.testing.assert_array_equal(np.ma.getdata(found), np.ma.getdata(expected), strict=True)
 
 
 def test_random_calls(force, threads, rng):
@@ -224,13 +267,13 @@ def test_lanes_that_lose_values_in_some_groups_only(shape, rng):
 
 def test_brackets_read_once_and_a_miss_falls_back(force, calls, rng):
     x = rng.standard_normal(50_000)
-    looked, tallied = calls(brackets, "pick"), calls(histograms, "_tally")
+    looked, tallied = calls(brackets, "select"), calls(histograms, "_tally")
     force(BRACKETS)
     check(x, (0,), quantiles=QUANTILES[:1])
     assert (len(looked), len(tallied)) == (1, 0)
     force({(brackets, "_MARGIN"): 0})
     check(x, (0,), quantiles=QUANTILES[:1])
-    assert looked[1][2].all()
+    assert len(looked) == 2
     assert tallied
 
 
@@ -249,8 +292,8 @@ def test_a_sample_that_misleads(force, monkeypatch, rng):
 
 
 def test_brackets_that_would_keep_too_much_are_not_tried(force, calls, rng):
-    force(BRACKETS | {(routes, "_FEW_TILES_BYTES"): 0})
-    looked = calls(brackets, "pick")
+    force(BRACKETS | {(routes, "_KEPT_BYTES"): 0})
+    looked = calls(brackets, "select")
     check(rng.standard_normal(50_000), (0,), quantiles=QUANTILES[2:])
     assert not looked
 
@@ -274,15 +317,20 @@ def test_a_long_lane_is_read_a_few_times_at_most(calls, name, rng):
         ((256, 2**16), 0, 50),
         ((2**13, 2**11), 1, 50),
         ((2**6, 2**12, 2**6), 1, 50),
+        ((2**18, 2**6), 0, 50),
+        ((2, 2**23), 0, 50),
     ],
 )
-def test_a_mapped_file_is_read_in_place(mapped, threads, shape, axis, q):
+@pytest.mark.parametrize("masked", [False, True])
+def test_a_mapped_file_is_read_in_place(mapped, threads, shape, axis, q, masked):
     x = mapped.reshape(shape)
-    xops.percentile(x, q, axis)
+    x = np.ma.array(x, mask=x > 2) if masked else x
+    result = xops.percentile(x, q, axis)
     tracemalloc.start()
     xops.percentile(x, q, axis)
     _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
+    peak -= result.nbytes + masked * result.size
     assert peak < (x.nbytes / 10 if axis is None else threads * 4 * groups.GROUP_BYTES)
 
 

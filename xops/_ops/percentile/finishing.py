@@ -1,7 +1,7 @@
 """From the values that were selected to the result."""
 
 from collections.abc import Callable
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -19,8 +19,8 @@ from xops._ops.percentile.selection import Selected
 from xops.spec import DomainError
 
 _NOWHERE = np.array(False)
-# The host's kernels would round a narrower float twice, and can hold no other dtype.
-_COMPILED_DTYPES = "float32", "float64"
+# What the host's kernels give for each result. They would round to float16 by way of float32.
+_COMPILED_AS = {"float16": "float64", "float32": "float32", "float64": "float64"}
 
 
 def _mend(xp: Any, result: Array, spoilt: Array, empty: Array, nan: Array, fill: Array) -> Array:
@@ -60,9 +60,15 @@ class Finisher:
         self.whole = plan.is_whole(masked)
         self.spoils = not plan.skip_nan and plan.nan is not None
         self.refuses = plan.fill_value is None and not (self.whole or masked)
-        self.fused = not self.picks and (
-            fuses(place) or (compiled and plan.dtype in _COMPILED_DTYPES)
+        self.fused = not self.picks and (fuses(place) or (compiled and plan.dtype in _COMPILED_AS))
+        self.dtype, self.stand_ins = (
+            place.dtype(plan.dtype),
+            self._stand_ins() if self.fused else [],
         )
+        if self.whole and not self.picks:
+            # Knowing the count saves working out shares. It is wrong only for spoilt lanes.
+            share = plan.quantiles.shares(place, np.array([plan.quantiles.longest]))
+            self.share = share.reshape(()) if self.fused and self.rows == 1 else share  # by value
         self._loops: dict[Any, Callable[..., Array]] = {}
 
     def __call__(self, found: Selected) -> Array:
@@ -74,13 +80,13 @@ class Finisher:
         if self.picks:
             result = values
         else:
-            share = self._whole_share if self.whole else self._share(found.count)
+            share = self.share if self.whole else self.plan.quantiles.shares(place, found.count)
             if self.fused:
                 return self._in_one_kernel(values, share, spoilt, empty)
             result = self._between(values[: self.rows, :], values[self.rows :, :], share)
-        result = place.xp.astype(result, self._dtype, copy=False)
+        result = place.xp.astype(result, self.dtype, copy=False)
         if self._may_hold(spoilt) or self._may_hold(empty):
-            gaps = spoilt, empty, *self._stand_ins
+            gaps = spoilt, empty, *self._stand_ins()
             return evaluate(place, _MEND, result, *gaps, dtype=self.plan.dtype)
         return result
 
@@ -108,20 +114,6 @@ class Finisher:
             return False
         return not isinstance(flags, np.ndarray) or bool(np.count_nonzero(flags))
 
-    def _share(self, count: Array) -> Array:
-        return self.plan.quantiles.shares(self.place, count)
-
-    @cached_property
-    def _whole_share(self) -> Array:
-        """Knowing the count saves working out shares. It is wrong only for spoilt lanes."""
-        share = self._share(np.array([self.plan.quantiles.longest]))
-        return share.reshape(()) if self.fused and self.rows == 1 else share  # it goes by value
-
-    @cached_property
-    def _dtype(self) -> Any:
-        return self.place.dtype(self.plan.dtype)
-
-    @cached_property
     def _stand_ins(self) -> list[Array]:
         """The results of a spoilt lane and of an empty one. A kernel takes them from the host."""
         home, plan = HOST if fuses(self.place) else self.place, self.plan
@@ -137,10 +129,12 @@ class Finisher:
         return between_numbers(self.place.xp, low, high, self.place.put(share))
 
     def _in_one_kernel(self, values: Array, share: Array, spoilt: Array, empty: Array) -> Array:
-        operands = values[: self.rows], values[self.rows :], share, spoilt, empty, *self._stand_ins
+        operands = values[: self.rows], values[self.rows :], share, spoilt, empty, *self.stand_ins
         if self.place is not HOST:
             return evaluate(self.place, _BETWEEN_AND_MEND, *operands, dtype=self.plan.dtype)
-        layout = values.shape, values.strides, share.shape, spoilt.shape, empty.shape
+        # Flags come fresh from a kernel or a comparison, and so are contiguous.
+        layout = values.shape, values.strides, share.shape, share.strides, spoilt.shape, empty.shape
         if layout not in self._loops:
-            self._loops[layout] = fusion.staged(_BETWEEN_AND_MEND, *operands, dtype=self.plan.dtype)
-        return self._loops[layout](*operands)
+            dtype = _COMPILED_AS[self.plan.dtype]
+            self._loops[layout] = fusion.staged(_BETWEEN_AND_MEND, *operands, dtype=dtype)
+        return self._loops[layout](*operands).astype(self.dtype, copy=False)

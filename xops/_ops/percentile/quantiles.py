@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from xops._backends.cpu import compiles
 from xops._backends.fusion import Formula
 from xops._backends.places import HOST, Array, Place, place_of, to_host
 from xops._core import primitive
@@ -75,7 +76,8 @@ class Quantiles:
         return by_way_of_host(place, partial(rule, HOST, self), count, self.longest)
 
 
-Rule = Callable[[Place, Quantiles, Array], Array]
+Rule = Callable[..., Array]
+"""`_ranks` or either kind of shares."""
 
 
 def has_float64(place: Place) -> bool:
@@ -94,7 +96,7 @@ def by_way_of_host(
     return place.put(work(to_host(counts)))
 
 
-def _ranks(place: Place, quantiles: Quantiles, count: Array) -> Array:
+def _ranks(place: Place, quantiles: Quantiles, count: Array, compiled: bool = False) -> Array:
     sides = [False] if quantiles.picks else [False, True]
     if _are_few(place, quantiles, count):
         method, n = METHODS[quantiles.method], count.item()
@@ -102,35 +104,41 @@ def _ranks(place: Place, quantiles: Quantiles, count: Array) -> Array:
         return np.array(found, np.int64)
     q, upper = np.tile(quantiles.q, len(sides)), np.repeat(sides, len(quantiles.q))
     formula = _NEIGHBOUR[quantiles.method]
-    return evaluate(place, formula, q[:, None], count, upper[:, None], dtype="int64")
+    return evaluate(
+        place, formula, q[:, None], count, upper[:, None], dtype="int64", compiled=compiled
+    )
 
 
-def _shares(place: Place, quantiles: Quantiles, count: Array) -> Array:
+def _shares(place: Place, quantiles: Quantiles, count: Array, compiled: bool = False) -> Array:
     if _are_few(place, quantiles, count):
         method, n = METHODS[quantiles.method], count.item()
         return np.array([[share(method, _FLOATS, q, n)] for q in quantiles.q])
     q = np.array(quantiles.q)[:, None]
-    return evaluate(place, _SHARE[quantiles.method], q, count, dtype="float64")
+    return evaluate(place, _SHARE[quantiles.method], q, count, dtype="float64", compiled=compiled)
 
 
 def _are_few(place: Place, quantiles: Quantiles, count: Array) -> bool:
     return place is HOST and count.size == 1 and 0 < len(quantiles.q) <= _ONE_BY_ONE
 
 
-def _narrow_shares(place: Place, quantiles: Quantiles, count: Array) -> Array:
+def _narrow_shares(
+    place: Place, quantiles: Quantiles, count: Array, compiled: bool = False
+) -> Array:
     """Shares that will not round to 0 or 1 in float32."""
     narrow = np.finfo(np.float32)
-    return np.clip(_shares(place, quantiles, count), narrow.tiny, 1 - narrow.epsneg)
+    return np.clip(_shares(place, quantiles, count, compiled), narrow.tiny, 1 - narrow.epsneg)
 
 
 def _on_host(rule: Rule, quantiles: Quantiles, count: Array) -> Array:
-    """A rule takes some thirty of NumPy's calls, so it is applied to each count only once."""
+    """A rule takes some thirty of NumPy's calls, which a table or a kernel saves."""
     if count.size == 1:
         cached = _for_few_q if len(quantiles.q) <= _FEW_Q else _for_many_q
         return cached(rule, quantiles, count.item())
     if quantiles.longest is not None and quantiles.longest * len(quantiles.q) < _TABLE:
         size = 1 << quantiles.longest.bit_length()  # lanes of many lengths share a table
         return _table(rule, quantiles.q, quantiles.method, size).take(count, axis=1)
+    if compiles(count.size * (quantiles.longest or 1)):
+        return rule(HOST, quantiles, count.astype(np.int64), compiled=True)
     least, most = (int(count.min()), int(count.max())) if count.size else (0, 0)
     if most - least < count.size:
         return rule(HOST, quantiles, np.arange(least, most + 1)).take(count - least, axis=1)

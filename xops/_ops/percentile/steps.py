@@ -56,12 +56,13 @@ def stage(
     plan: Plan, result: ArraySpec, x: Array, where: Array | None, weights: Array | None = None
 ) -> Call:
     """`start` on the host, for all arrays that are like these."""
-    call = staged(HOST, plan, result, x, where, _admit(HOST, plan, result, x, where, weights))
+    aligned = _admit(HOST, plan, result, x, where, weights)
+    call = staged(HOST, plan, result, x, where, aligned)
 
     def weighted(x: Array, where: Array | None, weights: Array) -> Array:
         return call(x, where, align_weights(HOST, plan, weights, x.ndim))
 
-    return np.errstate(all="ignore")(call if weights is None else weighted)
+    return np.errstate(all="ignore")(call if aligned is weights else weighted)
 
 
 def _admit(

@@ -89,7 +89,6 @@ def _is_small(x: Array) -> bool:
 
 
 def _route(lanes: Lanes, ranks: Ranks, whole: bool) -> Route:
-    """If `whole`, no value is left out, and what is found in a lane with a NaN is of no use."""
     if not compiles(lanes.x.size):
         return Route(partial(select_portably, ranks=ranks), max(GROUP_BYTES // lanes.lane_bytes, 1))
     from xops._ops.percentile.on_numpy.compiled.routes import route_for

@@ -4,9 +4,11 @@ from collections.abc import Callable, Sequence
 from inspect import unwrap
 from typing import NamedTuple
 
+import numpy as np
+
 from xops._backends.cpu import threads
 from xops._backends.places import HOST
-from xops._ops.percentile.on_numpy.layout import Array, Index, Lanes
+from xops._ops.percentile.on_numpy.layout import Array, Index, Lanes, Select
 from xops._ops.percentile.selection import Ranks, Selected, select
 
 GROUP_BYTES = 2**20
@@ -14,11 +16,15 @@ GROUP_BYTES = 2**20
 # Threads share out groups up to this size, and beyond it the runs of each, to heed Ctrl-C.
 _HUGE_BYTES = 2**24
 
+# glibc hands freed memory back to the system, and each group would fault it in anew at several
+# times the cost of its work, until it has seen one block freed that is larger than theirs.
+np.empty(8 * GROUP_BYTES, np.uint8)
+
 
 class Route(NamedTuple):
     """How to select in lanes of one length, dtype and layout."""
 
-    select: Callable[[Lanes], Selected]
+    select: Select
     size: int
     """The most lanes that it should be given at a time."""
 

@@ -1,5 +1,6 @@
 """An array seen as lanes, in the order that it lies in memory, and cut into pieces."""
 
+from collections.abc import Callable
 from math import prod
 from typing import Any, NamedTuple, TypeAlias
 
@@ -8,6 +9,7 @@ import numpy as np
 from xops._backends.cpu.threads import boxes
 from xops._backends.memory_order import by_address
 from xops._ops.percentile.masks import unless
+from xops._ops.percentile.selection import Selected
 
 Array: TypeAlias = np.ndarray[Any, Any]
 Index: TypeAlias = tuple[slice, ...]
@@ -44,7 +46,7 @@ class Lanes(NamedTuple):
         """The same, with all that is left out in `where`."""
         return Lanes(self.x, unless(self.where, self.mask), self.kept)
 
-    def changed(self, change: Any) -> "Lanes":
+    def changed(self, change: Callable[[Array], Array]) -> "Lanes":
         """With `change` done to each array."""
         x, where, kept, mask = self
         return Lanes(
@@ -69,6 +71,9 @@ class Lanes(NamedTuple):
     def runs(self, size: int) -> list[Index]:
         """Cut all lanes at the same places, into runs of at most `size` values in all."""
         return boxes(self.x.shape, size // self.number, range(self.kept, self.x.ndim))
+
+
+Select: TypeAlias = Callable[[Lanes], Selected]
 
 
 class Arrangement:

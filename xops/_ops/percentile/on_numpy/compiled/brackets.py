@@ -11,11 +11,11 @@ import numpy as np
 
 from xops._backends.cpu.jit import dense, helper
 from xops._backends.cpu.memory import aligned_empty
-from xops._ops.percentile.on_numpy.compiled import passes, quickselect, simd
+from xops._ops.percentile.on_numpy.compiled import histograms, passes, quickselect, simd
 from xops._ops.percentile.on_numpy.compiled.calling import vector_kernel
-from xops._ops.percentile.on_numpy.compiled.keys import Coding, coding_of, encode
+from xops._ops.percentile.on_numpy.compiled.keys import Coding, coding_of, encode, key_type, read_as
 from xops._ops.percentile.on_numpy.layout import Array, Lanes
-from xops._ops.percentile.selection import Ranks
+from xops._ops.percentile.selection import Ranks, Selected
 
 # Standard deviations to each side of a rank. One bracket in 2000 misses, which costs more passes.
 _MARGIN = 3.5
@@ -23,6 +23,10 @@ _MARGIN = 3.5
 _MOST_SAMPLED = 1 / 32
 # Drawing the sample is one step, which Ctrl-C must wait for.
 _LARGEST_SAMPLE = 2**20
+
+# A lane's tallies are pairs. For each bracket: the keys below it, and those within. Then, in these
+# rows: its count and its tiles with a NaN; and how many of its keys were kept.
+_ALL, _KEPT = -2, -1
 
 
 class Outlook(NamedTuple):
@@ -54,21 +58,41 @@ class Outlook(NamedTuple):
         return cls(size, 1 + int(np.count_nonzero(gaps)), kept / size)
 
 
-def pick(lanes: Lanes, ranks: Ranks, outlook: Outlook, found: Array) -> tuple[Array, Array, Array]:
-    """Fill `found`, (k, lanes), with the bits of the values at the ranks.
+def select(lanes: Lanes, ranks: Ranks, outlook: Outlook) -> Selected:
+    """Selection in all `lanes` at once. One whose brackets miss a rank is read again."""
+    dtype, coding = read_as(lanes.x.dtype), coding_of(lanes.x.dtype)
+    bounds, used = _from_sample(lanes, ranks, outlook.sample)
+    keys, length, totals = _between(lanes, bounds, used, outlook.kept)
+    count, has_nan = totals[:, _ALL, 0], totals[:, _ALL, 1] > 0
+    at, missed = np.array(ranks(count), np.int64), np.zeros(lanes.number, bool)
+    _locate(keys, coding.left_out, bounds, used, totals, at, missed)
+    values = np.empty(at.shape, dtype)
+    quickselect.pick(keys, length, at, coding, values.view(keys.dtype))
+    for number in np.flatnonzero(missed):
+        lane = lanes.part(lanes.groups(1)[number][0])
+        values[:, number] = histograms.select(lane, ranks).values[:, 0]
+    return Selected(values, count, has_nan)
 
-    Return the lanes' counts, which have a NaN, and which have a rank that all brackets missed.
-    """
-    coding, number = coding_of(lanes.x.dtype), lanes.number
-    sample, counted = passes.sample(lanes, outlook.sample)
-    bounds, used = np.empty((number, 3 * len(found), 2), np.int64), np.zeros(number, np.int64)
-    _enclose(sample, counted, *_stretches(ranks, counted), coding.left_out, bounds, used)
-    del sample
-    shape = number, 2 + used.max(), 2
+
+def _from_sample(lanes: Lanes, ranks: Ranks, size: int) -> tuple[Array, Array]:
+    """For each lane, the least and greatest key of its brackets, and how many of them are used."""
+    sample, count = passes.sample(lanes, size)
+    starts, stops = _stretches(ranks, count)
+    bounds, used = (
+        np.empty((len(sample), 3 * len(starts), 2), np.int64),
+        np.empty(len(sample), np.int64),
+    )
+    _enclose(sample, count, starts, stops, coding_of(lanes.x.dtype).left_out, bounds, used)
+    return bounds, used
+
+
+def _between(lanes: Lanes, bounds: Array, used: Array, kept: float) -> tuple[Array, int, Array]:
+    """Rows of the keys that the brackets hold, a length that leaves room for ties, and tallies."""
+    coding, shape = coding_of(lanes.x.dtype), (len(used), used.max() + 2, 2)
 
     def sift(bits: Array, where: Array) -> tuple[Array, Array]:
         tile = aligned_empty((passes.TILE_BYTES // bits.itemsize,), bits.dtype)
-        for share in 2 * outlook.kept, 1:
+        for share in 2 * kept, 1:
             room = np.empty(int(share * bits.size) + 4 * len(tile), bits.dtype)
             tallies = np.zeros(shape, np.int64)
             if (size := _sift(bits, where, coding, bounds, used, tile, room, tallies)) >= 0:
@@ -77,16 +101,12 @@ def pick(lanes: Lanes, ranks: Ranks, outlook: Outlook, found: Array) -> tuple[Ar
 
     runs = passes.read(lanes, sift)
     totals = np.sum([tallies for _, tallies in runs], axis=0)
-    length = int(totals[:, -1, 0].max()) + shape[1]
-    keys, filled = quickselect.rows_for(number, length, found.dtype), np.zeros(number, np.int64)
+    length = int(totals[:, _KEPT, 0].max()) + shape[1]
+    keys = quickselect.rows_for(len(used), length, key_type(lanes.x.dtype))
+    filled = np.zeros(len(used), np.int64)
     while runs:
         _deal(*runs.pop(), keys, filled)
-    count, missed = totals[:, -2, 0], np.zeros(number, bool)
-    at = np.empty(found.shape, np.int64)
-    at[...] = ranks(count)
-    _locate(keys, filled, coding.left_out, bounds, used, totals, at, missed)
-    quickselect.pick(keys, length, at, coding, found)
-    return count, totals[:, -2, 1] > 0, missed
+    return keys, length, totals
 
 
 def _stretches(ranks: Ranks, count: Array) -> tuple[Array, Array]:
@@ -160,11 +180,7 @@ def _sift(
     room: Array,
     tallies: Array,
 ) -> int:
-    """Put what the brackets hold in `room`, lane after lane. Return how much, or -1 if too much.
-
-    A lane's `tallies` are two for each bracket: the keys below it and those within. At the end
-    come the count and the tiles with a NaN, and then how many keys were kept.
-    """
+    """Put what the brackets hold in `room`, lane after lane. Return how much, or -1 if too much."""
     room, tile = dense(room), dense(tile)
     width, kept = simd.width(bits), 0
     for lane in range(len(bits)):
@@ -175,8 +191,8 @@ def _sift(
                 return -1
             stop = min(start + len(tile), len(line))
             counted, nan = encode(line[start:stop], wanted[start:stop], coding, tile)
-            mine[-2, 0] += counted
-            mine[-2, 1] += nan
+            mine[_ALL, 0] += counted
+            mine[_ALL, 1] += nan
             for bracket in range(used[lane]):
                 low, high = bounds[lane, bracket, 0], bounds[lane, bracket, 1]
                 below, within = simd.counters(tile), 0
@@ -190,7 +206,7 @@ def _sift(
                 mine[bracket, 0] += simd.total(below)
                 mine[bracket, 1] += within
                 kept += within if low < high else 0
-        mine[-1, 0] = kept - before
+        mine[_KEPT, 0] = kept - before
     return kept
 
 
@@ -199,7 +215,7 @@ def _deal(kept: Array, tallies: Array, keys: Array, filled: Array) -> None:
     """Append what was kept of a run to each lane's row."""
     start = 0
     for lane in range(len(keys)):
-        size = tallies[lane, -1, 0]
+        size = tallies[lane, _KEPT, 0]
         source, target = dense(kept[start:]), dense(keys[lane, filled[lane] :])
         for i in range(size):
             target[i] = source[i]
@@ -209,7 +225,6 @@ def _deal(kept: Array, tallies: Array, keys: Array, filled: Array) -> None:
 @vector_kernel
 def _locate(
     keys: Array,
-    filled: Array,
     left_out: int,
     bounds: Array,
     used: Array,
@@ -219,7 +234,7 @@ def _locate(
 ) -> None:
     """Fill up the rows of `keys`, with one key for each bracket of ties, and rank among those."""
     for lane in range(len(keys)):
-        row, end = dense(keys[lane]), filled[lane]
+        row, end = dense(keys[lane]), totals[lane, _KEPT, 0]
         for i in range(end, len(row)):
             row[i] = left_out
         for bracket in range(used[lane]):

@@ -14,9 +14,16 @@ from xops._backends.cpu.jit import dense, helper
 from xops._backends.cpu.memory import aligned_empty
 from xops._ops.percentile.on_numpy.compiled import digits, passes, simd
 from xops._ops.percentile.on_numpy.compiled.calling import vector_kernel
-from xops._ops.percentile.on_numpy.compiled.keys import Coding, coding_of, encode
+from xops._ops.percentile.on_numpy.compiled.keys import (
+    Coding,
+    coding_of,
+    encode,
+    key_type,
+    read_as,
+    recode,
+)
 from xops._ops.percentile.on_numpy.layout import Array, Lanes
-from xops._ops.percentile.selection import Ranks
+from xops._ops.percentile.selection import Ranks, Selected
 
 # More cells save passes, but leave the second-level cache. Each thread has its own, so that
 # many threads on a small lane get fewer.
@@ -58,10 +65,17 @@ class _Tree(NamedTuple):
     depth: int
 
 
-def find_keys(lane: Lanes, ranks: Ranks) -> tuple[Array, int, bool]:
-    """The keys at the ranks of one lane, how many count, and whether one was NaN."""
-    if lane.x.itemsize <= 2:
-        return digits.find_keys(lane, ranks)
+def select(lane: Lanes, ranks: Ranks) -> Selected:
+    """Selection in one lane."""
+    dtype, coding = read_as(lane.x.dtype), coding_of(lane.x.dtype)
+    keys, count, has_nan = (digits.find_keys if dtype.itemsize <= 2 else _find_keys)(lane, ranks)
+    bits = np.array([recode.py_func(key, coding) for key in keys.tolist()])
+    values = bits.astype(key_type(dtype)).view(dtype)
+    return Selected(values[:, None], np.array([count]), np.array([has_nan]))
+
+
+def _find_keys(lane: Lanes, ranks: Ranks) -> tuple[Array, int, bool]:
+    """The keys at the ranks, how many count, and whether one was NaN."""
     budget = lane.x.nbytes // (_BYTES_PER_CELL * threads.available())
     budget = size = min(max(budget, _LEAST_CELLS), _MOST_CELLS)
     sample, counted = passes.sample(lane, min(_SAMPLE, lane.length))

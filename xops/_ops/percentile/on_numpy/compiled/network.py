@@ -4,7 +4,7 @@ The network is Batcher's odd-even merge sort (Knuth, TAOCP 5.3.4), over blocks o
 rows: each comparator merges two sorted blocks in registers, which saves most loads and stores.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import cache, lru_cache
 from typing import Any
 
@@ -26,7 +26,7 @@ from xops._ops.percentile.on_numpy.compiled.keys import (
 )
 from xops._ops.percentile.on_numpy.compiled.lowering import I64, VECTOR_BYTES, Memory, Vector, call
 from xops._ops.percentile.on_numpy.compiled.packing import packed_lanes
-from xops._ops.percentile.on_numpy.layout import Array, Lanes
+from xops._ops.percentile.on_numpy.layout import Array, Lanes, Select
 from xops._ops.percentile.selection import Selected
 
 # Two blocks fill half of the 32 vector registers that AVX-512 has.
@@ -115,7 +115,7 @@ def _merges(blocks: int, wanted: frozenset[int]) -> Array:
     return BLOCK * np.array(merges[::-1], np.int64).reshape(-1, 2)
 
 
-def stage(dtype: np.dtype[Any], length: int, ranks: Array) -> Callable[[Lanes], Selected]:
+def stage(dtype: np.dtype[Any], length: int, ranks: Array) -> Select:
     """Selection in lanes of `length`. `ranks` has a column for each count from 0, or just one."""
     coding, width, blocks = coding_of(dtype), VECTOR_BYTES // dtype.itemsize, -(-length // BLOCK)
     wanted = np.flatnonzero(np.bincount(ranks.ravel() // BLOCK))
@@ -189,6 +189,6 @@ def _select(
                 simd.store(found, (k, at), recode_vector(chosen, coding))
                 continue
             for lane in range(n):
-                rank = ranks[k, np.uint64(min(count[np.uint64(at + lane)], last))]
+                rank = ranks[k, np.uint64(count[np.uint64(at + lane)] * (last > 0))]
                 found[k, np.uint64(at + lane)] = recode(rows[np.uint64(rank), lane], coding)
     return all_whole

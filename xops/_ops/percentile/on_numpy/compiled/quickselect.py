@@ -7,28 +7,19 @@ both sides in one pass, between two keys of a sample (after Floyd and Rivest, 19
 from typing import Any
 
 import numpy as np
-from llvmlite import ir
-from numba import types
-from numba.extending import intrinsic
 
 from xops._backends.cpu.jit import dense, helper
 from xops._backends.cpu.memory import aligned_empty
-from xops._ops.percentile.on_numpy.compiled import simd
+from xops._ops.percentile.on_numpy.compiled import bitonic, simd
 from xops._ops.percentile.on_numpy.compiled.calling import vector_kernel
 from xops._ops.percentile.on_numpy.compiled.keys import Coding, coding_of, encode, recode
-from xops._ops.percentile.on_numpy.compiled.lowering import (
-    I64,
-    Memory,
-    Vector,
-    call,
-    repeat,
-    shuffle,
-)
 from xops._ops.percentile.on_numpy.compiled.packing import packed_lanes
-from xops._ops.percentile.on_numpy.layout import Array, Lanes
+from xops._ops.percentile.on_numpy.layout import Array, Lanes, Select
+from xops._ops.percentile.selection import Ranks, Selected
 
 KEYS_PER_RANK = 128
 """With fewer keys than this to a rank, NumPy's sort is done sooner than all the partitions."""
+_FEW_RANKS = 10  # but for so few, it never is
 # So many keys are sorted in registers: a sample, or the last that are left. No vector holds more.
 _FEW = 64
 # The pivot of a partition is the median of so many.
@@ -36,6 +27,21 @@ _CANDIDATES = 16
 # Standard deviations to each side of a rank in the sample. Fewer often miss; more keep too much.
 _MARGIN = 1.75
 _GOLDEN = int(2**31 * (5**0.5 - 1) / 2) | 1
+
+_sort_few, _sort_candidates = bitonic.sorter(_FEW), bitonic.sorter(_CANDIDATES)
+
+
+def stage(dtype: np.dtype[Any], length: int, ranks: Ranks, whole: bool) -> Select:
+    """Selection in lanes of `length`. If `whole`, the ranks are those of a lane that lacks none."""
+    coding, in_full = coding_of(dtype), ranks(np.array([length]))
+
+    def select(lanes: Lanes) -> Selected:
+        keys, count, has_nan = keys_of(lanes)
+        values = np.empty((len(in_full), len(keys)), dtype)
+        pick(keys, length, in_full if whole else ranks(count), coding, values.view(keys.dtype))
+        return Selected(values, count, has_nan)
+
+    return select
 
 
 def rows_for(lanes: int, length: int, dtype: np.dtype[Any]) -> Array:
@@ -70,8 +76,9 @@ def pick(keys: Array, length: int, ranks: Array, coding: Coding, bits: Array) ->
 
     `keys` is from `rows_for`, and is overwritten. `ranks` has a column for each row, or just one.
     """
+    ranks = ranks.astype(np.int64, copy=False)
     # NumPy has no vector sort for bytes, whose many ties end a quickselect early.
-    if len(ranks) * KEYS_PER_RANK > max(length, 4 * KEYS_PER_RANK) and keys.itemsize > 1:
+    if len(ranks) * KEYS_PER_RANK > max(length, _FEW_RANKS * KEYS_PER_RANK) and keys.itemsize > 1:
         keys[:, :length].sort()
         _pick_sorted(keys, ranks, coding, bits)
     else:
@@ -84,40 +91,6 @@ def _pick_sorted(keys: Array, ranks: Array, coding: Coding, bits: Array) -> None
     for row in range(len(ranks)):
         for lane in range(len(keys)):
             bits[row, lane] = recode(keys[lane, ranks[row, min(lane, ranks.shape[1] - 1)]], coding)
-
-
-def _sorting(size: int) -> Any:
-    """`run(source, start, n, target)`: sort `n` keys, at most `size`, by a bitonic network."""
-
-    @intrinsic
-    def run(typing: Any, source: Any, start: Any, n: Any, target: Any) -> Any:
-        element, registers = Vector(source.dtype).ir.element, -(-size // Vector(source.dtype).width)
-        kind, flags = ir.VectorType(element, size), ir.VectorType(ir.IntType(1), size)
-        # Near ranks meet most often, so they go to the same spot of different registers.
-        spot = [rank % registers * (size // registers) + rank // registers for rank in range(size)]
-        ranks = sorted(range(size), key=spot.__getitem__)
-
-        def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
-            keys = Memory(context, builder, source, args[0]).load(args[1], kind)
-            inside = builder.icmp_signed(
-                "<", kind(list(range(size))), repeat(builder, args[2], kind)
-            )
-            keys = builder.select(inside, keys, kind([2 ** (element.width - 1) - 1] * size))
-            for level in range(1, size.bit_length()):
-                for flip in 2**level - 1, *(2**bit for bit in reversed(range(level - 1))):
-                    other = shuffle(builder, keys, keys, [spot[rank ^ flip] for rank in ranks])
-                    ends = (call(builder, end, kind, keys, other) for end in ("smin", "smax"))
-                    keys = builder.select(flags([int(r < r ^ flip) for r in ranks]), *ends)
-            Memory(context, builder, target, args[3]).store(
-                I64(0), shuffle(builder, keys, keys, spot)
-            )
-
-        return types.none(source, types.int64, types.int64, target), build
-
-    return run
-
-
-_sort_few, _sort_candidates = _sorting(_FEW), _sorting(_CANDIDATES)
 
 
 @helper
