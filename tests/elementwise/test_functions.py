@@ -101,6 +101,16 @@ def test_a_formula_too_long_to_compile_quickly_runs_unfused():
     np.testing.assert_array_equal(xops.elementwise(iterated)(x), iterated(np, x))
 
 
+def test_a_formula_with_too_many_expansions_calls_numpy_instead():
+    def iterated(xp, x):
+        for _ in range(40):
+            x = xp.exp(-x)
+        return x
+
+    x = np.linspace(0, 1, 99)
+    np.testing.assert_array_equal(xops.elementwise(iterated)(x), iterated(np, x))
+
+
 @xops.elementwise
 def difference_of_squares(xp, x, y):
     return xp.sqrt(x * x - y**2)

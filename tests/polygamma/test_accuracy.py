@@ -51,6 +51,11 @@ def test_an_array_of_orders(backend, dtype):
     assert_within_bound(n, x, backend.get(xops.polygamma(backend.put(n), backend.put(x))))
 
 
+def test_an_array_of_orders_in_longdouble():
+    n, x = all_orders("longdouble")
+    assert_within_bound(n, x, xops.polygamma(n.astype("longdouble"), x))
+
+
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 def test_cuda_kernels(gpu, dtype):
     for n in 0, 1, 8, 100:

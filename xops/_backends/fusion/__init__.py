@@ -1,7 +1,7 @@
 """Elementwise formulas, written once against the array API and run as one loop or kernel.
 
 A formula is called once with a recording namespace (`recording`, `symbols`). The record becomes a
-Numba loop (`to_numba`) that runs over tiles (`on_host`), or a CUDA kernel (`to_cuda`).
+Numba loop (`host`) that threads share (`on_host`), or a CUDA kernel (`to_cuda`, `on_gpu`).
 """
 
 from xops._backends.fusion.evaluation import call_plainly, evaluate

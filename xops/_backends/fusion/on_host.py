@@ -16,7 +16,7 @@ from xops._backends.places import Array
 # Work of so few pieces is done in about the time that it takes to wake a thread and wait for it.
 _FEWEST_PIECES = 3
 # Elements in a piece for plain calls. Fewer spend more time in Python; more leave the cache.
-_PLAIN_PIECE = 2**15
+_PLAIN_PIECE = 2**16
 # Staged formulas. A program uses a few layouts over and over, or else never repeats one.
 _MOST_KEPT = 512
 

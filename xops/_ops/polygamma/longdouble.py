@@ -22,7 +22,8 @@ def polygamma(
     """Value and slope at the nearest float64. Where those will not do, the formula `in_full`."""
     near = x.astype(np.float64)
     miss = np.subtract(x, near, out=np.empty_like(near))
-    value, slope = (psi(HOST, order, near, "float64") for order in (n, following(n)))
+    order = n if isinstance(n, int) or n.dtype.kind != "f" else n.astype(np.float64)
+    value, slope = (psi(HOST, one, near, "float64") for one in (order, following(order)))
     found = fusion.evaluate(HOST, _CORRECTED, near, miss, value, slope, dtype="float64")
     if (left := np.isnan(found)).any():
         x, orders = (np.broadcast_to(one, left.shape)[left] for one in (x, n))

@@ -11,7 +11,8 @@ from xops._ops.polygamma.orders import Order, following
 
 
 def psi(place: Place, n: Order, x: Array, dtype: str) -> Array:
-    x = x.astype(dtype)
+    if x.dtype != dtype:  # under `grad`, even a cast that changes nothing is slow
+        x = x.astype(dtype)
     if isinstance(n, int):
         return _polygamma(place, n, None, x)
     return _polygamma(place, None, place.put(n), x)

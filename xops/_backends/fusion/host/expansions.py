@@ -24,10 +24,12 @@ _EXP_TERMS = {4: 7, 8: 13}
 _SINE_TERMS = 8
 # Up to here, three parts of pi / 2 leave an accurate rest even beside a multiple of it.
 _LARGEST_ANGLE = 2.0**32
+# More steps than these would take seconds longer to compile than NumPy's loops take to call.
+_MOST_ADDED = 1000
 
 
 def expanded(program: Program, relaxed: bool) -> Program:
-    """`program`, with each step that has an expansion replaced by that."""
+    """`program`, with each step that has an expansion replaced by that, unless too many do."""
     xp, values = Recorder(), dict[int, Array]()
     bounds: dict[int, Array] = {}  # by exponent, which many powers may share
     for number, step in program.steps.items():
@@ -42,6 +44,8 @@ def expanded(program: Program, relaxed: bool) -> Program:
             values[number] = expansion(xp, *inputs)
         else:
             values[number] = xp.step(step.action, step.dtype, *inputs, detail=step.detail)
+    if len(xp.steps) > len(program.steps) + _MOST_ADDED:
+        return program
     return Program.pruned(xp.steps, values[program.result].number)
 
 

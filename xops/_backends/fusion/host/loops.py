@@ -79,7 +79,7 @@ class _Ufunc(ctypes.Structure):
 def _inner_loop(program: Program, step: Step) -> tuple[int, int]:
     """The addresses of NumPy's own loop for a step, and of the data that it takes.
 
-    NumPy has vectorised exp, log, sin and the rest, where Numba would call C for each element.
+    NumPy has vectorised log, tan and the rest, where Numba would call C for each element.
     """
     ufunc = getattr(np, step.action, None)
     types = "".join(program.steps[one].dtype.char for one in step.inputs) + f"->{step.dtype.char}"
