@@ -7,6 +7,7 @@ import time
 from collections import Counter
 
 from tests.stress.draws import BANDS
+from tests.stress.libraries import LIBRARIES
 from tests.stress.series import FAMILIES, STEPS, Failure
 from tests.stress.workers import outcomes
 
@@ -18,6 +19,7 @@ def _options():
     parser.add_argument("--cases", type=int, default=10_000)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--family", choices=FAMILIES)
+    parser.add_argument("--library", choices=LIBRARIES, help="for every case that it can hold")
     parser.add_argument("--least", type=int, choices=BANDS, default=0, help="elements in a case")
     parser.add_argument("--processes", type=int, default=2)
     parser.add_argument("--replay", type=int, metavar="CASE", help="run its series alone")
@@ -26,7 +28,9 @@ def _options():
 
 def _replay_command(options, number):
     narrowed = [
-        f"--{name} {value}" for name in ("family", "least") if (value := vars(options)[name])
+        f"--{name} {value}"
+        for name in ("family", "least", "library")
+        if (value := vars(options)[name])
     ]
     return " ".join(
         ["python -m tests.stress", f"--seed {options.seed} --replay {number}", *narrowed]

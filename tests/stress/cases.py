@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from tests.stress.values import flags
+
 
 @dataclass
 class Case:
@@ -51,12 +53,20 @@ def refusal(kind, *words):
     return judge
 
 
-def maybe_masked(draw, name, array, flags):
+def maybe_masked(draw, name, array):
     """`array`, or now and then a masked array, which may or may not have a mask."""
     if not array.ndim or not draw.chance(f"{name} masked", 0.1):
         return array
     mask = ~flags(draw, array.size).reshape(array.shape) if draw.any([0, 1, 1]) else np.ma.nomask
     return np.ma.MaskedArray(array, mask)
+
+
+def fill_value(draw):
+    """None or a number, in one of several spellings that compare equal."""
+    spellings = draw.pick(
+        "fills", ([None], [None], [0, False, 0.0, -0.0], [0.0, -0.0], [1, 1.0, True])
+    )
+    return draw.pick("fill spelling", spellings)
 
 
 def require_form(found, shape, dtype):

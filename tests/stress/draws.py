@@ -5,8 +5,9 @@ from math import prod
 
 import numpy as np
 
-# Bands of sizes: the least number of elements, and the band's share of the cases.
-BANDS = {0: 24, 2**6: 40, 10_000: 30.5, 2**16: 4.5, 2**19: 0.96, 2**22: 0.04}
+# Bands of sizes: the least number of elements, and the band's share of the cases. Kernels begin
+# at 10,000 elements, and threads and long lanes at megabytes, where a case takes 100 times as long.
+BANDS = {0: 24, 2**6: 44, 10_000: 28.5, 2**16: 3, 2**19: 0.48, 2**22: 0.02}
 _ENDS = dict(zip(BANDS, [*list(BANDS)[1:], 2**23], strict=True))
 
 

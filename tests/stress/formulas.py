@@ -8,7 +8,7 @@ import numpy as np
 import xops
 from tests.polygamma import truth
 from tests.stress.cases import Case, maybe_masked, refusal, require_all, require_form, same
-from tests.stress.values import flags, numbers, spots
+from tests.stress.values import numbers, spots
 
 _DTYPES = *["float32"] * 5, *["float64"] * 5, "float16", "longdouble", "int32"
 _ORDERS = 0, 1, 2, 3, 8, 19, 31, 32, 180, 2001
@@ -23,7 +23,7 @@ def polygamma(draw):
     shape = _shape(draw)
     pool = _pool(draw.seed, dtype, orders)
     at = draw.array("x", _part(draw, "x", shape), partial(_picks, draw, pool))
-    x = maybe_masked(draw, "x", np.asarray(pool[at]), flags)
+    x = maybe_masked(draw, "x", np.asarray(pool[at]))
     function, controls, options = xops.polygamma, {}, {}
     if orders is _ORDERS and draw.chance("array of orders", 0.25):
         top = draw.any([2, 5, 7, len(orders)])
@@ -136,7 +136,7 @@ def _huber(xp, a, b, limit):
 
 
 def _wave(xp, a, b, limit):
-    return xp.exp(-xp.abs(a)) * xp.sin(b) + limit
+    return xp.where(a < b, xp.exp(a), xp.tanh(b) * xp.sin(a)) * (limit / 128)
 
 
 def _steps(xp, a, b, limit):
@@ -144,11 +144,12 @@ def _steps(xp, a, b, limit):
 
 
 _FORMULAS = {one: xops.elementwise(one) for one in (_steps, _huber, _wave)}
+_WAVE_ULPS = 8  # the errors of two functions and two products, in NumPy and in xops
 _PAIRS = ("f4", "f4"), ("f4", "f4"), ("f8", "f8"), ("f4", "f8"), ("i4", "i4"), ("i2", "f4")
 
 
 def elementwise(draw):
-    """On the host, a formula gives what plain NumPy does."""
+    """On the host, arithmetic gives the very values that NumPy does, and functions nearly so."""
     plain, shape = draw.kernel("formula", list(_FORMULAS)), _shape(draw)
     a, b = (
         draw.array(name, _part(draw, name, shape), partial(numbers, draw, dtype=dtype))
@@ -156,11 +157,22 @@ def elementwise(draw):
     )
     limit = draw.kernel("limit spelling", (float, float, int))(draw.any([0, 1, 2, 100]))
     due = np.asarray(plain(np, np.array(a, order="C"), np.array(b, order="C"), limit))
-    a = maybe_masked(draw, "a", a, flags)
+    a = maybe_masked(draw, "a", a)
 
     def judge(found):
         require_form(found, due.shape, due.dtype)
         values = np.ma.getdata(found)
-        require_all(same(values, due) | _require_mask(found, a), found=values, due=due)
+        right = same(values, due) | _require_mask(found, a)
+        if plain is _wave:
+            info = np.finfo(np.result_type(a.dtype, "float32"))
+            right |= abs(values - due) <= _WAVE_ULPS * info.eps * abs(due) + info.tiny
+        require_all(right, a=a, b=b, found=values, due=due)
 
-    return Case(_FORMULAS[plain], {"a": a, "b": b}, {}, {"limit": limit}, judge)
+    return Case(
+        _FORMULAS[plain],
+        {"a": a, "b": b},
+        {},
+        {"limit": limit},
+        judge,
+        repeatable=plain is not _wave,
+    )

@@ -8,7 +8,7 @@ import numpy as np
 
 import xops
 from tests.stress.cases import Case, maybe_masked, refusal, require_all, require_form, same
-from tests.stress.values import edges, flags, noise, numbers
+from tests.stress.values import edges, noise, numbers
 
 _DTYPES = *["float32"] * 4, *["float64"] * 3, "float16", "longdouble", "complex64", "c16", "int32"
 
@@ -16,7 +16,7 @@ _DTYPES = *["float32"] * 4, *["float64"] * 3, "float16", "longdouble", "complex6
 def check(draw):
     dtype = np.dtype(draw.kernel("dtype", _DTYPES))
     x = draw.array("x", _shape(draw), partial(_nearly_clean, draw, dtype))
-    x = maybe_masked(draw, "x", x, flags)
+    x = maybe_masked(draw, "x", x)
     options = {name: draw.chance(name, 0.2) for name in ("allow_nan", "allow_inf")}
     values, seen = np.ma.getdata(x), ~np.ma.getmask(x)
     nan, up, down = (

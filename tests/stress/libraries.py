@@ -1,7 +1,9 @@
 """Lending a case's NumPy arrays to another library, and getting the result back."""
 
 import sys
+from contextlib import contextmanager
 from importlib.util import find_spec
+from unittest.mock import patch
 
 import numpy as np
 
@@ -11,11 +13,12 @@ from tests.stress.draws import weighted
 PORTABLE = "array_api_strict"
 """It has no tuned primitives, so it runs the portable code alone."""
 _SHARES = weighted(numpy=180, torch=8, jax=3, xarray=4, dask=3)
-_INSTALLED = {name for name in {*_SHARES, PORTABLE} if find_spec(name)}
+LIBRARIES = *dict.fromkeys(_SHARES), PORTABLE
+_INSTALLED = {name for name in LIBRARIES if find_spec(name)}
 
 
-def choose(draw, case):
-    library = draw.pick("library", _SHARES)
+def choose(draw, case, wanted=None):
+    library = draw.pick("library", [wanted] if wanted else _SHARES)
     slow_to_load = draw.narrow and library in ("torch", "jax")
     return library if takes(library, case) and not slow_to_load else "numpy"
 
@@ -55,7 +58,22 @@ def lend(draw, library, name, array, control):
     shared = array.dtype.isnative and array.flags.writeable and array.flags.aligned
     if not shared or min(array.strides, default=0) < 0:
         array = np.array(array, array.dtype.newbyteorder("="), order="C")
+    if library == "torch" and name == "x" and draw.chance("x needs a gradient", 0.3):
+        library = "torch-grad"
     return BACKENDS["strict" if library == PORTABLE else library].make(array)
+
+
+@contextmanager
+def settings(draw, library):
+    """Now and then, Dask is to treat these arrays as it would ones that do not fit in memory."""
+    if library != "dask" or not draw.chance("out of core", 0.3):
+        yield
+        return
+    import dask
+
+    limit = {"xops.memory-limit": draw.size * draw.pick("limit", (1, 3, 100)) + 1}
+    with dask.config.set(limit), patch("xops._ops.percentile.on_dask.JOINED_BYTES", 0):
+        yield
 
 
 def fetch(library, result):
@@ -65,5 +83,7 @@ def fetch(library, result):
     assert homes <= {library}, f"the result is of {homes}"
     if library == "dask":
         parts = sys.modules["dask"].compute(*parts, scheduler="sync")
+    if library == "torch":
+        parts = [part.detach() for part in parts]
     parts = [np.asanyarray(part) for part in parts]
     return parts if isinstance(result, list) else parts[0]

@@ -8,7 +8,15 @@ import numpy as np
 import xops
 from tests.percentile.truth import METHODS, PICKING
 from tests.stress import ranks
-from tests.stress.cases import Case, maybe_masked, refusal, require_all, require_form, same
+from tests.stress.cases import (
+    Case,
+    fill_value,
+    maybe_masked,
+    refusal,
+    require_all,
+    require_form,
+    same,
+)
 from tests.stress.draws import weighted
 from tests.stress.values import flags, noise, numbers
 
@@ -20,24 +28,23 @@ _METHODS = (*METHODS, *["linear"] * 6)
 _WEIGHT_DTYPES = "float64", "float64", "float32", "int64", "uint8"
 # Small denominators put ranks on whole and half numbers, where the methods part ways.
 _DENOMINATORS = 1, 2, 3, 4, 10, 100, 100, 100, 1000, 9973
-_Q_COUNTS = 0, *[1] * 10, 2, 2, 3, 3, 5, 5, 9, 20, 101, 1100
-_FILLS = *[None] * 5, 0, 0.0, -0.0, False, 1, 1.0, True
+_Q_COUNTS = 0, *[1] * 9, 2, 2, 3, 3, 5, 5, 9, 20, 40, 101, 101, 1100
 
 
 def case(draw):
     shape, axes = _lanes(draw)
     dtype = np.dtype(draw.kernel("dtype", _DTYPES))
     x = draw.array("x", shape, partial(numbers, draw, dtype=dtype))
-    x = maybe_masked(draw, "x", x, flags)
+    x = maybe_masked(draw, "x", x)
     name = draw.pick("function", ("percentile", "percentile", "quantile", "quantile", "median"))
     skip_nan = draw.chance("skip NaN", 0.5)
     axis, axes = _spelt_axis(draw, axes, len(shape))
     options, controls = {"axis": axis}, {}
     options["keepdims"] = draw.pick("keepdims", (False, False, True, np.True_))
-    options["fill_value"] = None if dtype.kind in "mM" else draw.pick("fill_value", _FILLS)
+    options["fill_value"] = None if dtype.kind in "mM" else fill_value(draw)
     if draw.chance("where", 0.25):
         where = draw.array("where", _narrower(draw, "where", shape), partial(flags, draw))
-        controls["where"] = where
+        controls["where"] = maybe_masked(draw, "where", where)
 
     k, d, weights = np.array(1), 2, None
     if name != "median":
@@ -144,7 +151,7 @@ def _judge(x, k, d, axes, skip_nan, where, weights, options):
         return np.broadcast_to(array, x.shape).transpose(*kept, *axes).reshape(number, length)
 
     method, fill = options.get("method", "linear"), options["fill_value"]
-    masked, picks = np.ma.isMaskedArray(x), method in PICKING
+    masked, picks = any(map(np.ma.isMaskedArray, (x, where))), method in PICKING
     dtype = x.dtype if picks or x.dtype.kind in "fmM" else np.dtype("float64")
     sizes = [1 if axis in axes else size for axis, size in enumerate(x.shape)]
     shape = (*k.shape, *(sizes if options["keepdims"] else [sizes[axis] for axis in kept]))
@@ -152,7 +159,7 @@ def _judge(x, k, d, axes, skip_nan, where, weights, options):
         return lambda found: require_form(found, shape, dtype)
 
     lanes = as_lanes(np.ma.getdata(x))
-    present = as_lanes(~np.ma.getmask(x) & (True if where is None else where))
+    present = as_lanes(~np.ma.getmask(x) & (True if where is None else np.ma.filled(where, False)))
     nan = lanes != lanes
     if weights is not None:
         weights = as_lanes(weights)
@@ -166,6 +173,8 @@ def _judge(x, k, d, axes, skip_nan, where, weights, options):
         return refusal(xops.DomainError, "fill_value")
 
     def judge(found):
+        if found is np.ma.masked:  # NumPy's one masked scalar, which has no dtype to speak of
+            found = np.ma.masked_all((), dtype)
         require_form(found, shape, dtype)
         assert np.ma.isMaskedArray(found) == masked or not shape, f"it is a {type(found)}"
         values, mask = (get(found).reshape(-1, number) for get in _DATA_AND_MASK)

@@ -8,7 +8,7 @@ import numpy as np
 
 import xops
 from tests.routing import truth
-from tests.stress.cases import Case, refusal, require_all, require_form
+from tests.stress.cases import Case, fill_value, refusal, require_all, require_form
 from tests.stress.draws import weighted
 from tests.stress.values import noise, spots
 
@@ -32,7 +32,6 @@ _ROWS = (
     (5000,),
     (0,),
 )
-_FILLS = *[None] * 5, 0, 0.0, -0.0, False, 1, 1.0, True
 # Up to this many rows times outputs, the truth of a partition is its definition, mask by mask.
 _FEW = 1000
 
@@ -55,7 +54,7 @@ def stitch(draw):
         data.append(draw.array(f"data {m % 2}", (*indices[-1].shape, *row), make))
 
     size = draw.pick("size", (None, None, None, None, length, length, np.int64(length), length + 5))
-    fill = draw.pick("fill_value", _FILLS) if dtype.kind in "biufc" else None
+    fill = fill_value(draw) if dtype.kind in "biufc" else None
     judge = _spoil(draw, indices, size, "indices[{}]") or partial(
         _judge_stitch, indices, data, dtype, size, fill
     )

@@ -31,16 +31,16 @@ _SHARES = weighted(
     percentile=48, stitch=15, partition=12, polygamma=11, elementwise=6, check=7, print=1
 )
 _THREADS = 1, 2, 2, 3, 5
-_FENCES = *[None] * 7, "before", "after", "after"
+_FENCES = *[None] * 12, "before", "after", "after"
 # Traits that are part of a signature but easily left out of its key. Twins favour them.
-_SUBTLE = "oddity", "order", "gaps", "masked", "spelling", "fill_value", "broadcast", "dtype"
+_SUBTLE = "oddity", "order", "gaps", "masked", "spelling", "broadcast", "dtype"
 
 
 class Failure(AssertionError):
     """The number of a case that went wrong, and a text that says how."""
 
 
-def run_series(seed, series, family=None, least=0, narrow=False, begin=None):
+def run_series(seed, series, family=None, least=0, library=None, narrow=False, begin=None):
     """Check one series, and count its cases by family, size, library and kind of check.
 
     A `narrow` one needs few kernels and little time. `begin` is told the number of each case, which
@@ -61,7 +61,7 @@ def run_series(seed, series, family=None, least=0, narrow=False, begin=None):
         draw.chosen = {}
         try:
             with np.errstate(all="ignore"):
-                tally.update(_run_case(draw, family, fence, step == "first"))
+                tally.update(_run_case(draw, family, library, fence, step == "first"))
         except Exception as error:
             chosen = {name: one for name, one in draw.chosen.items() if one not in (False, "none")}
             raise Failure(
@@ -73,9 +73,9 @@ def run_series(seed, series, family=None, least=0, narrow=False, begin=None):
     return tally
 
 
-def _run_case(draw, family, fence, portably):
+def _run_case(draw, family, library, fence, portably):
     case = FAMILIES[family](draw)
-    draw.library = libraries.choose(draw, case)
+    draw.library = libraries.choose(draw, case, library)
     xops.set_num_threads(draw.any(_THREADS))
     found = _call(draw, case, fence)
     case.judge(found)
@@ -104,7 +104,7 @@ def _call(draw, case, fence):
         held = lay_out(draw, name, array, buffers)
         return libraries.lend(draw, draw.library, name, held, control)
 
-    with _fenced(fence):
+    with _fenced(fence), libraries.settings(draw, draw.library):
         arrays = {
             name: hand_over(name, array, name in case.controls)
             for name, array in (case.data | case.controls).items()

@@ -21,7 +21,16 @@ def _work(options, numbers, current, pipe):
 
     for series in numbers:
         try:
-            pipe.send(run_series(options.seed, series, options.family, options.least, begin=begin))
+            pipe.send(
+                run_series(
+                    options.seed,
+                    series,
+                    options.family,
+                    options.least,
+                    options.library,
+                    begin=begin,
+                )
+            )
         except Failure as failure:
             pipe.send(failure)
 
