@@ -2,6 +2,7 @@
 
 import os
 import threading
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -9,6 +10,7 @@ import pytest
 
 import xops
 from tests.processes import run
+from xops._backends.cpu import threads as cpu_threads
 from xops._backends.cpu.threads import alone, boxes, spread
 
 posix = pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork and signals")
@@ -188,3 +190,16 @@ def test_boxes_cover_an_array_in_row_major_order(rng):
         pieces = [x[box].ravel() for box in boxes(shape, size)]
         assert max(piece.size for piece in pieces) <= size
         np.testing.assert_array_equal(np.concatenate(pieces), x.ravel())
+
+
+def test_a_helper_that_is_late_keeps_no_array_alive(monkeypatch):
+    pool = cpu_threads._Pool()
+    pool.size = 8  # threads that never come
+    monkeypatch.setattr(cpu_threads, "_pool", pool)
+    monkeypatch.setattr(cpu_threads, "_count", 2)
+    source = np.arange(4)
+    results = spread(source.take, [[0], [1]])
+    watched = [weakref.ref(one) for one in (source, *results)]
+    del source, results
+    assert not pool.calls.empty()
+    assert [one() for one in watched] == [None] * 3

@@ -130,9 +130,12 @@ class _Job(Generic[T, R]):
             self.waiting.clear()
             for lock in self.busy:
                 lock.acquire()
-        if self.errors:
-            raise self.errors[min(self.errors)]
-        return self.results
+            # A helper that has yet to wake holds this job, but must not keep its arrays alive.
+            results, errors = self.results, self.errors
+            del self.work, self.results, self.errors
+        if errors:
+            raise errors[min(errors)]
+        return results
 
 
 class _Pool:
