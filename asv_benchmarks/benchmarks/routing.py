@@ -22,6 +22,10 @@ def _strided(rows):
     return np.repeat(rows, 2, axis=0)[::2]
 
 
+def _spaced(rows):
+    return np.repeat(rows, 2, axis=-1)[..., ::2]
+
+
 def _stitch_case(shape, order="shuffled", parts=4, index="int64", layout=np.asarray, **kind):
     rng, data = np.random.default_rng(1), _rows(shape, **kind)
     size, parts = len(data), scaled(parts)
@@ -29,6 +33,7 @@ def _stitch_case(shape, order="shuffled", parts=4, index="int64", layout=np.asar
         "ascending": lambda: np.arange(size),
         "descending": lambda: np.arange(size)[::-1],
         "repeats and gaps": lambda: rng.integers(size, size=size),
+        "mostly gaps": lambda: rng.permutation(size) * 100,
         "few targets": lambda: rng.integers(100, size=size),
     }.get(order, lambda: rng.permutation(size))()
     indices = [part.astype(index) for part in np.array_split(line, parts)]
@@ -127,6 +132,7 @@ class Stitch(_Race):
         "ascending": partial(_stitch_case, (10**7,), "ascending"),
         "descending": partial(_stitch_case, (10**7,), "descending"),
         "repeats and gaps": partial(_stitch_case, (10**7,), "repeats and gaps"),
+        "mostly gaps": partial(_stitch_case, (10**5,), "mostly gaps"),
         "few targets": partial(_stitch_case, (10**7,), "few targets"),
         "parts of 100 rows": partial(_stitch_case, (10**6,), parts=10**4),
         "parts of 1e4 rows": partial(_stitch_case, (10**7,), parts=10**3),
@@ -134,6 +140,7 @@ class Stitch(_Race):
         "float64": partial(_stitch_case, (10**7,), dtype="float64"),
         "rows of 3": partial(_stitch_case, (3 * 10**6, 3)),
         "strided": partial(_stitch_case, (10**6, 16), layout=_strided),
+        "every other column": partial(_stitch_case, (10**5, 64), layout=_spaced),
         "Fortran order": partial(_stitch_case, (10**6, 16), layout=np.asfortranarray),
     }
     contenders = {
@@ -195,6 +202,7 @@ class Partition(_Race):
         "uint8, uint8 ids": partial(_partition_case, (10**7,), dtype="uint8", index="uint8"),
         "rows of 3": partial(_partition_case, (3 * 10**6, 3)),
         "strided": partial(_partition_case, (10**6, 16), layout=_strided),
+        "every other column": partial(_partition_case, (10**5, 64), layout=_spaced),
         "Fortran order": partial(_partition_case, (10**6, 16), layout=np.asfortranarray),
     }
     contenders = {

@@ -19,7 +19,7 @@ from xops._backends import cpu
 from xops._backends.cpu.threads import spans
 from xops._backends.places import HOST
 from xops._ops.routing import rows
-from xops._ops.routing.on_numpy import plain, stitching, tiles
+from xops._ops.routing.on_numpy import costs, plain, stitching, tiles
 
 LARGE = 700_001
 """So many rows of four bytes make more than one piece."""
@@ -79,7 +79,7 @@ def path(request, monkeypatch):
     """Each way of the tuned primitives, whatever the size, with many blocks and no joining."""
     monkeypatch.setattr(cpu, "_FEWEST", 1 if request.param == "compiled" else np.inf)
     monkeypatch.setattr(plain, "SMALL_PART", 0)
-    monkeypatch.setattr(tiles, "_SHARE_BYTES", 500)
+    monkeypatch.setattr(costs, "_SHARE_BYTES", 500)
     monkeypatch.setattr(tiles, "_REPACK_BYTES", 5000)
     monkeypatch.setattr(stitching, "_blocks", lambda length, *_: spans(length, length // 5 + 1))
 

@@ -10,8 +10,6 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-CACHE_LINE = 64
-
 
 @intrinsic
 def load(typing: Any, address: Any, position: Any, like: Any) -> Any:

@@ -1,68 +1,75 @@
 """How kernels copy a row, in code that is compiled for its kind."""
 
 from functools import lru_cache
+from typing import NamedTuple
 
 from xops._backends.cpu.jit import helper
-from xops._ops.routing.on_numpy.addresses import copy
+from xops._ops.routing.on_numpy.addresses import copy, prefetch
 
 # The widest move to compile in. Two of them cost less than a call of memcpy, and more do not.
 _WIDEST_MOVE = 128
 
 Constant = tuple[int, ...]
-"""A number that is the length of a tuple, and so part of its type and known to the compiler."""
+"""A number as the length of a tuple, which is part of its type and so known to the compiler."""
 
-Form = tuple[int, int, Constant, Constant, Constant]
-"""The bytes of a row and of a piece of it; the base-2 logarithm of a move's bytes; the moves that
-copy a piece; and 1 if each item is a piece, or 0 if the row is."""
+
+class Form(NamedTuple):
+    """A row of `width` bytes is copied in pieces of `piece` bytes."""
+
+    width: int
+    piece: int
+    spaced: Constant
+    """1 if each item is a piece, as they may lie apart, or 0 if the whole row is one."""
+    moves: Constant
+    """A piece takes one move, two that overlap, or none but a call of memcpy."""
+    power: Constant
+    """A move has `2**power` bytes."""
 
 
 @lru_cache(maxsize=256)
 def form_of(width: int, itemsize: int, spaced: bool) -> Form:
-    """For rows of `width` bytes, which are copied whole or, if `spaced`, item by item."""
-    size = itemsize if spaced else width
-    power = size.bit_length() - 1
+    """For rows of `width` bytes."""
+    piece = itemsize if spaced else width
+    power = piece.bit_length() - 1
     if 2**power > _WIDEST_MOVE:
         power = moves = 0
     else:
-        moves = 1 if size == 2**power else 2
-    return width, size, (0,) * power, (0,) * moves, (0,) * spaced
-
-
-def is_spaced(form: Form) -> bool:
-    """Whether the items of a row may lie apart."""
-    return len(form[-1]) == 1
+        moves = 1 if piece == 2**power else 2
+    return Form(width, piece, (0,) * spaced, (0,) * moves, (0,) * power)
 
 
 @helper
 def width_of(form: Form) -> int:
     """The bytes of a row, as a constant where they are one."""
-    width, _, power, moves, spaced = form
-    return 1 << len(power) if len(moves) == 1 and not len(spaced) else width
+    return form.width if len(form.spaced) else _piece_of(form)
 
 
 @helper
-def copy_row(target: int, source: int, item_step: int, form: Form) -> None:
-    """Copy a row into one piece of memory."""
-    width, size, power, moves, spaced = form
-    if not len(spaced):
+def copy_row(target: int, source: int, item_step: int, lead: int, form: Form) -> None:
+    """Copy a row into one piece of memory. Spaced items prefetch `lead` bytes on, if not 0."""
+    if not len(form.spaced):
         _copy_piece(target, source, form)
         return
-    size = 1 << len(power) if len(moves) == 1 else size
-    end = target + width
-    while target <= end - 4 * size:  # LLVM does not unroll this by itself
+    piece, end = _piece_of(form), target + form.width
+    while target <= end - 4 * piece:  # LLVM does not unroll this by itself
+        if lead:
+            prefetch(source + lead)
         for k in range(4):
-            _copy_piece(target + k * size, source + k * item_step, form)
-        target, source = target + 4 * size, source + 4 * item_step
+            _copy_piece(target + k * piece, source + k * item_step, form)
+        target, source = target + 4 * piece, source + 4 * item_step
     for k in range(3):
-        if target + k * size < end:
-            _copy_piece(target + k * size, source + k * item_step, form)
+        if target + k * piece < end:
+            _copy_piece(target + k * piece, source + k * item_step, form)
+
+
+@helper
+def _piece_of(form: Form) -> int:
+    return 1 << len(form.power) if len(form.moves) == 1 else form.piece
 
 
 @helper
 def _copy_piece(target: int, source: int, form: Form) -> None:
-    """By one move, by two that overlap, or with no moves of our own by a call."""
-    _, size, power, moves, _ = form
-    move = 1 << len(power)
-    copy(target, source, move if len(moves) else size)
-    if len(moves) == 2:
-        copy(target + size - move, source + size - move, move)
+    move = 1 << len(form.power) if len(form.moves) else form.piece
+    copy(target, source, move)
+    if len(form.moves) == 2:
+        copy(target + form.piece - move, source + form.piece - move, move)

@@ -1,13 +1,15 @@
 """The compiled loops of a partition. Each takes tile `t`, whose ids have the type of `like`."""
 
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
-from xops._backends.cpu.jit import helper, kernel, lean_kernel
+from xops._backends.cpu.jit import entry, helper, kernel
+from xops._backends.cpu.memory import CACHE_LINE
 from xops._backends.places import Array
 from xops._ops.routing.on_numpy import headers
-from xops._ops.routing.on_numpy.addresses import CACHE_LINE, load, prefetch
+from xops._ops.routing.on_numpy.addresses import load, prefetch
 from xops._ops.routing.on_numpy.copying import Form, copy_row, width_of
 from xops._ops.routing.on_numpy.tiles import COUNT, INDEX, ITEM_STEP, ROW_STEP, SOURCE
 
@@ -16,23 +18,33 @@ from xops._ops.routing.on_numpy.tiles import COUNT, INDEX, ITEM_STEP, ROW_STEP, 
 _FEW, _RUN = 8, 224
 
 
-@lean_kernel
+@kernel
 def tally(tiles: Array, t: int, counts: Array, like: Any) -> None:
     """Count the ids in row `t` of `counts`, leaving out those that it has no column for."""
     ids, size, outputs = tiles[t, INDEX], tiles[t, COUNT], counts.shape[1]
+    own = np.zeros(outputs, np.int64)  # apart from other threads' counts
     if outputs > _FEW:
         for k in range(size):
-            output = np.uint64(load(ids, k, like))
-            if output < np.uint64(outputs):
-                counts[t, output] += 1
-        return
-    for start in range(0, size, _RUN):
-        seen = 0
-        for k in range(start, min(start + _RUN, size)):
-            output = load(ids, k, like)
-            seen += np.int64(np.uint64(output) < np.uint64(_FEW)) << (8 * output & 63)
-        for column in range(outputs):
-            counts[t, column] += _byte(seen, column)
+            slot = np.uint64(load(ids, k, like))
+            if slot < np.uint64(outputs):
+                own[slot] += 1
+    else:
+        for start in range(0, size, _RUN):
+            seen = 0
+            for k in range(start, min(start + _RUN, size)):
+                output = load(ids, k, like)
+                seen += int(np.uint64(output) < np.uint64(_FEW)) << (8 * output & 63)
+            for output in range(outputs):
+                own[output] += _byte(seen, output)
+    for output in range(outputs):
+        counts[t, output] = own[output]
+
+
+@lru_cache(maxsize=256)
+def dealer(form: Form, id_type: Any) -> Any:
+    """`deal` as compiled. To choose by a form's type takes a microsecond."""
+    table = np.empty((0, 0), np.int64)
+    return entry(deal, table, 0, table, 0, form, id_type(0))
 
 
 @kernel
@@ -53,14 +65,14 @@ def deal(tiles: Array, t: int, ends: Array, outputs: int, form: Form, like: Any)
             target = cursors[slot]
             cursors[slot] = target + width
             prefetch(target + CACHE_LINE)
-            copy_row(target, source + k * row_step, item_step, form)
+            copy_row(target, source + k * row_step, item_step, 0, form)
         return
     for start in range(0, size, _RUN):
         dealt = 0
         for k in range(start, min(start + _RUN, size)):
             output = load(ids, k, like)
             target = cursors[np.uint64(output)] + _byte(dealt, output) * width
-            copy_row(target, source + k * row_step, item_step, form)
+            copy_row(target, source + k * row_step, item_step, 0, form)
             dealt += 1 << 8 * output
         for output in range(len(cursors)):
             cursors[output] += _byte(dealt, output) * width

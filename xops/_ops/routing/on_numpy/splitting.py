@@ -11,7 +11,8 @@ import numpy as np
 from xops._backends.cpu import threads
 from xops._backends.places import Array
 from xops._ops.routing.on_numpy import split_kernels as kernels
-from xops._ops.routing.on_numpy.tiles import Tiler, allocator, shares
+from xops._ops.routing.on_numpy.costs import allocator, shares
+from xops._ops.routing.on_numpy.tiles import Tiler
 from xops._ops.routing.rows import native
 
 # A tile keeps a count and a cursor for each output, which must cost little beside its rows.
@@ -30,22 +31,15 @@ class Splitter:
 
     def __call__(self, data: Array, ids: Array) -> list[Array] | None:
         tiles, form, _kept = self.tiler.cut((ids,), (data,), self.tile)
-        like, dtype, row = self.tiler.like, self.tiler.dtype, self.row
-        numbers, counts = range(len(tiles)), np.zeros((len(tiles), self.count), np.int64)
-        if len(tiles) == 1:
-            kernels.tally(tiles, 0, counts, like)
-        else:
-            threads.spread(lambda t: kernels.tally(tiles, t, counts, like), numbers)
-            counts = counts.cumsum(axis=0)
-        sizes = counts[-1].tolist()
+        like, numbers = self.tiler.like, range(len(tiles))
+        counts = np.empty((len(tiles), self.count), np.int64)
+        threads.spread(lambda t: kernels.tally(tiles, t, counts, like), numbers)
+        ends = counts.cumsum(axis=0) if len(tiles) > 1 else counts
+        sizes = ends[-1].tolist()
         if sum(sizes) < self.rows:
             return None
-        shapes = zip(sizes, *map(repeat, row), strict=False)
-        outputs = (*map(self.empty, shapes, repeat(dtype)),)
-        if len(tiles) == 1:
-            kernels.deal(tiles, 0, counts, id(outputs), form, like)
-        else:
-            threads.spread(
-                lambda t: kernels.deal(tiles, t, counts, id(outputs), form, like), numbers
-            )
+        shapes = zip(sizes, *map(repeat, self.row), strict=False)
+        outputs = (*map(self.empty, shapes, repeat(self.tiler.dtype)),)
+        deal = kernels.dealer(form, type(like))
+        threads.spread(lambda t: deal(tiles, t, ends, id(outputs), form, like), numbers)
         return list(outputs)

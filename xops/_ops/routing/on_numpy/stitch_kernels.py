@@ -3,14 +3,16 @@
 `like` has the type of the indices. `out` and `fill` are arrays, given by their `id`.
 """
 
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
-from xops._backends.cpu.jit import helper, kernel, lean_kernel
+from xops._backends.cpu.jit import entry, helper, kernel, lean_kernel
+from xops._backends.cpu.memory import CACHE_LINE
 from xops._backends.places import Array
 from xops._ops.routing.on_numpy import headers
-from xops._ops.routing.on_numpy.addresses import CACHE_LINE, copy, load, lowest_bit, prefetch, store
+from xops._ops.routing.on_numpy.addresses import copy, load, lowest_bit, prefetch, store
 from xops._ops.routing.on_numpy.copying import Form, copy_row, width_of
 from xops._ops.routing.on_numpy.tiles import (
     COUNT,
@@ -65,6 +67,14 @@ def _looks_sorted(index: int, count: int, like: Any) -> bool:
     return rises != falls
 
 
+@lru_cache(maxsize=256)
+def writer(gathers: bool, form: Form, index_type: Any) -> Any:
+    """One of the next two kernels, as compiled. To choose by a form's type takes a microsecond."""
+    tiles = np.empty((0, 0), np.int64)
+    chosen = gather_block if gathers else scatter_block
+    return entry(chosen, tiles, 0, 0, 0, 0, 0, form, index_type(0))
+
+
 @lean_kernel
 def scatter_block(
     tiles: Array, out: int, first: int, rows: int, fill: int, itemsize: int, form: Form, like: Any
@@ -87,21 +97,19 @@ def gather_block(
     width = width_of(form)
     block = headers.start(out) + first * width
     gap = block + (rows - 1) * width  # the last row serves as the source of all gaps
-    sources = np.zeros((rows, 1 + len(form[-1])), np.int64)  # with the step between spaced items
+    sources = np.zeros((rows, 1 + len(form.spaced)), np.int64)  # with the step between spaced items
     found = _scatter(tiles, np.int64(sources.ctypes.data), first, rows, _put_source, form, like)
     _fill(gap, width, fill, itemsize)
     ahead = max(_BYTES_AHEAD // width, 1)
-    reach = min(width // itemsize * tiles[0, ITEM_STEP] + CACHE_LINE - 1, _ROW_START)
     for row in range(rows - (sources[-1, 0] == 0)):
-        coming = sources[min(row + ahead, rows - 1), 0] or gap
-        for offset in range(0, reach, CACHE_LINE):
-            prefetch(coming + offset)
-        copy_row(
-            block + row * width,
-            sources[row, 0] or gap,
-            sources[row, -1] if sources[row, 0] else itemsize,
-            form,
+        source, item_step = (
+            (sources[row, 0], sources[row, -1]) if sources[row, 0] else (gap, itemsize)
         )
+        coming = sources[min(row + ahead, rows - 1), 0] or gap
+        if not len(form.spaced):
+            for offset in range(0, min(width + CACHE_LINE - 1, _ROW_START), CACHE_LINE):
+                prefetch(coming + offset)
+        copy_row(block + row * width, source, item_step, coming - source, form)
     return found
 
 
@@ -157,12 +165,12 @@ def _below(row: int, rows: int) -> Any:
 
 @helper
 def _put_row(block: int, row: int, source: int, item_step: int, form: Form) -> None:
-    copy_row(block + row * width_of(form), source, item_step, form)
+    copy_row(block + row * width_of(form), source, item_step, 0, form)
 
 
 @helper
 def _put_source(sources: int, row: int, source: int, item_step: int, form: Form) -> None:
-    columns = 1 + len(form[-1])
+    columns = 1 + len(form.spaced)
     store(sources + 8 * (row * columns + columns - 1), item_step)
     store(sources + 8 * row * columns, source)
 

@@ -13,8 +13,9 @@ from xops._backends.cpu import threads
 from xops._backends.places import Array
 from xops._ops.routing.on_numpy import plain
 from xops._ops.routing.on_numpy import stitch_kernels as kernels
-from xops._ops.routing.on_numpy.copying import Form, is_spaced
-from xops._ops.routing.on_numpy.tiles import ITEM_STEP, ROW_STEP, Tiler, allocator, shares
+from xops._ops.routing.on_numpy.copying import Form
+from xops._ops.routing.on_numpy.costs import allocator, shares
+from xops._ops.routing.on_numpy.tiles import ITEM_STEP, ROW_STEP, Tiler
 from xops._ops.routing.rows import LengthFor
 from xops.spec import DomainError
 
@@ -80,16 +81,15 @@ class Stitcher:
 
     def _write(self, tiles: Array, form: Form, length: int, spans: float) -> tuple[Array, int]:
         """The result, going by the tiles' ranges, and the number of rows that were found."""
-        fill, sparse = self.fill, length > _SPARSE * self.rows
+        fill, like, sparse = self.fill, self.tiler.like, length > _SPARSE * self.rows
         # Where a cache line holds items of several rows, those are best read in their own order.
-        transposed = is_spaced(form) and abs(tiles[0, ITEM_STEP]) > abs(tiles[0, ROW_STEP])
+        transposed = form.spaced and abs(tiles[0, ITEM_STEP]) > abs(tiles[0, ROW_STEP])
         gathers = self.width > _NARROW_BYTES and not sparse and not transposed
-        write = kernels.gather_block if gathers else kernels.scatter_block
+        write = kernels.writer(gathers, form, type(like))
         zeros = sparse and self.is_zero
-        out = (np.zeros if zeros else allocator(length * self.width))(
-            (length, *self.row), fill.dtype
-        )
-        how = 0 if zeros else id(fill), fill.itemsize, form, self.tiler.like
+        allocate = np.zeros if zeros else allocator(length * self.width)
+        out = allocate((length, *self.row), fill.dtype)
+        how = 0 if zeros else id(fill), fill.itemsize, form, like
         most = shares(length, form)
         if most == 1:
             return out, write(tiles, id(out), 0, length, *how)

@@ -1,6 +1,6 @@
 """Pairs of indices and data in the form that kernels read: a table of runs of rows."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from itertools import product
 from math import prod
 from typing import Any
@@ -9,7 +9,6 @@ import numpy as np
 
 from xops._backends.cpu import threads
 from xops._backends.cpu.jit import kernel
-from xops._backends.cpu.memory import aligned_empty
 from xops._backends.places import Array
 from xops._ops.routing.on_numpy import headers, plain
 from xops._ops.routing.on_numpy.addresses import size_of
@@ -27,23 +26,6 @@ _SPACED_ITEMS, _UNFIT_INDICES, _UNFIT_DATA = 1, 2, 4
 # The bytes to repack at a time: source and target should both stay in the L2 cache.
 _REPACK_BYTES = 2**18
 
-# Fewer bytes are moved sooner than a thread wakes. Each piece that is copied counts as some more.
-_SHARE_BYTES, _PIECE_BYTES = 2**21, 12
-
-# A smaller result is copied sooner than it is aligned.
-_ALIGNED_BYTES = 2**17
-
-
-def shares(rows: int, form: Form) -> int:
-    """The most threads that it pays to share these rows among."""
-    width, piece = form[:2]
-    return rows * (width + width // piece * _PIECE_BYTES) // _SHARE_BYTES or 1
-
-
-def allocator(size: int) -> Callable[[tuple[int, ...], Any], Array]:
-    """What makes results of about `size` bytes. JAX takes over aligned ones and copies others."""
-    return aligned_empty if size > _ALIGNED_BYTES else np.empty
-
 
 class Tiler:
     """Cuts lists with the shapes and dtypes of these into tiles, with rows of `dtype`."""
@@ -53,7 +35,7 @@ class Tiler:
     ) -> None:
         dtypes, items = {index.dtype for index in indices}, prod(data[0].shape[indices[0].ndim :])
         index_dtype = native(indices[0].dtype) if len(dtypes) == 1 else np.dtype(np.int64)
-        self.like = index_dtype.type(0)
+        self.like: Any = index_dtype.type(0)
         """Gives kernels the type of the indices."""
         self.dtype = dtype
         self.unfit = _UNFIT_INDICES * (dtypes != {index_dtype})
