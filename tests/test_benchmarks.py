@@ -1,16 +1,19 @@
 """Every benchmark runs, on tiny data, and a race's results become the page of figures."""
 
 import itertools
-import pkgutil
 import subprocess
 import sys
 import textwrap
+from dataclasses import replace
 from importlib import import_module
+from importlib.util import find_spec
 
 import pytest
+from scipy import special
 
 pytest.importorskip("cpuinfo")
 from asv_benchmarks import benchmarks, race, report
+from asv_benchmarks.benchmarks.grid import _draw, _grid, polygamma
 
 PREFIXES = ("time_", "timeraw_", "peakmem_", "track_")
 
@@ -40,9 +43,7 @@ def run_once(kind, params):
 
 
 @pytest.mark.filterwarnings("ignore")  # those of the peers
-@pytest.mark.parametrize(
-    "module", [one.name for one in pkgutil.iter_modules(benchmarks.__path__) if one.name[0] != "_"]
-)
+@pytest.mark.parametrize("module", [one for one in race.modules() if not one.startswith("grid.")])
 def test_every_benchmark_runs(module):
     if module == "gpu":
         pytest.importorskip("cupy")
@@ -62,6 +63,97 @@ def test_every_benchmark_runs(module):
 def wanted(kind, axes, params):
     named = dict(zip(getattr(kind, "param_names", ()), params, strict=True))
     return named.get("contender", "xops") == "xops" or params[0] == axes[0][0]
+
+
+GRID = {name: kind for name, kind in race.races() if name.startswith("grid.")}
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("name", GRID)
+def test_the_grid_runs_and_is_right_through_every_interface(name, monkeypatch):
+    # These two compile for seconds, and the other races run them.
+    monkeypatch.setitem(sys.modules, "numbagg", None)
+    monkeypatch.setitem(sys.modules, "fastpercentile", None)
+    monkeypatch.setattr(GRID[name], "seconds", lambda call: 1)
+    # One dtype and one formula, as each compiles.
+    chosen = {}
+    for title, case in GRID[name].cases.items():
+        cheap = {
+            "dtype": "float32",
+            "name": "huber",
+            "varied": False,
+            "n": 2 * (case.op != "digamma"),
+        }
+        case = replace(case, **{key: value for key, value in cheap.items() if hasattr(case, key)})
+        chosen[type(case), case.interface] = title, case
+    monkeypatch.setattr(GRID[name], "cases", dict(chosen.values()))
+    for title, case in chosen.values():
+        times, wrong = race.run(GRID[name], title, rounds=1)
+        if find_spec(case.api.library):
+            assert "xops" not in wrong, title
+            assert race.fastest_peer(times, wrong), title
+
+
+def test_the_grid_forgives_a_peer_its_rounding_but_not_xops():
+    case = polygamma.Orders("digamma", "numpy", 40, "float32", "C", 1, 0, False, False)
+    (x,) = case.values()
+    truth, right = case.truth(x), special.digamma(x)
+    assert case.is_right(right, truth, exactly=True)
+    assert case.is_right(right * 1.002, truth, exactly=False)
+    assert not case.is_right(right * 1.002, truth, exactly=True)
+    assert not case.is_right(right * 1.2, truth, exactly=False)
+
+
+def test_only_a_peer_that_is_costly_and_far_behind_a_right_one_sits_out(monkeypatch):
+    monkeypatch.delenv("XOPS_BENCH_TINY")
+    times = {"wrong": 1e-4, "best": 0.01, "close": 0.03, "far": 0.05}
+
+    class Timed(polygamma.Orders):
+        def peers(self):
+            return {name: lambda x, name=name: lambda: name for name in times}
+
+        def is_right(self, result, truth, exactly):
+            return result != "wrong"
+
+    monkeypatch.setattr(_grid, "seconds", lambda call, least: times[call()])
+    case = Timed("digamma", "numpy", 10**5, "float32", "C", 1, 0, False, False)
+    assert _grid._worth_running(case) == ["wrong", "best", "close"]
+    times |= {"best": 1e-4, "close": 0.009}
+    assert _grid._worth_running(case) == ["wrong", "best", "close"]
+
+
+def test_a_seed_deals_every_value_once_before_any_twice(monkeypatch):
+    def dealt():
+        deal = _draw.Dealer("family")
+        return [deal("factor", range(20)) for _ in range(40)]
+
+    first = dealt()
+    assert sorted(first[:20]) == sorted(first[20:]) == list(range(20))
+    assert dealt() == first
+    monkeypatch.setattr(_draw, "SEED", _draw.SEED + 1)
+    assert dealt() != first
+
+
+def test_the_report_keeps_the_grid_apart(tmp_path):
+    def row(op, size, peer, wrong=()):
+        facts = {"op": op, "interface": "dask", "size": size, "seed": 7, "wrong": wrong}
+        seconds = {"xops": 1, "peer": peer}
+        return {"race": "grid.a.B", "case": f"{op} {size}", "seconds": seconds, **facts}
+
+    page = tmp_path / "benchmarks.md"
+    page.write_text("<!-- cpu -->\nkept\n<!-- /cpu -->\n<!-- grid -->\n<!-- /grid -->\n")
+    rows = [row("median", 100, 0.25), row("median", 10**4, 64), row("stitch", 10**6, 0.5)]
+    machine = {"cpu": "some", "versions": {}}
+    report.write([{"machine": machine, "rows": rows}], tmp_path)
+    text = page.read_text("utf-8")
+    assert "kept" in text
+    assert "Seed 7: 3 cases, with a geometric mean of 2.0x. Over the 2 from" in text
+    assert "| median | 4x | 4x |" in text
+    assert text.index("| stitch 1000000 |") < text.index("| median 10000 |")
+    assert "| median 100 |" not in text
+    assert list(race.ranking(rows, 1))[-1].split() == ["all", "3", "2.00x", "2", "5.66x", "1"]
+    with pytest.raises(ValueError, match="xops gave a wrong result"):
+        report.write([{"machine": machine, "rows": [row("median", 100, 2, ["xops"])]}], tmp_path)
 
 
 def test_the_report_shows_losses_and_passes_over_wrong_peers(tmp_path):

@@ -8,32 +8,23 @@ import numpy as np
 
 from .. import debug, routing
 from .._race import scaled
+from ..percentile import LAYOUTS
 from ._draw import HUGE
 from ._interfaces import INTERFACES, each
 
 FLOATS = ("float16", "bfloat16", "float32", "float64", "longdouble")
-LAYOUTS = {
-    "C": lambda x: x,
-    "Fortran": np.asfortranarray,
-    "strided": lambda x: np.repeat(x, 2, axis=-1)[..., ::2],
-}
 TOLERANCES = {"bfloat16": (2e-2, 0.2), "float16": (4e-3, 5e-2), "float32": (1e-4, 1e-2)}
 """For xops and for a peer, which may round at every step, by the narrowest dtype in play."""
 WIDE_TOLERANCES = 1e-9, 1e-4
-
-
-def need(condition):
-    if not condition:
-        raise NotImplementedError
 
 
 @dataclass(frozen=True)
 class Case:
     """One call. A family adds its factors, and says what to run and what is right.
 
-    `values()` makes the arguments in NumPy. These take them as the interface holds them:
-    `xops`, each function in `peers()`, and `floor`. A peer takes the arguments, does what is not
-    to be timed, and returns the call to time. `truth` takes them in NumPy, masks included.
+    `values()` makes the arguments in NumPy, with the data last. `xops` and each function in
+    `peers()` take them as the interface holds them, do what is not to be timed, and return the
+    call to time. `truth` takes them in NumPy, masks included, and gives what `is_right` needs.
     """
 
     op: str
@@ -124,7 +115,7 @@ class Case:
             found = widened(found)
             close = abs(found - expected) <= narrow[not exactly] * (abs(expected) + scale)
         close |= (found == rounded) | np.isnan(found) & np.isnan(expected)
-        return bool(close.mean() >= (1 if exactly else 0.98))
+        return bool(close.mean() >= (1 if exactly else 0.98))  # a peer may stray near a pole
 
 
 def sample(shape, count=500):

@@ -5,168 +5,44 @@ from functools import partial
 
 import numpy as np
 
-from .. import percentile
-from ._case import need
+from ..percentile import need
+from ._percentile_on_host import as_numbers, merged, on_host
 
 
 def of(case):
-    own = {"masked": _masked, "xarray": _xarray, "dask": _dask, "torch": _torch, "jax": _jax}
-    return (own | {"cupy": _cupy}).get(case.interface, _numpy)(case)
-
-
-def spread_out(case, weights):
-    """The weights in the shape of `x`."""
-    if case.weights == "shared":
-        weights = weights.reshape([n if a in case.axes else 1 for a, n in enumerate(case.shape)])
-    return np.broadcast_to(weights, case.shape)
-
-
-def _merged(x, axes):
-    """`x` with the reduced axes as one, the last."""
-    kept = [axis for axis in range(x.ndim) if axis not in axes]
-    moved = (x.permute if hasattr(x, "permute") else x.transpose)(*kept, *axes)
-    return moved.reshape(*moved.shape[: len(kept)], -1)
-
-
-def _as_numbers(x):
-    """Few libraries take bool or dates, but a view of them as integers is free."""
-    return x.view({"b": "uint8", "M": "int64"}[x.dtype.kind]) if x.dtype.kind in "bM" else x
-
-
-def _on_host(case, skips):
-    """By name, functions of an axis and of NumPy arrays that return the call to time."""
-    if case.method != "linear" and not case.weights:
-        return _picking(case)
-    found = (_weighted if case.weights else _interpolating)(case, skips)
-    one_axis = {"several": ("scipy", "bottleneck", "torch"), "all": ("scipy",)}
-    for name in found.keys() & one_axis.get(case.position, ()):
-        found[name] = partial(_after_merging, found[name])
-    return found
-
-
-def _interpolating(case, skips):
-    def prepare(peer, axis, x):
-        return peer(percentile.Call(_as_numbers(x), case.q, axis, skips))
-
-    def bottleneck(axis, x):
-        import bottleneck
-
-        need(case.is_median and not isinstance(axis, tuple))
-        return partial(bottleneck.nanmedian if skips else bottleneck.median, _as_numbers(x), axis)
-
-    peers = percentile.Flat.contenders.items()
-    found = {name: partial(prepare, peer) for name, peer in peers if name not in ("xops", "floor")}
-    found["bottleneck"] = bottleneck  # with fewer checks, as some interfaces time those
-    return found
-
-
-def _after_merging(peer, axes, *arrays):
-    axes = range(arrays[-1].ndim) if axes is None else axes
-
-    def merged(array):
-        return _merged(array, axes) if array.ndim == arrays[-1].ndim else array.ravel()
-
-    return lambda: peer(arrays[-1].ndim - len(axes), *map(merged, arrays))()
-
-
-def _along(array, axis, x):
-    """An array that lies along `axis`, or already is of the rank of `x`, ready to broadcast."""
-    if array.ndim == x.ndim:
-        return array
-    return np.expand_dims(array, tuple(np.delete(range(x.ndim), axis)))
-
-
-def _weighted(case, skips):
-    options = {"method": "inverted_cdf"}
-
-    def numpy(axis, weights, x):
-        if not skips:
-            return partial(np.quantile, _as_numbers(x), case.p, axis, weights=weights, **options)
-        weights = np.broadcast_to(_along(weights, axis, x), x.shape)
-        return partial(np.nanquantile, x, case.p, axis, weights=weights, **options)
-
-    def zeroed(axis, weights, x):
-        """`np.nanquantile` loops over lanes in Python."""
-        need(skips)
-        weights = _along(weights, axis, x)
-
-        def call():
-            gaps = np.isnan(x)
-            empty = gaps.all(axis, keepdims=True)
-            left = np.where(gaps, empty, weights)
-            found = np.quantile(np.where(gaps, 0, x), case.p, axis, weights=left, **options)
-            return np.where(empty.squeeze(axis), np.nan, found)
-
-        return call
-
-    # SciPy's weights are counts of repeats, under which `inverted_cdf` means the same.
-    def scipy(axis, weights, x):
-        from scipy import stats
-
-        p = _along(case.p, axis, x) if case.count > 1 else case.p
-        given = {
-            "weights": _along(weights, axis, x),
-            "nan_policy": "omit" if skips else "propagate",
-        }
-        run = partial(stats.quantile, _as_numbers(x), p, axis=axis, **given, **options)
-        return (lambda: np.moveaxis(run(), axis, 0)) if case.count > 1 else run
-
-    return {"numpy": numpy, "numpy, zeroed weights": zeroed, "scipy": scipy}
-
-
-def _picking(case):
-    method = case.method.replace("nearest_lower", "nearest")
-
-    def by_rank(arrange, axis, x):
-        pick = {"lower": math.floor, "higher": math.ceil, "nearest": round}[method]
-        rank = pick((math.prod(case.shape[one] for one in case.axes) - 1) * case.p)
-        if isinstance(axis, int):
-            return lambda: arrange(x, rank, axis).take(rank, axis)
-        return lambda: arrange(_merged(x, case.axes), rank, -1)[..., rank]
-
-    def torch(axis, x):
-        import torch
-
-        tensor = torch.from_numpy(x)
-        return lambda: torch.quantile(_merged(tensor, case.axes), case.p, -1, interpolation=method)
-
-    return {
-        "numpy": lambda axis, x: partial(np.quantile, x, case.p, axis, method=method),
-        "numpy, partition": partial(by_rank, np.partition),
-        "numpy, sort": partial(by_rank, lambda x, rank, axis: np.sort(x, axis)),
-        "torch": torch,
-    }
+    eager = {"numpy": _numpy, "nd4j": _numpy, "masked": _masked, "xarray": _xarray}
+    others = {"dask": _dask, "torch": _torch, "jax": _jax, "cupy": _cupy}
+    return (eager | others)[case.interface](case)
 
 
 def _numpy(case):
-    return {name: partial(peer, case.axis) for name, peer in _on_host(case, case.has_nan).items()}
+    return {name: partial(peer, case.axis) for name, peer in on_host(case, case.has_nan).items()}
 
 
 def _masked(case):
     def filled(peer, *arrays):
         *weights, x = arrays
-        nan = np.result_type(_as_numbers(x.data), np.float16).type("nan")
-        if x.dtype.kind != "f":
-            nan = np.promote_types(nan, np.float32).type("nan")
-        found = peer(case.axis, *weights, np.where(x.mask, nan, _as_numbers(x.data)))()
+        numbers = as_numbers(x.data)
+        nan = np.nan if x.dtype.kind == "f" else np.float32("nan")  # the least that holds them
+        found = peer(case.axis, *weights, np.where(x.mask, nan, numbers))()
         return found if case.axis is None else np.ma.MaskedArray(found, np.isnan(found))
 
     def compressed(peer, *arrays):
         valid = ~arrays[-1].mask
         return peer(None, *[np.asarray(one)[valid] for one in arrays])()
 
-    ways = {f"{name}, filled": partial(filled, f) for name, f in _on_host(case, True).items()}
+    ways = {f"{name}, filled": partial(filled, f) for name, f in on_host(case, True).items()}
     if case.axis is None:
-        peers = _on_host(case, case.has_nan).items()
+        peers = on_host(case, case.has_nan).items()
         ways |= {f"{name}, compressed": partial(compressed, peer) for name, peer in peers}
     if case.is_median:
-        cleaned = np.ma.masked_invalid if case.has_nan else _as_numbers
+        cleaned = np.ma.masked_invalid if case.has_nan else as_numbers
         ways["numpy.ma"] = lambda x: np.ma.median(cleaned(x), case.axis)
     return {name: case.calling(way) for name, way in ways.items()}
 
 
 def _xarray(case):
-    dims, many = [f"x{axis}" for axis in case.axes], case.count > 1
+    dims, many = list(case.dims), case.count > 1
     last = tuple(range(len(case.kept), len(case.shape)))  # where apply_ufunc puts `dims`
     axis = None if case.axis is None else last if len(last) > 1 else last[0]
 
@@ -180,7 +56,7 @@ def _xarray(case):
         core = {"input_core_dims": [dims] * len(arrays), "output_core_dims": [["quantile"] * many]}
         return case.api.timed(partial(xr.apply_ufunc, run, **core), *arrays)
 
-    peers = _on_host(case, case.has_nan).items()
+    peers = on_host(case, case.has_nan).items()
     found = {f"apply_ufunc, {name}": partial(applied, peer) for name, peer in peers}
     if case.is_median:
         found["xarray, median"] = case.calling(lambda x: x.median(dims, skipna=case.has_nan))
@@ -219,7 +95,7 @@ def _dask(case):
             meta=np.empty((0,) * (many + len(kept))),
         )
 
-    peers = _on_host(case, case.has_nan).items()
+    peers = on_host(case, case.has_nan).items()
     ways = {"dask": own} | {f"blockwise, {name}": partial(blockwise, peer) for name, peer in peers}
     return {name: case.calling(way) for name, way in ways.items()}
 
@@ -228,7 +104,7 @@ def _torch(case):
     """PyTorch's quantiles take float32 and float64 alone, one axis, and no weights."""
 
     def lanes(x):
-        return _merged(x if x.is_floating_point() else x.double(), case.axes)
+        return merged(x if x.is_floating_point() else x.double(), case.axes)
 
     def quantile(x):
         import torch
@@ -236,7 +112,7 @@ def _torch(case):
         wide = torch.float32 if x.is_floating_point() and x.itemsize <= 4 else torch.float64
         function = torch.nanquantile if case.has_nan else torch.quantile
         p = torch.tensor(case.p, dtype=wide)
-        return lambda: function(_merged(x.to(wide), case.axes), p, -1)
+        return lambda: function(merged(x.to(wide), case.axes), p, -1)
 
     length = math.prod(case.shape[axis] for axis in case.axes)
 
@@ -264,8 +140,8 @@ def _torch(case):
         p = torch.tensor(np.atleast_1d(case.p))
 
         def call():
-            values, order = _merged(x, case.axes).sort()
-            flat = weights.flatten() if case.weights == "shared" else _merged(weights, case.axes)
+            values, order = merged(x, case.axes).sort()
+            flat = weights.flatten() if case.weights == "shared" else merged(weights, case.axes)
             ordered = flat.expand_as(order).gather(-1, order)
             totals = (ordered * ~values.isnan() if case.has_nan else ordered).cumsum(-1)
             found = values.gather(-1, torch.searchsorted(totals, totals[..., -1:] * p))
@@ -301,8 +177,8 @@ def _jax(case):
         import jax.numpy as jnp
 
         def run(weights, x):
-            lanes = _merged(x, case.axes)
-            flat = weights.ravel() if case.weights == "shared" else _merged(weights, case.axes)
+            lanes = merged(x, case.axes)
+            flat = weights.ravel() if case.weights == "shared" else merged(weights, case.axes)
             values, ordered = jax.lax.sort((lanes, jnp.where(jnp.isnan(lanes), 0, flat)))
             totals = ordered.cumsum(-1)
             search = jnp.vectorize(jnp.searchsorted, signature="(n),(q)->(q)")

@@ -10,7 +10,8 @@ import numpy as np
 import xops
 
 from .. import debug
-from ._case import FLOATS, Case, need, sample
+from ..percentile import need
+from ._case import FLOATS, Case, sample
 from ._draw import HUGE, Dealer
 from ._grid import _Grid, titled
 from ._interfaces import COMMON, INTERFACES

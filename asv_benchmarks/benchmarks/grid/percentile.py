@@ -14,9 +14,10 @@ from ._case import FLOATS, Case, sample, widened
 from ._draw import HUGE, Dealer
 from ._grid import _Grid, titled
 from ._interfaces import INTEGERS, INTERFACES
+from ._percentile_on_host import spread_out
 
 OPS = "percentile", "quantile", "median", "nanpercentile", "nanquantile", "nanmedian"
-# float32 and float64 are most of what users hold, so they are a third of the deck.
+# float32 and float64 are most of what users hold, so they come three times in a deck.
 DTYPES = (*FLOATS, *INTEGERS, "bool", "datetime64[s]", *("float32", "float64") * 2)
 NAN_DTYPES = (*FLOATS, "int32", *("float32", "float64") * 2)
 AXES = {"all": None, "first": 0, "middle": 1, "last": 1, "several": (0, 2)}
@@ -59,6 +60,10 @@ class Lanes(Case):
     def axes(self):
         return (0, 1) if self.axis is None else tuple(np.atleast_1d(self.axis).tolist())
 
+    @property
+    def dims(self):
+        return tuple(f"x{axis}" for axis in self.axes)
+
     @cached_property
     def kept(self):
         return tuple(size for axis, size in enumerate(self.shape) if axis not in self.axes)
@@ -73,7 +78,7 @@ class Lanes(Case):
 
     @cached_property
     def q(self):
-        """In percent. No rank is whole or half, where libraries round in different ways."""
+        """In percent. Drawn, so that no rank is whole or half, where libraries differ."""
         q = np.sort(np.random.default_rng([self.count, self.lane]).uniform(1, 99, self.count))
         return 50 if self.is_median else q if self.count > 1 else float(q[0])
 
@@ -112,8 +117,8 @@ class Lanes(Case):
         *weights, x = values
         if self.weights == "shared" and self.interface == "xarray":
             (x,) = super().hold([x])
-            return [x[{f"x{a}": 0 for a in range(x.ndim) if a not in self.axes}]
-                    .reset_coords(drop=True).copy(data=weights[0]), x]  # fmt: skip
+            lane = x.isel({dim: 0 for dim in x.dims if dim not in self.dims}, drop=True)
+            return [lane.copy(data=weights[0]), x]
         if self.interface == "masked" or (self.weights == "shared" and self.interface == "dask"):
             return [*weights, *super().hold([x])]
         return super().hold(values)
@@ -126,7 +131,7 @@ class Lanes(Case):
             return lambda: run(arrays)[0]
         function, axis = getattr(xops, self.op), self.axis
         if self.interface == "xarray" and axis is not None:
-            axis = tuple(f"x{one}" for one in self.axes)
+            axis = self.dims
         q = () if self.is_median else (self.p if self.op.endswith("quantile") else self.q,)
         if self.weights:
             function = partial(function, weights=arrays[0], method=self.method)
@@ -146,7 +151,7 @@ class Lanes(Case):
 
         options = {"method": self.method.replace("nearest_lower", "nearest")}
         if weights:
-            options["weights"] = lanes(_percentile_peers.spread_out(self, weights[0]))
+            options["weights"] = lanes(spread_out(self, weights[0]))
         some = lanes(x)
         # With many q, NumPy selects far faster from sorted lanes.
         expected = np.nanquantile(some if weights else np.sort(some), self.p, 1, **options)

@@ -9,7 +9,8 @@ from scipy import special
 
 import xops
 
-from ._case import FLOATS, need, sample, widened
+from ..percentile import need
+from ._case import FLOATS, sample, widened
 from ._draw import HUGE, Dealer
 from ._grid import _Grid, titled
 from ._interfaces import INTERFACES, on_views

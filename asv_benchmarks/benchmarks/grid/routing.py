@@ -9,7 +9,8 @@ import xops
 
 from .. import dask_routing, routing
 from .._race import scaled
-from ._case import FLOATS, LAYOUTS, Case, need
+from ..percentile import LAYOUTS, need
+from ._case import FLOATS, Case
 from ._draw import HUGE, Dealer
 from ._grid import _Grid, titled
 from ._interfaces import COMMON, INTEGERS, INTERFACES, each, on_views
