@@ -207,6 +207,7 @@ class Varied(_Percentile):
             case([2000, 2000, 3], "uint8", [2, 98], axis=(0, 1), values="counts"),
             case([100, 100_000], "float64", axis=1),
             case([100_000, 100], "float64", axis=0),
+            case([1e6, 16], axis=0),
         ]
     )
 

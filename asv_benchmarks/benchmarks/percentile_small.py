@@ -1,4 +1,4 @@
-"""Percentiles of small arrays, and with weights or masks."""
+"""Percentiles of small arrays, and with masks."""
 
 from functools import partial
 from typing import ClassVar
@@ -17,14 +17,6 @@ def _normal(shape, dtype="float64"):
 
 def _plain(shape, q, axis=None, dtype="float64"):
     return lambda: (_normal(shape, dtype), q, axis)
-
-
-def _weighted(shape, q, axis=None, dtype="float64", shared=False):
-    def make():
-        x = _normal(shape, dtype)
-        return x, q, axis, np.random.default_rng(1).random(x.shape[axis] if shared else x.shape)
-
-    return make
 
 
 def _masked(shape, axis=None):
@@ -66,21 +58,6 @@ def _fastpercentile(x, q, axis):
     return partial(fastpercentile.percentile, x, q)
 
 
-def _scipy_weighted(x, q, axis, weights):
-    from scipy import stats
-
-    p = np.divide(q, 100)
-    if p.ndim and axis is not None:
-        raise NotImplementedError
-    if weights.shape != x.shape:
-        weights = np.expand_dims(weights, tuple(set(range(x.ndim)) - {axis}))
-    return partial(stats.quantile, x, p, axis=axis, weights=weights, method="inverted_cdf")
-
-
-def _by_weight(function):
-    return lambda x, q, axis, w: partial(function, x, q, axis, weights=w, method="inverted_cdf")
-
-
 def _filled_with_nan(library):
     def prepare(x, axis):
         nanmedian = __import__(library).nanmedian
@@ -115,6 +92,10 @@ class Small(_Race):
         "1e5, median": _plain([1e5], 50),
         "(100, 100), axis 0, median": _plain([100, 100], 50, 0),
         "(5, 2000), axis 0, median": _plain([5, 2000], 50, 0),
+        "(100, 100), axis 1, median": _plain([100, 100], 50, 1),
+        "(2000, 5), axis 0, median": _plain([2000, 5], 50, 0),
+        "(2000, 5), axis 1, median": _plain([2000, 5], 50, 1),
+        "(5000, 2), axis 1, median": _plain([5000, 2], 50, 1),
         "(1000, 30), axis 1, q = 90": _plain([1000, 30], 90, 1),
     }
     contenders: ClassVar = {
@@ -139,32 +120,13 @@ class SmallAndUnseen(_Race):
     contenders: ClassVar = {name: _in_turn(one) for name, one in Small.contenders.items()}
 
 
-class Weighted(_Race):
-    cases: ClassVar = {
-        "100": _weighted([100], 50),
-        "1e4": _weighted([1e4], 50),
-        "1e5": _weighted([1e5], 50),
-        "5e6": _weighted([5e6], 50),
-        "5e6 float32, five q": _weighted([5e6], FIVE, dtype="float32"),
-        "5e6, 101 q": _weighted([5e6], np.arange(101)),
-        "(365, 10000) float32, axis 0, shared": _weighted([365, 1e4], 90, 0, "float32", True),
-        "(100000, 30), axis 1": _weighted([1e5, 30], 50, 1),
-        "(100, 30000), axis 1": _weighted([100, 3e4], 50, 1),
-    }
-    contenders: ClassVar = {
-        "xops": _by_weight(xops.percentile),
-        "numpy": _by_weight(np.percentile),
-        "scipy": _scipy_weighted,
-        "floor": lambda x, q, axis, weights: lambda: (x.max(), weights.max()),
-    }
-
-
 class Masked(_Race):
     """Medians of float32 with a tenth masked."""
 
     cases: ClassVar = {
         "100": _masked([100]),
         "1e4": _masked([1e4]),
+        "(100, 100), axis 0": _masked([100, 100], 0),
         "5e6": _masked([5e6]),
         "(30, 100000), axis 0": _masked([30, 1e5], 0),
     }

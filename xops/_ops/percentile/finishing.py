@@ -69,6 +69,7 @@ class Finisher:
             # Knowing the count saves working out shares. It is wrong only for spoilt lanes.
             share = plan.quantiles.shares(place, np.array([plan.quantiles.longest]))
             self.share = share.reshape(()) if self.fused and self.rows == 1 else share  # by value
+        self.masked_fill = masks.fill_value(plan) if masked else None
         self._loops: dict[Any, Callable[..., Array]] = {}
 
     def __call__(self, found: Selected) -> Array:
@@ -92,15 +93,17 @@ class Finisher:
 
     def hidden(self, found: Selected) -> Array:
         """The mask of a masked result."""
-        spoilt, empty = self._gaps(found)
-        mask = np.empty((self.rows, found.values.shape[1]), bool)
-        return np.greater(empty, spoilt, out=mask)
+        mask = np.zeros((self.rows, found.values.shape[1]), bool)
+        if np.count_nonzero(found.count) < found.count.size:
+            spoilt, empty = self._gaps(found)
+            mask[...] = empty & ~spoilt
+        return mask
 
     def shaped(self, found: Selected, shape: tuple[Any, ...]) -> Array:
         """The result, in `shape`, and with its mask if it has one."""
         result = self.place.xp.reshape(self(found), shape)
         if self.masked:
-            return masks.joined(self.plan, result, self.hidden(found).reshape(shape))
+            return masks.joined(result, self.hidden(found).reshape(shape), self.masked_fill)
         return result
 
     def _gaps(self, found: Selected) -> tuple[Array, Array]:

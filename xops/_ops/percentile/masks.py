@@ -1,7 +1,5 @@
 """Masked arrays: taking masks off the arguments, and putting one on the result."""
 
-from typing import Any
-
 import numpy as np
 
 from xops._backends.places import Array
@@ -24,11 +22,18 @@ def unless(where: Array | None, mask: Array | None) -> Array | None:
     return ~mask if where is None else where & ~mask
 
 
-def joined(plan: Plan, values: Array, mask: Array) -> Array:
+def fill_value(plan: Plan) -> Array:
+    """That of a masked result.
+
+    NumPy's default is out of range for narrow dtypes, and a Dask cluster cannot send that.
+    """
+    dtype = np.dtype(plan.dtype)
+    asked = np.ma.default_fill_value(dtype) if plan.fill_value is None else plan.fill_value
+    return np.asarray(asked).astype(dtype)
+
+
+def joined(values: Array, mask: Array, fill: Array) -> Array:
     """A masked result. One with no axes is a number or `masked`, as with NumPy's reductions."""
     if not values.ndim:
         return np.ma.masked if mask else values[()]
-    # NumPy's default is out of range for narrow dtypes, and a Dask cluster cannot send that.
-    asked = np.ma.default_fill_value(values) if plan.fill_value is None else plan.fill_value
-    fill: Any = np.asarray(asked).astype(values.dtype)
-    return np.ma.MaskedArray(values, mask, fill_value=fill)
+    return np.ma.MaskedArray(values, mask, fill_value=fill.copy())

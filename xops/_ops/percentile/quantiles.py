@@ -65,12 +65,13 @@ class Quantiles:
 
     def shares(self, place: Place, count: Array) -> Array:
         """The upper neighbours' shares, a row to a `q`: strictly between 0 and 1 in `place`."""
-        return self._look_up(_shares if has_float64(place) else _narrow_shares, count)
+        wide = place is HOST or has_float64(place)
+        return self._look_up(_shares if wide else _narrow_shares, count)
 
     def _look_up(self, rule: "Rule", count: Array) -> Array:
-        place = place_of(count)
-        if place is HOST:
+        if isinstance(count, np.ndarray):
             return _on_host(rule, self, count)
+        place = place_of(count)
         if has_float64(place):
             return rule(place, self, count)
         return by_way_of_host(place, partial(rule, HOST, self), count, self.longest)

@@ -65,7 +65,7 @@ def _by_groups(plan: Plan, shape: Shape, x: Array, masked: bool) -> Call:
         values, *hidden = work(arrangement.lanes(x, where, mask))
         values = arrangement.restore(values, shape)
         if masked:
-            return masks.joined(plan, values, arrangement.restore(hidden[0], shape))
+            return masks.joined(values, arrangement.restore(hidden[0], shape), finish.masked_fill)
         return values
 
     return call

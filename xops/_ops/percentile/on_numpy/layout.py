@@ -83,14 +83,15 @@ class Arrangement:
         order = by_address(x.shape, x.strides)
         kept = [axis for axis in order if axis not in axes]
         self.kept, self.order = len(kept), (*kept, *(axis for axis in order if axis in axes))
-        self.as_it_is = list(self.order) == sorted(order)
         self.sizes = [x.shape[axis] for axis in kept]
         moving = [axis for axis in kept if x.shape[axis] > 1]
         self.back = None if moving == sorted(moving) else (0, *np.argsort(kept) + 1)
 
     def lanes(self, x: Array, where: Array | None, mask: Array | None = None) -> Lanes:
-        lanes = Lanes(x, where, self.kept, mask)
-        return lanes if self.as_it_is else lanes.changed(lambda array: array.transpose(self.order))
+        order = self.order
+        where = None if where is None else where.transpose(order)
+        mask = None if mask is None else mask.transpose(order)
+        return Lanes(x.transpose(order), where, self.kept, mask)
 
     def restore(self, found: Array, shape: tuple[Any, ...]) -> Array:
         """Rows with an entry for each lane, in a `shape` that ends with the axes that are kept."""

@@ -91,10 +91,10 @@ def _copy_squares(source: Array, target: Array, side: int) -> None:
                 for column in range(0, columns, side):
                     # The last squares overlap their neighbours.
                     top, left = min(row, rows - side), min(column, columns - n)
-                    for later in range(row + ahead, row + ahead + side):
-                        simd.prefetch(old, (later, left + n - 1))
-                        if not column:
-                            simd.prefetch(old, (later, 0))
+                    if abs(old.strides[0]) > VECTOR_BYTES:
+                        for later in range(row + ahead, row + ahead + side):
+                            simd.prefetch(old, (later, left + n - 1))
+                            simd.prefetch(old, (later, left))
                     _transpose_square(old, new, top, left, n)
 
 

@@ -16,34 +16,37 @@ from xops._ops.percentile.on_numpy.layout import Array, Lanes, merged
 _ALL = np.zeros((1, 0), np.int8)
 
 
-def packed_lanes(lanes: Lanes, across: bool) -> tuple[Array, Array]:
-    """The bits of `x`, and `where` or one empty row: a lane to a column if `across`, else a row."""
+def packed_lanes(lanes: Lanes, across: bool, room: Array | None = None) -> tuple[Array, Array]:
+    """The bits of `x`, and `where` or one empty row: a lane to a column if `across`, else a row.
+
+    If `x` must be copied, that may be to the start of each row of `room`.
+    """
     x, where, kept, mask = lanes
-    bits = _packer(x.shape, x.strides, x.dtype, kept, across)(x)
+    bits = _packer(x.shape, x.strides, x.dtype, kept, across)(x, room)
     if (where := unless(where, mask)) is None:
         return bits, _ALL
-    return bits, _packer(where.shape, where.strides, where.dtype, kept, across)(where)
+    return bits, _packer(where.shape, where.strides, where.dtype, kept, across)(where, None)
 
 
 @lru_cache(maxsize=256)
 def _packer(
     shape: tuple[int, ...], strides: tuple[int, ...], dtype: np.dtype[Any], kept: int, across: bool
-) -> Callable[[Array], Array]:
+) -> Callable[[Array, Array | None], Array]:
     """What packs such an array: as a view if its rows are contiguous, else as a copy."""
     if dtype != (native := read_as(dtype)):
-        return lambda array: packed_lanes(Lanes(array.astype(native), None, kept), across)[0]
+        return lambda x, room: packed_lanes(Lanes(x.astype(native), None, kept), across, room)[0]
     keys, matrix = key_type(dtype), (prod(shape[:kept]), prod(shape[kept:]))
     parts = merged(shape[:kept], strides[:kept]), merged(shape[kept:], strides[kept:])
     down, along = parts[::-1] if across else parts
 
-    def view(array: Array) -> Array:
+    def view(array: Array, room: Array | None) -> Array:
         bits = array.view(keys).reshape(matrix)
         return bits.T if across else bits
 
     if len(down) <= 1 and [step for _, step in along] in ([], [keys.itemsize]):
         return view
     if max(len(down), len(along)) > 2:
-        return lambda array: np.ascontiguousarray(view(array))
+        return lambda array, room: np.ascontiguousarray(view(array, room))
 
     # The copy is from four axes: two that run down the matrix, and two along it.
     sizes, steps = zip(
@@ -54,10 +57,11 @@ def _packer(
     given, turned = tuple(sizes[axis] for axis in turn), tuple(turn[axis] for axis in order)
     # Rows take an odd number of whole cache lines, lest they all fall in the same few cache sets.
     columns, line = prod(sizes[2:]), CACHE_LINE // keys.itemsize
-    room = prod(sizes[:2]), (-(-columns // line) | 1) * line
+    padded = prod(sizes[:2]), (-(-columns // line) | 1) * line
 
-    def copy(array: Array) -> Array:
-        source, target = array.view(keys).reshape(given), aligned_empty(room, keys)[:, :columns]
+    def copy(array: Array, room: Array | None) -> Array:
+        source = array.view(keys).reshape(given)
+        target = (aligned_empty(padded, keys) if room is None else room)[:, :columns]
         kernel(source.transpose(turned), target.reshape(sizes).transpose(order), size)
         return target
 

@@ -12,7 +12,7 @@ from xops._backends.cpu.jit import dense, helper
 from xops._backends.cpu.memory import aligned_empty
 from xops._ops.percentile.on_numpy.compiled import bitonic, simd
 from xops._ops.percentile.on_numpy.compiled.calling import vector_kernel
-from xops._ops.percentile.on_numpy.compiled.keys import Coding, coding_of, encode, recode
+from xops._ops.percentile.on_numpy.compiled.keys import Coding, coding_of, encode, key_type, recode
 from xops._ops.percentile.on_numpy.compiled.packing import packed_lanes
 from xops._ops.percentile.on_numpy.layout import Array, Lanes, Select
 from xops._ops.percentile.selection import Ranks, Selected
@@ -51,11 +51,11 @@ def rows_for(lanes: int, length: int, dtype: np.dtype[Any]) -> Array:
 
 def keys_of(lanes: Lanes) -> tuple[Array, Array, Array]:
     """Keys with a lane to a row; each lane's count, or one for all; and which lanes have a NaN."""
-    bits, where = packed_lanes(lanes, across=False)
-    number, length = bits.shape
-    keys = rows_for(number, length, bits.dtype)
+    x, number = lanes.x, lanes.number
+    keys = rows_for(number, x.size // number, key_type(x.dtype))
+    bits, where = packed_lanes(lanes, across=False, room=keys)
     count, has_nan = np.empty(number, np.int64), np.empty(number, bool)
-    whole = _encode_rows(bits, where, coding_of(lanes.x.dtype), keys, count, has_nan)
+    whole = _encode_rows(bits, where, coding_of(x.dtype), keys, count, has_nan)
     return keys, count[:1] if whole else count, has_nan
 
 
