@@ -1,6 +1,7 @@
 import threading
 from collections import Counter
 
+import cloudpickle
 import dask
 import dask.array as da
 import numpy as np
@@ -115,12 +116,14 @@ def test_other_sources(tmp_path):
         assert_right(squares_about_the_total(x), x.compute())
 
 
-def test_copies_keep_annotations_and_readable_names():
+@pytest.mark.parametrize("sent", [False, True])
+def test_copies_keep_annotations_and_readable_names(sent):
     with dask.annotate(retries=3, priority=lambda key: key[1]):
         x = da.ones(4, chunks=2)
     with dask.annotate(retries=1):
         result = squares_about_the_total(x)
     layer = result.dask.layers[result.name]
+    layer = cloudpickle.loads(cloudpickle.dumps(layer)) if sent else layer
     retries, priority = layer.annotations["retries"], layer.annotations["priority"]
     assert Counter((dask.utils.key_split(key), retries(key), priority(key)) for key in layer) == {
         ("ones_like", 3, 0): 2,

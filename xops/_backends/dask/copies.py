@@ -39,39 +39,47 @@ class Copies:
             kind for one in self.whole.layers.values() for kind in one.annotations or ()
         }
         self.requests: list[Request] = []
-        self._originals: dict[Any, Any] = {}
 
     def tasks(self) -> dict[Any, Any]:
         """The copies, and the shared tasks as they are, since Dask may fuse those away."""
-        made: dict[Any, Any] = {}
+        return {key: task for key, (task, _) in self._made.items()}
+
+    def annotations(self, kind: str) -> dict[Any, Any]:
+        """What each of the `tasks` inherits from its original, if anything."""
+        layers = (one for one in self._optimized.layers.values() if kind in (one.annotations or ()))
+        values = {key: layer.annotations[kind] for layer in layers for key in layer}
+        return {
+            key: values[old](old) if callable(values[old]) else values[old]
+            for key, (_, old) in self._made.items()
+            if old in values
+        }
+
+    @cached_property
+    def _made(self) -> dict[Any, tuple[Any, Any]]:
+        """By its key, each task and the key of its original."""
+        made: dict[Any, tuple[Any, Any]] = {}
         passes: dict[str, dict[Any, Any]] = {}
-        kept: set[Any] = set()
         for wanted, token, after in self.requests:
             names = passes.setdefault(token, {})
             copied: set[Any] = set()
             for key in self._upstream(wanted, names, self._shared):
                 if key in self._shared or key not in self._tasks:
                     names[key] = key
-                    for one in self._upstream(key, kept):
-                        kept.add(one)
                     continue
-                task, new = self._tasks[key], renamed(key, token)
-                names[key], self._originals[new] = new, key
-                made[new] = task.substitute(names, key=new)
+                task, names[key] = self._tasks[key], renamed(key, token)
+                copy = task.substitute(names, key=names[key])
                 if after is not None and copied.isdisjoint(task.dependencies):
-                    # A cluster runs producers of data only as fast as their results are used.
-                    made[new] = Task(new, second, after, made[new], _data_producer=True)
+                    copy = _waiting(names[key], after, copy)
+                made[names[key]] = copy, key
                 copied.add(key)
             if names[wanted] == wanted:
                 new = renamed(wanted, token)
-                made[new] = Task(new, second, after, TaskRef(wanted), _data_producer=True)
-        return made | {key: self._tasks[key] for key in kept if key in self._tasks}
-
-    def annotation(self, kind: str, key: Any) -> Any:
-        """What one of the `tasks` inherits from its original."""
-        old = self._originals.get(key, key)
-        value = self._annotations.get(old, {}).get(kind)
-        return value(old) if callable(value) else value
+                made[new] = _waiting(new, after, TaskRef(wanted)), None
+        kept: set[Any] = set()
+        for key in (old for names in passes.values() for old, new in names.items() if old == new):
+            for one in self._upstream(key, kept):
+                kept.add(one)
+        return made | {key: (self._tasks[key], key) for key in kept if key in self._tasks}
 
     @cached_property
     def _optimized(self) -> Any:
@@ -86,11 +94,6 @@ class Copies:
     def _tasks(self) -> dict[Any, Any]:
         """Every task by its key. A future on a cluster has none."""
         return convert_legacy_graph(dict(self._optimized.items()))
-
-    @cached_property
-    def _annotations(self) -> dict[Any, dict[str, Any]]:
-        layers = getattr(self._optimized, "layers", {}).values()
-        return {key: layer.annotations for layer in layers if layer.annotations for key in layer}
 
     @cached_property
     def _shared(self) -> set[Any]:
@@ -123,3 +126,8 @@ class Copies:
                 stack += needs
             else:
                 yield stack.pop()
+
+
+def _waiting(key: Any, after: Any, node: Any) -> Task:
+    # A cluster runs producers of data only as fast as their results are used.
+    return Task(key, second, after, node, _data_producer=True)

@@ -41,8 +41,8 @@ class Graph:
         self.tasks: dict[Any, Any] = {}
         self.later: list[Callable[[], dict[Any, Any]]] = []
         """Functions that make more tasks, when Dask first asks for any."""
-        self.annotations: dict[str, Callable[[Any], Any]] = {}
-        """For each kind of annotation, a task's own value by its key, or None."""
+        self.annotations: dict[str, Callable[[], dict[Any, Any]]] = {}
+        """For each kind of annotation, a function for the values of tasks that have their own."""
 
     def add(self, step: str, index: Index, work: Callable[..., Any], *args: Any) -> Any:
         """A reference to the result of `work(*args)`. Arguments may be such references."""
@@ -74,8 +74,8 @@ class Graph:
         """The array whose blocks were given to `output`."""
         general = get_annotations()
         own = {
-            kind: partial(_annotation, find, general.get(kind))
-            for kind, find in self.annotations.items()
+            kind: partial(_annotation, _Unfinished({}, [make]), general.get(kind))
+            for kind, make in self.annotations.items()
         }
         tasks = _Unfinished(self.tasks, self.later) if self.later else self.tasks
         layer = MaterializedLayer(tasks, general | own)
@@ -88,27 +88,27 @@ class Graph:
 
 
 class _Unfinished(Mapping[Any, Any]):
-    """Tasks, of which some are made on first use, as those of Dask's own layers are."""
+    """Entries of which some are made on first use, as the tasks of Dask's own layers are."""
 
     def __init__(self, made: dict[Any, Any], later: list[Callable[[], dict[Any, Any]]]) -> None:
         self.made, self.later = made, later
 
     @cached_property
     @building()
-    def _tasks(self) -> dict[Any, Any]:
-        return self.made | {key: task for make in self.later for key, task in make().items()}
+    def _entries(self) -> dict[Any, Any]:
+        return self.made | {key: one for make in self.later for key, one in make().items()}
 
     def __getitem__(self, key: Any) -> Any:
-        return self._tasks[key]
+        return self._entries[key]
 
     def __iter__(self) -> Iterator[Any]:
-        return iter(self._tasks)
+        return iter(self._entries)
 
     def __len__(self) -> int:
-        return len(self._tasks)
+        return len(self._entries)
 
     def __reduce__(self) -> Any:
-        return dict, (self._tasks,)
+        return dict, (self._entries,)
 
 
 def second(first: Any, value: Any) -> Any:
@@ -116,9 +116,9 @@ def second(first: Any, value: Any) -> Any:
     return value
 
 
-def _annotation(find: Callable[[Any], Any], general: Any, key: Any) -> Any:
+def _annotation(values: Mapping[Any, Any], general: Any, key: Any) -> Any:
     """Dask annotates whole layers, but lets the value be a function of the task's key."""
-    value = general if (own := find(key)) is None else own
+    value = values.get(key, general)
     return value(key) if callable(value) else value
 
 

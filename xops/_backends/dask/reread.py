@@ -58,7 +58,7 @@ class Source:
         copies = Copies(self.arrays, _small_arrays(self.arrays))
         self.graph.later.append(copies.tasks)
         for kind in copies.annotated:
-            self.graph.annotations[kind] = partial(copies.annotation, kind)
+            self.graph.annotations[kind] = partial(copies.annotations, kind)
         return copies
 
 
