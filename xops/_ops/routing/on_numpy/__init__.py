@@ -10,7 +10,10 @@ import numpy as np
 from xops._backends.cpu import compiles
 from xops._backends.places import Array, Place
 from xops._ops.routing.on_numpy import plain
+from xops._ops.routing.on_numpy.plain import index_bounds
 from xops._ops.routing.rows import Splitter, Stitcher
+
+__all__ = ["count_ids", "index_bounds", "scatter_rows", "split_rows", "splitter", "stitcher"]
 
 
 def stitcher(
@@ -42,10 +45,6 @@ def scatter_rows(
 def split_rows(place: Place, data: Array, ids: Array, count: int) -> list[Array] | None:
     data, ids = np.asarray(data), np.asarray(ids)
     return splitter(place, data, ids, count)(data, ids)
-
-
-def index_bounds(place: Place, indices: Sequence[Array]) -> tuple[int, int]:
-    return plain.index_bounds(indices)
 
 
 def count_ids(place: Place, ids: Array, count: int) -> list[int]:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from xops._backends.places import HOST, Array
+from xops._backends.places import HOST, Array, Place
 from xops._ops.routing.rows import LengthFor, Stitcher, as_rows, cut, native
 
 # Parts with fewer elements, on average, are copied together sooner than handled one by one.
@@ -23,7 +23,7 @@ def stitcher(parts: int, rows: int, row: tuple[int, ...], fill: Array) -> Stitch
     def stitch(indices: Sequence[Array], data: Sequence[Array], length_for: LengthFor) -> Array:
         if joins:
             indices, data = joined(indices, data, np.int64, fill.dtype)
-        shape = length_for(*index_bounds(indices)), *row
+        shape = length_for(*index_bounds(HOST, indices)), *row
         out = np.zeros(shape, fill.dtype) if zeros else np.full(shape, fill)
         for index, part in zip(indices, data, strict=True):
             # Only through a contiguous line of indices is NumPy sure to go from front to back.
@@ -49,7 +49,7 @@ def is_zero(fill: Array) -> bool:
     return not fill.dtype.hasobject and not any(fill.tobytes())
 
 
-def index_bounds(indices: Sequence[Array]) -> tuple[int, int]:
+def index_bounds(place: Place, indices: Sequence[Array]) -> tuple[int, int]:
     """The primitive of this name. `argmin` has a fifth of the overhead of `min`."""
     least, greatest = 0, -1
     for index in indices:
@@ -66,7 +66,7 @@ def split_rows(count: int, data: Array, ids: Array) -> list[Array] | None:
     if count <= _FEW_OUTPUTS:
         outputs = [rows.compress(line == k, axis=0) for k in range(count)]
         return outputs if sum(map(len, outputs)) == len(line) else None
-    least, greatest = index_bounds([line])
+    least, greatest = index_bounds(HOST, [line])
     if least < 0 or greatest >= count:
         return None
     order = line.astype(np.min_scalar_type(count)).argsort(stable=True)  # by radix, if narrow

@@ -40,11 +40,11 @@ def tally(tiles: Array, t: int, counts: Array, like: Any) -> None:
         counts[t, output] = own[output]
 
 
-@lru_cache(maxsize=256)
-def dealer(form: Form, id_type: Any) -> Any:
+@lru_cache(maxsize=256, typed=True)
+def dealer(form: Form, like: Any) -> Any:
     """`deal` as compiled. To choose by a form's type takes a microsecond."""
     table = np.empty((0, 0), np.int64)
-    return entry(deal, table, 0, table, 0, form, id_type(0))
+    return entry(deal, table, 0, table, 0, form, like)
 
 
 @kernel

@@ -40,6 +40,6 @@ class Splitter:
             return None
         shapes = zip(sizes, *map(repeat, self.row), strict=False)
         outputs = (*map(self.empty, shapes, repeat(self.tiler.dtype)),)
-        deal = kernels.dealer(form, type(like))
+        deal = kernels.dealer(form, like)
         threads.spread(lambda t: deal(tiles, t, ends, id(outputs), form, like), numbers)
         return list(outputs)

@@ -67,12 +67,12 @@ def _looks_sorted(index: int, count: int, like: Any) -> bool:
     return rises != falls
 
 
-@lru_cache(maxsize=256)
-def writer(gathers: bool, form: Form, index_type: Any) -> Any:
+@lru_cache(maxsize=256, typed=True)
+def writer(gathers: bool, form: Form, like: Any) -> Any:
     """One of the next two kernels, as compiled. To choose by a form's type takes a microsecond."""
     tiles = np.empty((0, 0), np.int64)
     chosen = gather_block if gathers else scatter_block
-    return entry(chosen, tiles, 0, 0, 0, 0, 0, form, index_type(0))
+    return entry(chosen, tiles, 0, 0, 0, 0, 0, form, like)
 
 
 @lean_kernel

@@ -85,7 +85,7 @@ class Stitcher:
         # Where a cache line holds items of several rows, those are best read in their own order.
         transposed = form.spaced and abs(tiles[0, ITEM_STEP]) > abs(tiles[0, ROW_STEP])
         gathers = self.width > _NARROW_BYTES and not sparse and not transposed
-        write = kernels.writer(gathers, form, type(like))
+        write = kernels.writer(gathers, form, like)
         zeros = sparse and self.is_zero
         allocate = np.zeros if zeros else allocator(length * self.width)
         out = allocate((length, *self.row), fill.dtype)
