@@ -16,7 +16,8 @@ import numpy as np
 
 import xops
 
-_HEADROOM = 2**31
+# Bytes that a request may map, and seconds after which it counts as hung, compiling included.
+_HEADROOM, _PATIENCE = 2**31, 120
 _VAST = 2**50
 _ROWS = 2**17  # enough for the kernels
 
@@ -145,7 +146,7 @@ def _serve(request, timed):
     """The work of a child. The first asking may compile, so that only a second one is timed."""
     _cap_memory()
     os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
-    signal.alarm(20)
+    signal.alarm(_PATIENCE)
     ask(request)
     if timed:
         start = time.perf_counter()
