@@ -65,19 +65,17 @@ def wanted(kind, axes, params):
     return named.get("contender", "xops") == "xops" or params[0] == axes[0][0]
 
 
-GRID = {name: kind for name, kind in race.races() if name.startswith("grid.")}
-
-
 @pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize("name", GRID)
-def test_the_grid_runs_and_is_right_through_every_interface(name, monkeypatch):
+@pytest.mark.parametrize("module", [one for one in race.modules() if one.startswith("grid.")])
+def test_the_grid_runs_and_is_right_through_every_interface(module, monkeypatch):
+    (kind,) = [kind for name, kind in race.races() if name.startswith(f"{module}.")]
     # These two compile for seconds, and the other races run them.
     monkeypatch.setitem(sys.modules, "numbagg", None)
     monkeypatch.setitem(sys.modules, "fastpercentile", None)
-    monkeypatch.setattr(GRID[name], "seconds", lambda call: 1)
+    monkeypatch.setattr(kind, "seconds", lambda call: 1)
     # One dtype and one formula, as each compiles.
     chosen = {}
-    for title, case in GRID[name].cases.items():
+    for title, case in kind.cases.items():
         cheap = {
             "dtype": "float32",
             "name": "huber",
@@ -86,9 +84,9 @@ def test_the_grid_runs_and_is_right_through_every_interface(name, monkeypatch):
         }
         case = replace(case, **{key: value for key, value in cheap.items() if hasattr(case, key)})
         chosen[type(case), case.interface] = title, case
-    monkeypatch.setattr(GRID[name], "cases", dict(chosen.values()))
+    monkeypatch.setattr(kind, "cases", dict(chosen.values()))
     for title, case in chosen.values():
-        times, wrong = race.run(GRID[name], title, rounds=1)
+        times, wrong = race.run(kind, title, rounds=1)
         if find_spec(case.api.library):
             assert "xops" not in wrong, title
             assert race.fastest_peer(times, wrong), title
