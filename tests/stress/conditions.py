@@ -120,7 +120,7 @@ def without_numba():
 
 
 def _with_empty_cache(folder):
-    return {"env": os.environ | {"NUMBA_CACHE_DIR": str(folder)}}
+    return {"env": os.environ | {"NUMBA_CACHE_DIR": str(folder / "kernels")}}
 
 
 def _as_read_only_install(folder):
