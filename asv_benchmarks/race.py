@@ -4,6 +4,7 @@ python -m asv_benchmarks.race [pattern] [--rank] [--save results.json]
 """
 
 import argparse
+import ctypes
 import json
 import math
 import pkgutil
@@ -25,6 +26,21 @@ from asv_benchmarks.benchmarks._race import _Race
 LIBRARIES = "numpy numba scipy numbagg bottleneck fastpercentile torch jax dask xarray cupy".split()  # noqa: SIM905
 BIG = 10**4
 """From this many elements up, a call's fixed cost is no excuse."""
+FLUKE = 0.02
+"""Seconds that a call may lose to another library's spinning threads. It gets a second start."""
+M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
+
+
+def keep_the_heap():
+    """Put glibc's allocator in the best state that it reaches by itself, for all contenders.
+
+    Otherwise it may hand freed memory back after each call, and whose results must then fault
+    their pages in again depends on what ran before. That slowed JAX by up to ten times.
+    """
+    if sys.platform == "linux":
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(M_MMAP_THRESHOLD, 2**25)
+        mallopt(M_TRIM_THRESHOLD, 2**30)
 
 
 def modules():
@@ -63,6 +79,9 @@ def run(kind, case, rounds):
     for race in ready.values():
         del race.result
     times = {name: [kind.seconds(race.call)] for name, race in ready.items()}
+    for name in ready:
+        if times[name][0] < FLUKE:
+            times[name] = [min(*times[name], kind.seconds(ready[name].call))]
     first = {name: found[0] for name, found in times.items()}
     limit = 2 * first.get(fastest_peer(first, wrong), math.inf)  # a slower peer cannot win
     close = [name for name in ready if name not in wrong and first[name] < limit]
@@ -157,6 +176,7 @@ def main():
     )
     options = parser.parse_args()
     warnings.simplefilter("ignore", RuntimeWarning)  # the peers', on NaN and empty lanes
+    keep_the_heap()
     rows = []
     for name, kind in races():
         for case in kind.cases:
