@@ -61,10 +61,9 @@ class Finisher:
         self.spoils = not plan.skip_nan and plan.nan is not None
         self.refuses = plan.fill_value is None and not (self.whole or masked)
         self.fused = not self.picks and (fuses(place) or (compiled and plan.dtype in _COMPILED_AS))
-        self.dtype, self.stand_ins = (
-            place.dtype(plan.dtype),
-            self._stand_ins() if self.fused else [],
-        )
+        self.dtype = place.dtype(plan.dtype)
+        # Without a kernel they are seldom needed, and on a device they would cost two arrays.
+        self.stand_ins = self._stand_ins() if self.fused else []
         if self.whole and not self.picks:
             # Knowing the count saves working out shares. It is wrong only for spoilt lanes.
             share = plan.quantiles.shares(place, np.array([plan.quantiles.longest]))

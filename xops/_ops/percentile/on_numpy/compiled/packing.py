@@ -49,9 +49,8 @@ def _packer(
         return lambda array, room: np.ascontiguousarray(view(array, room))
 
     # The copy is from four axes: two that run down the matrix, and two along it.
-    sizes, steps = zip(
-        *(axis for part in (down, along) for axis in [(1, 0), (1, 0), *part][-2:]), strict=True
-    )
+    down, along = ([(1, 0)] * (2 - len(part)) + part for part in (down, along))
+    sizes, steps = zip(*down, *along, strict=True)
     order, kernel, size = copying.way_for(sizes, steps, keys.itemsize)
     turn = (2, 3, 0, 1) if across else (0, 1, 2, 3)
     given, turned = tuple(sizes[axis] for axis in turn), tuple(turn[axis] for axis in order)
