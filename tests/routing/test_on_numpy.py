@@ -223,6 +223,12 @@ def test_a_bad_value_in_a_late_piece(threads, bad):
         xops.dynamic_partition(data, index, 4)
 
 
+def test_a_stray_among_indices_that_ascend_too_far_for_the_cache(threads):
+    index, data = np.arange(12_000) * 600, np.ones(12_000, "float32")
+    index[100] = 8_000_000
+    assert_same_bits(xops.dynamic_stitch([index], [data]), stitched([index], [data]))
+
+
 @pytest.mark.parametrize("row", [(), (33,)])
 def test_a_stray_among_ascending_indices(row):
     index, data = np.arange(50_000), np.ones((50_000, *row), "float32")

@@ -33,6 +33,9 @@ _SHORTEST_GUESS = 512
 # start of a row, the CPU's own prefetcher takes over.
 _BYTES_AHEAD, _ROW_START = 4096, 1024
 
+# Writes that stay within this many bytes hit the cache, and are faster without prefetching.
+_CACHED_BYTES, _ROWS_AHEAD = 2**23, 128
+
 # A fill is doubled up to this many bytes, which stay in L1 while they are copied on.
 _PATTERN_BYTES = 2**13
 
@@ -86,7 +89,7 @@ def scatter_block(
     block = headers.start(out) + first * width_of(form)
     if fill:
         _fill(block, rows * width_of(form), fill, itemsize)
-    return _scatter(tiles, block, first, rows, _put_row, form, like)
+    return _scatter(tiles, block, first, rows, width_of(form), _put_row, form, like)
 
 
 @kernel
@@ -98,7 +101,8 @@ def gather_block(
     block = headers.start(out) + first * width
     gap = block + (rows - 1) * width  # the last row serves as the source of all gaps
     sources = np.zeros((rows, 1 + len(form.spaced)), np.int64)  # with the step between spaced items
-    found = _scatter(tiles, np.int64(sources.ctypes.data), first, rows, _put_source, form, like)
+    table, slot = np.int64(sources.ctypes.data), 8 + 8 * len(form.spaced)
+    found = _scatter(tiles, table, first, rows, slot, _put_source, form, like)
     _fill(gap, width, fill, itemsize)
     ahead = max(_BYTES_AHEAD // width, 1)
     for row in range(rows - (sources[-1, 0] == 0)):
@@ -115,20 +119,30 @@ def gather_block(
 
 @helper
 def _scatter(
-    tiles: Array, block: int, first: int, rows: int, put: Any, form: Form, like: Any
+    tiles: Array, block: int, first: int, rows: int, slot: int, put: Any, form: Form, like: Any
 ) -> int:
-    """`put` in order the rows whose indices lie in the block, and count them."""
+    """`put` in order the rows whose indices lie in the block, `slot` bytes apart; count them."""
     found = 0
     for t in range(len(tiles)):
         least, greatest = tiles[t, LEAST] - first, tiles[t, GREATEST] - first
         index, count = tiles[t, INDEX], tiles[t, COUNT]
         source, row_step, item_step = tiles[t, SOURCE], tiles[t, ROW_STEP], tiles[t, ITEM_STEP]
-        if least >= 0 and greatest < rows:
+        inside = least >= 0 and greatest < rows
+        if inside and (greatest - least) * slot <= _CACHED_BYTES:
             for k in range(count):
                 row = load(index, k, like) - first
                 if not _below(row, rows):  # the range was a wrong guess
                     return -1
-                put(block, row, source + k * row_step, item_step, form)
+                put(block + row * slot, source + k * row_step, item_step, form)
+            found += count
+        elif inside:  # a loop of its own, as a test for this would slow the last by half
+            for k in range(count):
+                later = load(index, min(k + _ROWS_AHEAD, count - 1), like) - first
+                prefetch(block + later * slot)
+                row = load(index, k, like) - first
+                if not _below(row, rows):
+                    return -1
+                put(block + row * slot, source + k * row_step, item_step, form)
             found += count
         elif greatest >= 0 and least < rows:
             # No CPU can guess which rows are the block's, so vector code marks them, 64 at a time.
@@ -138,7 +152,7 @@ def _scatter(
                 while marks:
                     k = start + lowest_bit(marks)
                     row = load(index, k, like) - first
-                    put(block, row, source + k * row_step, item_step, form)
+                    put(block + row * slot, source + k * row_step, item_step, form)
                     marks &= marks - 1
                     found += 1
     return found
@@ -164,15 +178,15 @@ def _below(row: int, rows: int) -> Any:
 
 
 @helper
-def _put_row(block: int, row: int, source: int, item_step: int, form: Form) -> None:
-    copy_row(block + row * width_of(form), source, item_step, 0, form)
+def _put_row(target: int, source: int, item_step: int, form: Form) -> None:
+    copy_row(target, source, item_step, 0, form)
 
 
 @helper
-def _put_source(sources: int, row: int, source: int, item_step: int, form: Form) -> None:
-    columns = 1 + len(form.spaced)
-    store(sources + 8 * (row * columns + columns - 1), item_step)
-    store(sources + 8 * row * columns, source)
+def _put_source(target: int, source: int, item_step: int, form: Form) -> None:
+    store(target, source)
+    if len(form.spaced):
+        store(target + 8, item_step)
 
 
 @helper
