@@ -91,7 +91,9 @@ def _spelt_axis(draw, axes, ndim):
 
 def _fractions(draw, length, size):
     """`q` as numerators and a denominator. It is a trait, being part of the signature."""
-    count = min(draw.pick("q count", _Q_COUNTS), max(2 * length, 4000 * length // (size + 1), 1))
+    # Very long lanes are few, and have a route of their own for many q.
+    counts = (*_Q_COUNTS, *[101] * 12) if length > 2**19 else _Q_COUNTS
+    count = min(draw.pick("q count", counts), max(2 * length, 4000 * length // (size + 1), 1))
     d = draw.pick("q denominator", _DENOMINATORS)
     k = (draw.trait("q") * np.arange(1, count + 1) ** 2 * 1e4 % 1 * (d + 1)).astype("int64")
     form = draw.pick("q form", weighted(plain=6, rising=3, tail=1, matrix=1))
