@@ -6,7 +6,7 @@ from scipy import special
 import xops
 from xops import ArraySpec, DomainError, DTypeError, NumericsError, ShapeError, nd4j
 from xops._backends.places import place_of
-from xops._core.op import spec_of
+from xops._core.specs import spec_of
 from xops.spec.shapes import agree
 
 

@@ -13,8 +13,9 @@ import numpy as np
 from xops._backends.places import Array, place_of
 from xops._backends.running import Deferred, run_as, when_known
 from xops._core.inputs import Input, as_array
-from xops._core.op import OPS, spec_of
+from xops._core.op import OPS
 from xops._core.registry import infer
+from xops._core.specs import spec_of
 from xops.spec import ArraySpec, DomainError, DTypeError, ShapeError
 from xops.spec.dtypes import ANY, FLOAT, REAL, DTypes
 from xops.spec.shapes import agree

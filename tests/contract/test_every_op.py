@@ -8,7 +8,7 @@ import pytest
 import xops
 from tests.contract.samples import collect
 from xops._backends.places import place_of
-from xops._core.op import spec_of
+from xops._core.specs import spec_of
 from xops.spec.shapes import agree
 
 GOOD, BAD = collect("GOOD"), collect("BAD")

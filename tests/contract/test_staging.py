@@ -20,7 +20,7 @@ def echo():
         return np.copy
 
     def call(x, option=None):
-        return op(x=x, option=option)
+        return op.call({"x": x, "option": option})
 
     op = Op(
         name="echo",

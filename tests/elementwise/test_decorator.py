@@ -14,7 +14,7 @@ from tests.backends import BACKENDS
 from xops import ArraySpec
 from xops._backends.cpu import has_numba
 from xops._backends.places import place_of
-from xops._core.op import spec_of
+from xops._core.specs import spec_of
 from xops._ops.elementwise.surroundings import UNKNOWN, Surroundings
 
 

@@ -36,6 +36,8 @@ class Place:
 
     def narrowed(self, dtype: str) -> str:
         """`dtype`, or its 32-bit counterpart on a device that lacks it."""
+        if dtype == "float16" and self.library != "dask" and not hasattr(self.xp, dtype):
+            return "float32"  # the standard has none
         listed = "int64" if dtype == "uint64" else dtype  # PyTorch has uint64 but does not list it
         return dtype if listed in self._dtypes else _NARROWER.get(dtype, dtype)
 

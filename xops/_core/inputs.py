@@ -140,15 +140,20 @@ def refuse_masked(label: str, array: Array) -> None:
         )
 
 
-def refuse_vast(label: str, array: Array) -> None:
+def refuse_vast(inputs: Mapping[str, Input], arrays: Mapping[str, Any]) -> None:
     """Refuse a view in memory, such as a broadcast one, of more values than could be read."""
-    if library_of(type(array)) in ("numpy", "torch") and (size := prod(array.shape)) >= _VAST:
-        start, stop = byte_bounds(array) if isinstance(array, np.ndarray) else (0, 0)
-        if stop - start < size:  # else it is a map of as large a file
-            raise DomainError(
-                f"{label} is a view that repeats its values, {size} in all, which would take "
-                "hours to read; pass the array that it was made from"
-            )
+    for name, declared in inputs.items():
+        if declared.skimmed or arrays[name] is None:
+            continue
+        for array in arrays[name] if declared.many else (arrays[name],):
+            if library_of(type(array)) in ("numpy", "torch") and prod(array.shape) >= _VAST:
+                start, stop = byte_bounds(array) if isinstance(array, np.ndarray) else (0, 0)
+                if stop - start < prod(array.shape):  # else it is a map of as large a file
+                    raise DomainError(
+                        f"{name} {'holds' if declared.many else 'is'} a view that repeats its "
+                        f"values, {prod(array.shape)} in all, which would take hours to read; "
+                        "pass the array that it was made from"
+                    )
 
 
 def as_array(label: str, value: Any, declared: Input) -> Any:

@@ -2,31 +2,24 @@
 
 import sys
 from collections.abc import Callable, Hashable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import lru_cache
-from operator import is_
 from typing import Any, Generic, Literal, TypeVar
 
 import numpy as np
 
 from xops._backends import views
-from xops._backends.places import HOST, Place, place_of
+from xops._backends.places import HOST, Place
 from xops._backends.running import run_as
 from xops._core.inputs import Input, each, gather, refuse_vast, sort_of
-from xops._core.signatures import NoKey, plan_key, signature
+from xops._core.signatures import Signed, keep, plan_key, signature
+from xops._core.specs import allowed_specs, map_arrays, same_specs
 from xops.spec import ArraySpec, XopsError
 from xops.spec.shapes import Shape
 
 Plan = TypeVar("Plan")
 Function = TypeVar("Function", bound=Callable[..., Any])
-T = TypeVar("T")
 _Staged = tuple[Place, Callable[..., Any] | None]
-
-# Plans kept per op. A program uses a few shapes over and over, or else never repeats one.
-_KEPT_PLANS = 256
-# Where calls take long lists, about so many of their shapes are kept in all.
-_KEPT_SHAPES = 2**17
-_UNSTAGED: tuple[Hashable, list[Any]] = None, []
 
 OPS: dict[str, "Op[Any]"] = {}
 """The ops of xops itself, by name and by synonym."""
@@ -81,66 +74,56 @@ class Op(Generic[Plan]):
         OPS.update(dict.fromkeys((self.name, *self.synonyms), self))
         return self.describe(function)
 
-    def __call__(self, /, **arguments: Any) -> Any:
+    def call(self, arguments: dict[str, Any]) -> Any:
+        """The result for `function`'s arguments, which come all and in its order."""
         # Another thread may be halfway through importing PyTorch.
         compiler = getattr(sys.modules.get("torch"), "compiler", None)
         if compiler is not None and compiler.is_compiling():  # it cannot follow plans or kernels
-            return compiler.disable(run_as)(self.name, self._call, arguments)
-        try:
-            key, arrays = signature(self.inputs, arguments) if self.stage else _UNSTAGED
-        except NoKey:
-            key, arrays = _UNSTAGED
-        place, staged = self._staged.get(key) or run_as(
-            self.name, self._stage, key, arrays, arguments
-        )
+            return compiler.disable(run_as)(self.name, self._run, arguments)
+        signed = self.stage and signature(self.inputs, arguments)
+        if not signed:
+            return run_as(self.name, self._run, arguments)
+        key, hosted = signed
+        place, staged = self._staged.get(key) or run_as(self.name, self._stage, signed, arguments)
         if staged is None:
-            return run_as(self.name, self._call, arguments)
+            return run_as(self.name, self._run, arguments)
         try:
-            result = staged(*arrays)
+            result = staged(*hosted)
         except XopsError as error:
             error.op = error.op or self.name
             raise
-        if self.form == "identity":
-            return arguments["x"]
-        if place is not HOST:
-            return self._from_views(place, result, arguments)
-        return result[()] if type(result) is np.ndarray and result.ndim == 0 else result
+        return arguments["x"] if self.form == "identity" else self._handed(place, result, arguments)
 
-    def infer(self, /, **arguments: Any) -> Any:
-        """The spec of the result that these arguments would give."""
+    def infer(self, arguments: dict[str, Any]) -> Any:
+        """The spec of what `call` would give."""
         return run_as(self.name, self._infer, arguments)
 
-    def _stage(self, key: Hashable, hosted: list[Any], arguments: dict[str, Any]) -> _Staged:
+    def _stage(self, signed: Signed, arguments: dict[str, Any]) -> _Staged:
         """Put the first call of a signature through all the rules, and keep what they settle."""
-        if key is None or self.stage is None:
-            return HOST, None
         place, arrays, plan, spec = self._prepare(arguments, specs=False)
-        samples = dict(zip(self.inputs, hosted, strict=True))
+        samples = dict(zip(self.inputs, signed[1], strict=True))
         # Beside another array, a list may have taken a dtype that the signature does not show.
-        same = all(map(_is_same, samples.values(), map(arrays.get, samples)))
-        serves = same and (
-            place is HOST or (self.through_numpy and place.library in views.LIBRARIES)
-        )
-        staged = self.stage(plan, spec, **samples) if serves else None
-        return _keep(self._staged, key, (place, staged), arrays)
+        same = all(same_specs(sample, arrays[name]) for name, sample in samples.items())
+        serves = same and (place is HOST or self._takes_views(place))
+        staged = self.stage(plan, spec, **samples) if self.stage and serves else None
+        return keep(self._staged, signed[0], (place, staged), arrays)
 
-    def _from_views(self, place: Place, result: Any, arrays: dict[str, Any]) -> Any:
-        return views.from_numpy(place, result, (one for *_, one in each(self.inputs, arrays)))
-
-    def _call(self, arguments: dict[str, Any]) -> Any:
+    def _run(self, arguments: dict[str, Any]) -> Any:
+        """The way of every call that is not staged."""
         if self._is_labelled(arguments):
             from xops._core import labelled
 
             return labelled.call(self, arguments)
         place, arrays, plan, spec = self._prepare(arguments, specs=False)
-        viewed = self._viewed(arrays) if place.library in views.LIBRARIES else None
+        working = place
+        if self._takes_views(place):
+            with suppress(views.NoView):
+                working, arrays = HOST, map_arrays(views.as_numpy, arrays)
         with place.current():
-            result = self.run(HOST if viewed else place, plan, spec, **(viewed or arrays))
+            result = self.run(working, plan, spec, **arrays)
         if self.form == "identity":
-            return arguments["x"] if result is (viewed or arrays)["x"] else result
-        if viewed:
-            return self._from_views(place, result, arrays)
-        return result[()] if type(result) is np.ndarray and result.ndim == 0 else result
+            return arguments["x"] if result is arrays["x"] else result
+        return self._handed(place, result, arguments) if working is HOST else result
 
     def _infer(self, arguments: dict[str, Any]) -> Any:
         if self._is_labelled(arguments):
@@ -160,74 +143,32 @@ class Op(Generic[Plan]):
                     return True
         return False
 
+    def _takes_views(self, place: Place) -> bool:
+        return self.through_numpy and place.library in views.LIBRARIES
+
+    def _handed(self, place: Place, result: Any, arguments: dict[str, Any]) -> Any:
+        """What was worked out on the host, as the caller's library would give it."""
+        if place is not HOST:
+            sources = (one for *_, one in each(self.inputs, arguments))
+            return views.from_numpy(place, result, sources)
+        return result[()] if type(result) is np.ndarray and result.ndim == 0 else result
+
     def _prepare(self, arguments: dict[str, Any], specs: bool) -> tuple[Place, Any, Plan, Any]:
         """Where the call runs, its arrays, its plan, and the spec of its result."""
         place, arrays = gather(self.inputs, arguments, specs=specs, masks=self.form != "routing")
-        try:
-            key = place, plan_key(arguments, arrays)
-        except NoKey:
-            return place, arrays, *self._make_plan(place, arguments, arrays)
+        key = plan_key(place, arguments, arrays)
         planned = self._plans.get(key)
         if planned is None:
-            planned = _keep(self._plans, key, self._make_plan(place, arguments, arrays), arrays)
+            planned = keep(self._plans, key, self._make_plan(place, arguments, arrays), arrays)
         return place, arrays, *planned
 
     def _make_plan(self, place: Place, arguments: dict[str, Any], arrays: Any) -> tuple[Plan, Any]:
-        given = _map_arrays(spec_of, arrays)
-        for name, declared in self.inputs.items():
-            specs = given[name] if declared.many else [given[name]]
-            if not all(dtype in declared.dtypes for dtype in {one.dtype for one in specs if one}):
-                for _, label, spec in each({name: declared}, given):
-                    declared.dtypes.require(label, spec.dtype)
-            if not (declared.many or declared.skimmed or place.library == "dask"):
-                refuse_vast(name, arrays[name])
+        given = allowed_specs(self.inputs, arrays)
+        if place.library != "dask":
+            refuse_vast(self.inputs, arrays)
         plan = self.plan(**(arguments | given))
         dtype, shape = place.narrowed(self.dtype_rule(plan)), self.shape_function(plan)
         if isinstance(shape, list):
             distinct = {one: ArraySpec(one, dtype) for one in set(shape)}
             return plan, [distinct[one] for one in shape]
         return plan, ArraySpec(shape, dtype)
-
-    def _viewed(self, arrays: dict[str, Any]) -> dict[str, Any] | None:
-        """The arrays as NumPy views, if every one has such a view."""
-        if not self.through_numpy:
-            return None
-        try:
-            return _map_arrays(views.as_numpy, arrays)
-        except views.NoView:
-            return None
-
-
-def spec_of(array: Any) -> ArraySpec:
-    """The shape and dtype of an array of any library."""
-    if type(array) is np.ndarray:
-        return _spec(HOST, array.shape, array.dtype)
-    if isinstance(array, ArraySpec):
-        return array
-    return _spec(place_of(array), array.shape, array.dtype)
-
-
-@lru_cache(maxsize=4096)
-def _spec(place: Place, shape: Any, dtype: Any) -> ArraySpec:
-    return ArraySpec(shape, place.dtype_name(dtype))
-
-
-def _keep(kept: dict[Hashable, T], key: Hashable, value: T, arrays: dict[str, Any]) -> T:
-    listed = sum(len(one) for one in arrays.values() if isinstance(one, list))
-    if len(kept) >= _KEPT_PLANS or len(kept) * listed > _KEPT_SHAPES:
-        kept.clear()
-    kept[key] = value
-    return value
-
-
-def _is_same(sample: Any, array: Any) -> bool:
-    if isinstance(array, list):
-        return all(map(is_, sample, array)) or all(map(_is_same, sample, array))
-    return array is None or spec_of(sample) == spec_of(array)
-
-
-def _map_arrays(change: Callable[[Any], Any], arrays: dict[str, Any]) -> dict[str, Any]:
-    def changed(value: Any) -> Any:
-        return [*map(change, value)] if isinstance(value, list) else change(value)
-
-    return {name: None if value is None else changed(value) for name, value in arrays.items()}

@@ -35,4 +35,4 @@ def infer(op: str | Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         raise DTypeError(f"infer: op is {op!r}; it must be an xops function or the name of one")
     bound = signature(declared.function).bind(*args, **kwargs)
     bound.apply_defaults()
-    return declared.infer(**bound.arguments)
+    return declared.infer(bound.arguments)

@@ -2,15 +2,23 @@
 
 from collections.abc import Hashable, Mapping, Sequence
 from operator import attrgetter
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 from xops._backends import views
-from xops._backends.places import Array, jax_has_64_bits, library_of
+from xops._backends.places import Array, Place, jax_has_64_bits, library_of
 from xops._core.inputs import Input, as_array, sort_of
 from xops.spec import XopsError
 
+T = TypeVar("T")
+Signed = tuple[Hashable, list[Any]]
+"""All that a staged call may depend on, and the arrays as NumPy's, in the order of the inputs."""
+
+# Calls kept per op. A program uses a few shapes over and over, or else never repeats one.
+_KEPT_CALLS = 256
+# Where calls take long lists, about so many of their shapes are kept in all.
+_KEPT_SHAPES = 2**17
 # Items in an option, such as a grid of q, beyond which its plan is too large to keep.
 _LONGEST_OPTION = 1024
 
@@ -23,48 +31,56 @@ class NoKey(Exception):
     """No key can stand for an argument."""
 
 
-def plan_key(arguments: Mapping[str, Any], arrays: Mapping[str, Any]) -> Hashable:
-    """All that a plan may depend on: the options, and the shapes and dtypes of the arrays."""
-    key = [option_key(value) for name, value in arguments.items() if name not in arrays]
+def keep(kept: dict[Hashable, T], key: Hashable, value: T, arrays: Mapping[str, Any]) -> T:
+    """`value`, which a call on `arrays` settled, and which is now kept if there is a key."""
+    listed = sum(len(one) for one in arrays.values() if isinstance(one, list))
+    if key is not None:
+        if len(kept) >= _KEPT_CALLS or len(kept) * listed > _KEPT_SHAPES:
+            kept.clear()
+        kept[key] = value
+    return value
+
+
+def plan_key(place: Place, arguments: Mapping[str, Any], arrays: Mapping[str, Any]) -> Hashable:
+    """All that a plan may depend on: the options, and the arrays' shapes and dtypes. Or None."""
+    try:
+        key = [option_key(value) for name, value in arguments.items() if name not in arrays]
+    except NoKey:
+        return None
     for value in arrays.values():
         if type(value) is list:  # types come first, as dtypes of two libraries may not compare
             key.append((*map(type, value), *map(_shape, value), *map(_dtype, value)))
         else:
             key.append(None if value is None else (type(value), value.shape, value.dtype))
-    return tuple(key)
+    return place, *key
 
 
-def signature(inputs: Mapping[str, Input], arguments: dict[str, Any]) -> tuple[Hashable, list[Any]]:
-    """All that a staged call may depend on, and its arrays as NumPy's, in the order of `inputs`.
+def signature(inputs: Mapping[str, Input], arguments: dict[str, Any]) -> Signed | None:
+    """None unless all arrays are on the host and all options have keys.
 
     Every call pays for this, so the common cases come first and call nothing.
     """
     options, arrays = arguments.copy(), []
     key: list[Any] = []
-    for name, declared in inputs.items():
-        value = options.pop(name)
-        if type(value) is np.ndarray and not declared.many:
-            key.append(_layout(value))
-        elif value is None:
-            key.append(None)
-        elif not declared.many:
-            key.append(_origin(type(value)))
-            (value,) = _on_host(declared, type(value), (value,))
-            key.append(_layout(value))
-        elif type(value) is list or type(value) is tuple:
-            if len(kinds := {*map(type, value)}) != 1:
-                key.append(tuple(_origin(type(one)) for one in value))
-                value = [_on_host(declared, type(one), (one,))[0] for one in value]
-            elif (kind := kinds.pop()) is not np.ndarray:
-                key.append(_origin(kind))
-                value = _on_host(declared, kind, value)
-            key.append(_shapes_and_dtypes(value))
-        else:
-            raise NoKey
-        arrays.append(value)
-    for value in options.values():
-        kind = type(value)
-        key += kind, value if kind in _SELF_EVIDENT else option_key(value)
+    try:
+        for name, declared in inputs.items():
+            value = options.pop(name)
+            if declared.many:
+                value = _signed_list(declared, value, key)
+            elif type(value) is np.ndarray:
+                key.append(_layout(value))
+            elif value is None:
+                key.append(None)
+            else:
+                key.append(_origin(type(value)))
+                (value,) = _on_host(declared, type(value), (value,))
+                key.append(_layout(value))
+            arrays.append(value)
+        for value in options.values():
+            kind = type(value)
+            key += kind, value if kind in _SELF_EVIDENT else option_key(value)
+    except (NoKey, views.NoView, XopsError):  # the way without staging has the whole message
+        return None
     return tuple(key), arrays
 
 
@@ -83,15 +99,24 @@ def option_key(option: Any) -> Any:
     raise NoKey
 
 
-def _shapes_and_dtypes(arrays: Sequence[Array]) -> Hashable:
-    """Of a list of NumPy arrays, which may hold thousands."""
+def _signed_list(declared: Input, arrays: Any, key: list[Any]) -> Sequence[Array]:
+    """A list, which may hold thousands, as NumPy's arrays. Adds what tells it apart to `key`."""
+    if type(arrays) is not list and type(arrays) is not tuple:
+        raise NoKey
+    if len(kinds := {*map(type, arrays)}) != 1:
+        key.append(tuple(_origin(type(one)) for one in arrays))
+        arrays = [_on_host(declared, type(one), (one,))[0] for one in arrays]
+    elif (kind := kinds.pop()) is not np.ndarray:
+        key.append(_origin(kind))
+        arrays = _on_host(declared, kind, arrays)
     sizes: list[int | None] = []
     for array in arrays:  # a tuple for each would set the garbage collector off
         sizes += array.shape
         sizes.append(None)
     dtypes = [*map(_dtype, arrays)]
     alike = dtypes and dtypes.count(dtypes[0]) == len(dtypes)
-    return tuple(sizes), dtypes[0] if alike else tuple(dtypes)
+    key.append((tuple(sizes), dtypes[0] if alike else tuple(dtypes)))
+    return arrays
 
 
 def _origin(kind: type) -> Any:
@@ -100,11 +125,8 @@ def _origin(kind: type) -> Any:
 
 
 def _on_host(declared: Input, kind: type, values: Sequence[Any]) -> list[Array]:
-    try:
-        if library_of(kind) in views.LIBRARIES:
-            return views.all_as_numpy(values)
-        if sort_of(kind) in ("numpy", "literal"):
-            return [as_array("", value, declared) for value in values]
-    except (views.NoView, XopsError):  # the way without staging has the whole message
-        pass
+    if library_of(kind) in views.LIBRARIES:
+        return views.all_as_numpy(values)
+    if sort_of(kind) in ("numpy", "literal"):
+        return [as_array("", value, declared) for value in values]
     raise NoKey

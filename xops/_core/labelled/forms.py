@@ -13,7 +13,8 @@ import xarray as xr
 from xops._backends.places import Array, has_values, to_host
 from xops._core.inputs import sort_of
 from xops._core.labelled.labels import Coords, Labelled, common_attrs, coordinate, following, joined
-from xops._core.op import Op, spec_of
+from xops._core.op import Op
+from xops._core.specs import spec_of
 from xops.spec import ArraySpec, DTypeError, ShapeError, XopsError
 from xops.spec.shapes import reduced_axes, whole_number
 
@@ -87,7 +88,9 @@ class _Elementwise:
     def run(self, variables: Labelled, dims: Dims, **options: Any) -> Any:
         """Call the op with each variable's axes in the order of `dims`."""
         arrays = {name: self.laid_out(name, one, dims) for name, one in variables.items()}
-        return (self.op.infer if self.inferring else self.op)(**self.arguments | arrays | options)
+        return (self.op.infer if self.inferring else self.op.call)(
+            self.arguments | arrays | options
+        )
 
     def laid_out(self, name: str, variable: Any, dims: Dims) -> Array:
         if not set(variable.dims) <= set(dims):

@@ -153,4 +153,4 @@ def check_numerics(
             position of the first bad value in row-major order. On Dask the counts are those of
             one block.
     """
-    return CHECK_NUMERICS(**locals())
+    return CHECK_NUMERICS.call(locals())

@@ -113,4 +113,4 @@ def print_variable(x: X, message: str = "", *, on_device: bool = False) -> X:
         on_device: Print from where the values live: by a kernel on CuPy, and block by block on
             the workers on Dask (as always when chunk sizes are unknown).
     """
-    return PRINT_VARIABLE(**locals())
+    return PRINT_VARIABLE.call(locals())

@@ -48,12 +48,12 @@ class _FormulaOp(Op[Call]):
         """Staged calls hold addresses, which mean nothing to another process."""
         return vars(self) | {"_staged": {}}
 
-    def __call__(self, /, **arguments: Any) -> Any:
+    def call(self, arguments: dict[str, Any]) -> Any:
         arguments[VERSION] = self.surroundings.version()
         try:
-            return Op.__call__(self, **arguments)
+            return Op.call(self, arguments)
         except fusion.Unfusable:  # the staged call does not fit these numbers
-            return run_as(self.name, self._call, arguments)
+            return run_as(self.name, self._run, arguments)
 
     def _prepare(self, arguments: dict[str, Any], specs: bool) -> tuple[Place, Any, Call, Any]:
         numbers: list[Any] = []

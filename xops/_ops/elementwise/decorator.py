@@ -37,10 +37,10 @@ def elementwise(function: Callable[..., Any]) -> Callable[..., Any]:
             if type(one) is Symbol:  # inside another formula, whose kernel takes it in
                 return function(one.recorder, *args, **kwargs)
         if len(args) == len(operands) and not (kwargs or has_options):
-            return op(**dict(zip(operands, args)))  # noqa: B905, as `strict` is slow
+            return op.call(dict(zip(operands, args)))  # noqa: B905, as `strict` is slow
         bound = own.bind(*args, **kwargs)
         bound.apply_defaults()
-        return op(**bound.arguments)
+        return op.call(bound.arguments)
 
     vars(call)["__signature__"] = own
     return op.describe(call)

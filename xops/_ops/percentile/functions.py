@@ -70,7 +70,7 @@ def percentile(
         An array of shape `q.shape` + the kept axes, in `x`'s dtype; but integers and bool give
         float64 under the methods that interpolate.
     """
-    return PERCENTILE(**locals())
+    return PERCENTILE.call(locals())
 
 
 @QUANTILE.public
@@ -86,7 +86,7 @@ def quantile(
     fill_value: Any = None,
 ) -> Array:
     """`percentile`, with `q` in [0, 1]."""
-    return QUANTILE(**locals())
+    return QUANTILE.call(locals())
 
 
 @MEDIAN.public
@@ -99,7 +99,7 @@ def median(
     fill_value: Any = None,
 ) -> Array:
     """The 50th `percentile`: the middle value of each lane, or the mean of the middle two."""
-    return MEDIAN(**locals())
+    return MEDIAN.call(locals())
 
 
 @NANPERCENTILE.public
@@ -115,7 +115,7 @@ def nanpercentile(
     fill_value: Any = None,
 ) -> Array:
     """`percentile`, leaving out NaN and NaT."""
-    return NANPERCENTILE(**locals())
+    return NANPERCENTILE.call(locals())
 
 
 @NANQUANTILE.public
@@ -131,7 +131,7 @@ def nanquantile(
     fill_value: Any = None,
 ) -> Array:
     """`quantile`, leaving out NaN and NaT."""
-    return NANQUANTILE(**locals())
+    return NANQUANTILE.call(locals())
 
 
 @NANMEDIAN.public
@@ -144,4 +144,4 @@ def nanmedian(
     fill_value: Any = None,
 ) -> Array:
     """`median`, leaving out NaN and NaT."""
-    return NANMEDIAN(**locals())
+    return NANMEDIAN.call(locals())

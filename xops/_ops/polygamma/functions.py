@@ -74,7 +74,7 @@ def polygamma(n: Any, x: Any) -> Any:
     Returns:
         An array with the float dtype of `x`, or float64 if `x` holds integers.
     """
-    return POLYGAMMA(**locals())
+    return POLYGAMMA.call(locals())
 
 
 @DIGAMMA.public
@@ -89,4 +89,4 @@ def digamma(x: Any) -> Any:
     Returns:
         An array with the float dtype of `x`, or float64 if `x` holds integers.
     """
-    return DIGAMMA(**locals())
+    return DIGAMMA.call(locals())

@@ -99,4 +99,4 @@ def dynamic_partition(data: Array, partitions: Array, num_partitions: int) -> li
     Returns:
         A list of arrays of shape `(count, *row)`, with the rows in row-major order.
     """
-    return PARTITION(**locals())
+    return PARTITION.call(locals())

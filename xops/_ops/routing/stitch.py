@@ -165,4 +165,4 @@ def dynamic_stitch(
     Returns:
         An array of shape `(size, *row)`.
     """
-    return STITCH(**locals())
+    return STITCH.call(locals())

@@ -7,7 +7,7 @@ from xops._backends.dask.blocks import as_array
 from xops._backends.dask.graphs import Index
 from xops._backends.places import Array, Place, place_of
 from xops._core.inputs import refuse_masked
-from xops._core.op import spec_of
+from xops._core.specs import spec_of
 from xops._ops.routing import checks
 from xops._ops.routing.rows import as_rows
 from xops.spec import ShapeError
