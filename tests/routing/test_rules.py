@@ -205,6 +205,12 @@ def test_absurd_lengths():
         xops.dynamic_stitch([np.uint64([2**64 - 1])], [[1.0]])
 
 
+def test_views_too_long_to_read():
+    zeros = np.broadcast_to(0, (2**50,))
+    with pytest.raises(DomainError, match="indices holds a view that repeats"):
+        xops.dynamic_stitch([[0], zeros], [[1], zeros])
+
+
 @pytest.mark.parametrize("count", [2.0, True, "2", -1])
 def test_counts_are_ints(count):
     with pytest.raises(DomainError, match="must be an int"):
