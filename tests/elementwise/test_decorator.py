@@ -329,11 +329,42 @@ def test_it_looks_and_pickles_like_a_function():
     assert pickle.loads(pickle.dumps(blend)) is blend
 
 
+def shipped(op):
+    return pickle.loads(pytest.importorskip("cloudpickle").dumps(op))
+
+
 def test_a_local_formula_can_be_shipped_after_use():
     set_gain, function = changeable("entry")
     op = xops.elementwise(function)
     set_gain(2.0)
-    assert op(1.0) == pickle.loads(pytest.importorskip("cloudpickle").dumps(op))(1.0) == 2
+    assert op(1.0) == shipped(op)(1.0) == 2
+
+
+def test_a_shipped_formula_brings_none_of_its_records():
+    set_gain, function = changeable("default")
+    op, x = xops.elementwise(function), np.ones(1)
+    for gain in 2.0, 3.0:
+        set_gain(gain)
+        assert op(x) == gain
+    assert shipped(op)(x) == 3
+
+
+def test_a_formula_can_be_shipped_after_arithmetic_on_its_numbers():
+    op, x = xops.elementwise(lambda xp, x, a: x * (a + 1)), np.ones(1)
+    assert (op(x, 2.0), shipped(op)(x, 3.0)) == (3, 4)
+
+
+def test_float16_widens_in_a_library_that_has_none():
+    backend = BACKENDS["strict"].require()
+    op, x = xops.elementwise(lambda xp, x: xp.exp(x)), backend.put([0, 1], "uint8")
+    assert spec_of(op(x)) == xops.infer(op, x) == ArraySpec((2,), "float32")
+    np.testing.assert_allclose(backend.get(op(x)), [1, np.e], rtol=1e-6)
+
+
+def test_a_cast_from_bfloat16_to_float16_holds(torch):
+    op = xops.elementwise(lambda xp, x: xp.astype(x, xp.float16) + 2**-10)
+    found = op(torch.ones(1, dtype=torch.bfloat16))
+    assert (found.dtype, found.item()) == (torch.float16, 1 + 2**-10)
 
 
 def test_masks_combine():

@@ -44,9 +44,9 @@ class _FormulaOp(Op[Call]):
 
     surroundings: Surroundings
 
-    def __getstate__(self) -> dict[str, Any]:
-        """Staged calls hold addresses, which mean nothing to another process."""
-        return vars(self) | {"_staged": {}}
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy starts afresh: addresses and versions mean nothing to another process."""
+        return declare, (self.surroundings.function, [*self.inputs]), {"function": self.function}
 
     def call(self, arguments: dict[str, Any]) -> Any:
         arguments[VERSION] = self.surroundings.version()

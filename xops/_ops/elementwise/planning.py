@@ -97,6 +97,8 @@ def _planned(
         dtype = name_of(program.steps[program.result].dtype)
         if computed != promoted:
             program = fusion.record(function, computed)
+        if program.steps[program.result].dtype != np.float16:  # else it owes nothing to bfloat16
+            dtype = _with_bfloat16(dtype, arrays)
         # Given the numbers themselves, any constant may have been worked out from them.
         varying = "number" if by_type or len(arrays) == len(numbers) else "constant"
         program, scalars = program.lifted(varying, len(arrays))
@@ -109,18 +111,20 @@ def _planned(
             raise
         shapes = [one.shape for one in arrays.values()]
         dtype = _tried(function, [*map(ArraySpec, shapes, map(name_of, promoted))])
-        converts, result = isinstance(reason, fusion.NeedsValues), _result(shape, dtype, arrays)
+        converts = isinstance(reason, fusion.NeedsValues)
+        result = ArraySpec(shape, _with_bfloat16(dtype, arrays))
         return Call(function, None, None, converts, result, partial(_scalars, tape, []))
-    formula, result = fusion.replayed(program), _result(shape, dtype, arrays)
+    formula, result = fusion.replayed(program), ArraySpec(shape, dtype)
     meeting = partial(_scalars, tape, scalars)
     return Call(function, program, formula, False, result, meeting, is_number if general else None)
 
 
-def _result(shape: Shape, dtype: str, arrays: dict[str, ArraySpec]) -> ArraySpec:
+def _with_bfloat16(dtype: str, arrays: dict[str, ArraySpec]) -> str:
+    """The dtype of a result, from the one that it has where float16 stands in for bfloat16."""
     given = {spec.dtype for spec in arrays.values()}
     if dtype == "float16" and "bfloat16" in given:
-        dtype = "float32" if "float16" in given else "bfloat16"
-    return ArraySpec(shape, dtype)
+        return "float32" if "float16" in given else "bfloat16"
+    return dtype
 
 
 def _with_numbers(function: Callable[..., Any], numbers: list[Any], xp: Any, *arrays: Any) -> Any:

@@ -4,16 +4,19 @@ import dis
 import math
 from collections.abc import Callable, Iterator
 from functools import partial
+from itertools import count
 from types import CellType, CodeType, FunctionType
 from typing import Any
 
 import numpy as np
 
+from xops._backends.fusion import NUMBER_TYPES
+
 Reader = Callable[[], Any]
 
-_NUMBERS = (bool, int, float, complex)
-_CONSTANT = {*_NUMBERS, str, type(None), CodeType, np.ufunc}
-_PURE = (*_NUMBERS, math, abs, enumerate, len, max, min, pow, range, reversed, round, sum, zip)
+_CONSTANT = {*NUMBER_TYPES, str, type(None), CodeType, np.ufunc}
+_PURE = (*NUMBER_TYPES, math, abs, enumerate, len, max, min, pow, range, reversed, round, sum, zip)
+_versions = count()
 
 UNKNOWN = object()
 """No key can stand for it, so that a call with this version is planned, and recorded, anew."""
@@ -24,10 +27,7 @@ class Surroundings:
 
     def __init__(self, function: Callable[..., Any]) -> None:
         self.function = function
-        self._seen: tuple[int, bool, list[tuple[Reader, Any]]] = 0, *_survey(function)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Surroundings, (self.function,)
+        self._seen = _survey(function)
 
     def version(self) -> object:
         """A number that stays the same for as long as those variables do.
@@ -35,16 +35,16 @@ class Surroundings:
         `UNKNOWN` if that settles nothing, because one holds a dict, an array, a module or any
         other object that can change within.
         """
-        changes, closed, variables = self._seen
+        version, variables = self._seen
         for read, seen in variables:
             if read() is not seen:
-                changes, closed, _ = self._seen = changes + 1, *_survey(self.function)
+                version, _ = self._seen = _survey(self.function)
                 break
-        return changes if closed else UNKNOWN
+        return version
 
 
-def _survey(function: Callable[..., Any]) -> tuple[bool, list[tuple[Reader, Any]]]:
-    """Whether variables are all that can change, and those that were read to find out."""
+def _survey(function: Callable[..., Any]) -> tuple[object, list[tuple[Reader, Any]]]:
+    """A new version, and the variables that were read to find out whether there can be one."""
     variables: list[tuple[Reader, Any]] = []
     waiting: list[Any] = [function]
     visited = set()
@@ -59,8 +59,8 @@ def _survey(function: Callable[..., Any]) -> tuple[bool, list[tuple[Reader, Any]
                 waiting += [one for _, one in found]
                 variables += found
         elif not _is_constant(value):
-            return False, variables
-    return True, variables
+            return UNKNOWN, variables
+    return next(_versions), variables
 
 
 def _is_constant(value: Any) -> bool:
