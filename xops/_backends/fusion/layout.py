@@ -1,7 +1,6 @@
 """How the result of a formula lies in memory, and its operands beside it."""
 
 from collections.abc import Callable, Sequence
-from math import prod
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -49,7 +48,3 @@ class Layout(NamedTuple):
         if size < _ALIGNED_FROM:
             return lambda: np.ndarray(shape, dtype, None, 0, strides)
         return lambda: np.ndarray(shape, dtype, aligned_empty((size,), byte), 0, strides)
-
-    @property
-    def size(self) -> int:
-        return prod(self.shape)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Hashable, Sequence
 from functools import partial, reduce
+from math import prod
 from operator import attrgetter, or_
 from typing import Any
 
@@ -42,7 +43,7 @@ def staged(formula: Formula, *samples: Array, dtype: str) -> Callable[..., Array
     if any(type(one) is not np.ndarray and hasattr(one, "mask") for one in samples):
         return partial(_keeping_masks, staged(formula, *map(np.asarray, samples), dtype=dtype))
     layout = Layout.of_result(samples)
-    size, empty = layout.size, layout.maker(np.dtype(dtype))
+    size, empty = prod(layout.shape), layout.maker(np.dtype(dtype))
     operands = [one.reshape(()) if one.size == 1 else one for one in samples]
     loop = formula.kernel(_loop, operands, dtype) if size else None
     if loop is None:

@@ -63,7 +63,7 @@ DTYPES = frozenset(map(np.dtype, "?bBhHiIlLqQfd"))
 HALVES = ("float16", "bfloat16")
 """What they carry as float32."""
 
-# Python and C++ read these alike, given the names that `intrinsics.py` and `formula.cu` define.
+# Python and C++ read these alike, given the names in `host/intrinsics.py` and `formula.cu`.
 # T stands for the dtype of the first input.
 _ANY_DTYPE = {
     "astype": "{0}",

@@ -36,9 +36,9 @@ def expanded(program: Program, relaxed: bool) -> Program:
         inputs = [values[one] for one in step.inputs]
         if step.action == "close":  # nothing that was worked out in a patch outlives it
             bounds.clear()
-        if step.action == "power" and step.dtype.kind == "f":
+        if relaxed and step.action == "power" and step.dtype.kind == "f":
             if (exponent := step.inputs[1]) not in bounds:
-                bounds[exponent] = _largest_base(xp, values[exponent], relaxed)
+                bounds[exponent] = _largest_base(xp, values[exponent])
             values[number] = _power(xp, *inputs, bound=bounds[exponent])
         elif expansion := _EXPANSIONS.get(step.dtype.name, {}).get(step.action):
             values[number] = expansion(xp, *inputs)
@@ -50,7 +50,7 @@ def expanded(program: Program, relaxed: bool) -> Program:
 
 
 def _exp(xp: Any, x: Array) -> Array:
-    beyond = _beyond(x)
+    beyond = 1 - log(np.finfo(x.dtype).smallest_subnormal)  # further out, all is zero or infinite
     x = xp.where(x < -beyond, -beyond, xp.where(x > beyond, beyond, x))
     doublings, excess = _doublings(xp, x)
     half = xp.floor(doublings * 0.5)  # each half stays within the range of normal numbers
@@ -58,22 +58,20 @@ def _exp(xp: Any, x: Array) -> Array:
 
 
 def _power(xp: Any, x: Array, y: Array, *, bound: Array) -> Array:
-    """NumPy's loop, but spared the results out of range, on which it is a hundred times slower."""
+    """NumPy's loop, but spared the results out of range, on which it is a hundred times slower.
+
+    That repays the test in the sums of high orders, and not in most other formulas.
+    """
     is_large = x > bound
     is_out = is_large | ((x * bound < 1) & (x > 0))
     limit = xp.where(is_large == (y > 0), xp.full_like(x, inf), 0)
     return xp.where(is_out, limit, xp.pow(xp.where(is_out, 1, x), y))
 
 
-def _largest_base(xp: Any, exponent: Array, relaxed: bool) -> Array:
+def _largest_base(xp: Any, exponent: Array) -> Array:
+    """Powers of larger bases, and of their reciprocals, are infinite or at most subnormal."""
     info = np.finfo(exponent.dtype)
-    beyond = log(info.max) + 0.01 if relaxed else _beyond(exponent)
-    return _exp(xp, beyond / xp.abs(exponent)) * (1 + 4 * info.eps)
-
-
-def _beyond(like: Array) -> float:
-    """The size of logarithm from which all numbers round to zero or to infinity."""
-    return 1 - log(np.finfo(like.dtype).smallest_subnormal)
+    return _exp(xp, (log(info.max) + 0.01) / xp.abs(exponent)) * (1 + 4 * info.eps)
 
 
 def _tanh(xp: Any, x: Array) -> Array:
