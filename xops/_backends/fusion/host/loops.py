@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 from numba import types
+from numba.core.codegen import get_host_cpu_features
 
 from xops._backends.cpu import jit
 from xops._backends.fusion.host import halves, intrinsics
@@ -24,6 +25,8 @@ _MOST_CALLS = 100
 # The cost of a piece that a thread takes, which comes to about 40 microseconds. Less spends more
 # time in Python; more leaves threads idle at the end.
 _PIECE_COST = 2**25
+# Where the CPU has no fused multiply-add, as in some virtual machines, each would be a call of C.
+_EXPANDS = "-fma" not in get_host_cpu_features().split(",")
 
 _SCOPE = {
     **{name: one for name, one in (vars(intrinsics) | vars(halves)).items() if name[0] != "_"},
@@ -43,7 +46,7 @@ class Loop:
     def __init__(
         self, program: Program, operands: Operands, relaxed: bool, stored: Sequence[str]
     ) -> None:
-        program = expanded(program, relaxed)
+        program = expanded(program, relaxed) if _EXPANDS else program
         source = Source(program, [number for _, number in operands], relaxed, stored)
         if len(source.calls) > _MOST_CALLS:
             raise Unfusable
