@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+import weakref
 
 import numpy as np
 import pytest
@@ -193,6 +194,28 @@ def test_headers_are_read_as_numpy_reports_them():
         [indices[0].ctypes.data, data[0].ctypes.data, -120, 2, 2],
         [indices[1].ctypes.data, data[1].ctypes.data, 0, 10, 1],
     ]
+
+
+@pytest.mark.parametrize("op", ["stitch", "partition"])
+def test_work_for_threads_keeps_the_arrays_that_it_reads(monkeypatch, op):
+    """After Ctrl-C a thread may still be in a kernel when the caller lets go of them."""
+    given = []
+
+    def spread(work, pieces):
+        given[:] = [work]
+        return [*map(work, pieces)]
+
+    monkeypatch.setattr(cpu.threads, "spread", spread)
+    index, data = np.arange(LARGE), np.ones(LARGE, "float32")
+    if op == "stitch":
+        xops.dynamic_stitch([index], [data])
+    else:
+        xops.dynamic_partition(data, np.minimum(index, 1, out=index), 2)
+    watched = weakref.ref(index), weakref.ref(data)
+    del index, data
+    assert all(one() is not None for one in watched)
+    given.clear()
+    assert all(one() is None for one in watched)
 
 
 def test_promotion_of_a_signalling_nan_warns_of_nothing(path):

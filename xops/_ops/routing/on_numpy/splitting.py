@@ -30,16 +30,16 @@ class Splitter:
         self.empty = allocator(data.nbytes // count)
 
     def __call__(self, data: Array, ids: Array) -> list[Array] | None:
-        tiles, form, _kept = self.tiler.cut((ids,), (data,), self.tile)
-        like, numbers = self.tiler.like, range(len(tiles))
-        counts = np.empty((len(tiles), self.count), np.int64)
-        threads.spread(lambda t: kernels.tally(tiles, t, counts, like), numbers)
-        ends = counts.cumsum(axis=0) if len(tiles) > 1 else counts
+        tiles = self.tiler.cut((ids,), (data,), self.tile)
+        like, form, numbers = self.tiler.like, tiles.form, range(len(tiles.table))
+        counts = np.empty((len(numbers), self.count), np.int64)
+        threads.spread(lambda t: kernels.tally(tiles.table, t, counts, like), numbers)
+        ends = counts.cumsum(axis=0) if len(numbers) > 1 else counts
         sizes = ends[-1].tolist()
         if sum(sizes) < self.rows:
             return None
         shapes = zip(sizes, *map(repeat, self.row), strict=False)
         outputs = (*map(self.empty, shapes, repeat(self.tiler.dtype)),)
         deal = kernels.dealer(form, like)
-        threads.spread(lambda t: deal(tiles, t, ends, id(outputs), form, like), numbers)
+        threads.spread(lambda t: deal(tiles.table, t, ends, id(outputs), form, like), numbers)
         return list(outputs)

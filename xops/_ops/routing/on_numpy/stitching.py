@@ -13,9 +13,8 @@ from xops._backends.cpu import threads
 from xops._backends.places import Array
 from xops._ops.routing.on_numpy import plain
 from xops._ops.routing.on_numpy import stitch_kernels as kernels
-from xops._ops.routing.on_numpy.copying import Form
 from xops._ops.routing.on_numpy.costs import allocator, shares
-from xops._ops.routing.on_numpy.tiles import ITEM_STEP, ROW_STEP, Tiler
+from xops._ops.routing.on_numpy.tiles import ITEM_STEP, ROW_STEP, Tiler, Tiles
 from xops._ops.routing.rows import LengthFor
 from xops.spec import DomainError
 
@@ -59,45 +58,50 @@ class Stitcher:
     def __call__(
         self, indices: Sequence[Array], data: Sequence[Array], length_for: LengthFor
     ) -> Array:
-        tiles, form, _kept = self.tiler.cut(indices, data, _TILE)
+        tiles = self.tiler.cut(indices, data, _TILE)
         # A right guess saves a pass over the indices; a wrong one shows as rows not found.
         for may_guess in (True, False):
             least, greatest, spans = self._find_ranges(tiles, may_guess)
-            out, found = self._write(tiles, form, length_for(least, greatest), spans)
+            out, found = self._write(tiles, length_for(least, greatest), spans)
             if found == self.rows:
                 return out
             del out
         raise DomainError("indices changed during the call; no other thread may write to them")
 
-    def _find_ranges(self, tiles: Array, may_guess: bool) -> tuple[int, int, float]:
-        like = self.tiler.like
+    def _find_ranges(self, tiles: Tiles, may_guess: bool) -> tuple[int, int, float]:
+        like, count = self.tiler.like, len(tiles.table)
         if self.rows <= _MEASURED_ROWS:
-            return kernels.find_ranges(tiles, may_guess, like)
-        count = -(-self.rows // _MEASURED_ROWS)
-        pieces = [tiles[span] for span in threads.spans(len(tiles), -(-len(tiles) // count))]
-        found = threads.spread(lambda piece: kernels.find_ranges(piece, may_guess, like), pieces)
+            return kernels.find_ranges(tiles.table, may_guess, like)
+        pieces = -(-self.rows // _MEASURED_ROWS)
+        found = threads.spread(
+            lambda span: kernels.find_ranges(tiles.table[span], may_guess, like),
+            threads.spans(count, -(-count // pieces)),
+        )
         lows, highs, spans = zip(*found, strict=True)
         return min(lows), max(highs), sum(spans)
 
-    def _write(self, tiles: Array, form: Form, length: int, spans: float) -> tuple[Array, int]:
+    def _write(self, tiles: Tiles, length: int, spans: float) -> tuple[Array, int]:
         """The result, going by the tiles' ranges, and the number of rows that were found."""
+        table, form, _ = tiles
         fill, like, sparse = self.fill, self.tiler.like, length > _SPARSE * self.rows
         # Where a cache line holds items of several rows, those are best read in their own order.
-        transposed = form.spaced and abs(tiles[0, ITEM_STEP]) > abs(tiles[0, ROW_STEP])
+        transposed = form.spaced and abs(table[0, ITEM_STEP]) > abs(table[0, ROW_STEP])
         gathers = self.width > _NARROW_BYTES and not sparse and not transposed
-        write = kernels.writer(gathers, form, like)
+        kernel = kernels.writer(gathers, form, like)
         zeros = sparse and self.is_zero
         allocate = np.zeros if zeros else allocator(length * self.width)
         out = allocate((length, *self.row), fill.dtype)
-        how = 0 if zeros else id(fill), fill.itemsize, form, like
-        most = shares(length, form)
-        if most == 1:
-            return out, write(tiles, id(out), 0, length, *how)
-        found = threads.spread(
-            lambda block: write(tiles, id(out), block.start, block.stop - block.start, *how),
-            _blocks(length, self.width, most, spans / self.rows / length),
-        )
-        return out, sum(found)
+
+        def write(block: slice) -> int:
+            rows, filling = block.stop - block.start, 0 if zeros else id(fill)
+            return kernel(
+                tiles.table, id(out), block.start, rows, filling, fill.itemsize, form, like
+            )
+
+        if (most := shares(length, form)) == 1:
+            return out, write(slice(0, length))
+        blocks = _blocks(length, self.width, most, spans / self.rows / length)
+        return out, sum(threads.spread(write, blocks))
 
 
 def _blocks(length: int, width: int, most_threads: int, disorder: float) -> list[slice]:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from itertools import product
 from math import prod
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -27,6 +27,15 @@ _SPACED_ITEMS, _UNFIT_INDICES, _UNFIT_DATA = 1, 2, 4
 _REPACK_BYTES = 2**18
 
 
+class Tiles(NamedTuple):
+    """Work for another thread must refer to all of this: after Ctrl-C it outlives the call."""
+
+    table: Array
+    form: Form
+    arrays: Any
+    """What the table's addresses point into."""
+
+
 class Tiler:
     """Cuts lists with the shapes and dtypes of these into tiles, with rows of `dtype`."""
 
@@ -43,18 +52,14 @@ class Tiler:
         self.joins = rows * items < plain.SMALL_PART * len(data)
         self.forms = [form_of(items * dtype.itemsize, dtype.itemsize, one) for one in (False, True)]
 
-    def cut(
-        self, indices: Sequence[Array], data: Sequence[Array], tile: int
-    ) -> tuple[Array, Form, Any]:
-        """Tiles of up to `tile` rows, the form of those, and what must be kept while they serve."""
-        unfit = self.unfit
-        while True:
+    def cut(self, indices: Sequence[Array], data: Sequence[Array], tile: int) -> Tiles:
+        """Tiles of up to `tile` rows, over these arrays or over copies of those that are unfit."""
+        unfit, itemsize = self.unfit, self.dtype.itemsize
+        while True:  # at most twice
             indices, data = tuple(indices), tuple(data)
-            tiles, found = _cut(
-                id(indices), id(data), len(data), tile, self.dtype.itemsize, self.like
-            )
+            table, found = _cut(id(indices), id(data), len(data), tile, itemsize, self.like)
             if (unfit := unfit | found) <= _SPACED_ITEMS:
-                return tiles, self.forms[unfit], (indices, data)
+                return Tiles(table, self.forms[unfit], (indices, data))
             if self.joins:
                 indices, data = plain.joined(indices, data, self.like.dtype, self.dtype)
             if unfit & _UNFIT_INDICES:
