@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import xops
+from tests.backends import BACKENDS
 from tests.dask.helpers import needed, random_chunks, steps, unknown
 from xops._backends.dask import reread, settings
 
@@ -166,7 +167,7 @@ def test_small_blocks_share_tasks(monkeypatch):
     assert xops.dynamic_partition(x, x % 2, 2)[0].npartitions == 40  # to line up with x[x % 2 == 0]
 
 
-def test_parts_that_share_a_task_are_promoted_and_named(monkeypatch):
+def test_small_parts_are_promoted_and_named(monkeypatch):
     monkeypatch.setattr(settings, "TASK_BYTES", 2**20)
     data = da.full(2, -1, dtype="int8"), da.full(2, 200, dtype="uint8")
     indices = np.array([0, 127], "int8"), da.from_array(np.array([0, 300], "uint64"), 1)
@@ -175,6 +176,17 @@ def test_parts_that_share_a_task_are_promoted_and_named(monkeypatch):
     assert_equal([xops.dynamic_stitch(indices, data)], [expected])
     with pytest.raises(xops.DomainError, match=r"indices\[1\]\[1\] is 300"):
         xops.dynamic_stitch(indices, data, size=200).compute()
+
+
+@pytest.mark.parametrize("name", ["dask", "dask-cupy"])
+def test_rows_travel_in_their_own_dtype(monkeypatch, name):
+    """CuPy's cast on the way would flush subnormals."""
+    monkeypatch.setattr(settings, "TASK_BYTES", 2**20)
+    backend, data = BACKENDS[name].require(), [np.float32([1e-40, 3]), np.float64([4])]
+    out = xops.dynamic_stitch([[0, 1], [2]], [*map(backend.put, data)])
+    sent = dask.get(dict(out.dask), sorted(key for key in out.dask if "-route-" in key[0]))
+    assert [parcels[0][1].dtype for parcels in sent] == ["float32", "float64"]
+    np.testing.assert_array_equal(backend.get(out), np.concatenate(data), strict=True)
 
 
 def test_calls_before_and_after_the_sizes_are_found_do_not_mix(monkeypatch):

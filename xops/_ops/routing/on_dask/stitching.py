@@ -1,6 +1,7 @@
 """`dynamic_stitch` on Dask: an exchange between the data's runs and the result's blocks."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import groupby
 from math import ceil, isnan, nan, prod
 from typing import Any
 
@@ -53,7 +54,7 @@ def stitch(
     if not known:
         limit = layout.limit_of(plan, ceil(natural), width)
 
-    graph = _Stitch(plan, pairs, limit, dtype, width, groups=prod(map(len, columns)))
+    graph = _Stitch(plan, pairs, limit, width, groups=prod(map(len, columns)))
     if known:
         length = max(named) if plan.size is None else plan.size
         chunks = graph.lay_out(layout.known_layout(length, natural, width))
@@ -73,22 +74,14 @@ class _Stitch(Exchange):
     """The tasks on the way to the result's blocks. `lay_out` or `survey` comes first."""
 
     def __init__(
-        self,
-        plan: StitchPlan,
-        pairs: Sequence[Pair],
-        limit: checks.Limit,
-        dtype: Any,
-        width: int,
-        groups: int,
+        self, plan: StitchPlan, pairs: Sequence[Pair], limit: checks.Limit, width: int, groups: int
     ) -> None:
         arrays = [array for pair in pairs for array in pair.lazy]
         controls = [pair.control for pair in pairs]
         super().__init__(arrays, controls, plan.size, plan.fill, task_bytes(), groups=groups)
-        self.pairs, self.index_limit, self.dtype = pairs, limit, dtype
+        self.pairs, self.index_limit = pairs, limit
         self.row_bytes = width + INDEX_BYTES
-        runs = [(pair, run) for pair in pairs for run in pair.runs]
-        spans = batches([size for pair in pairs for size in pair.sizes()])
-        self.batches = [runs[span] for span in spans]
+        self.batches = list(_batches(pairs))
         self.source = Source(self, arrays)
         # Within the limit the data may be held anyway. Beyond it, other uses must not hold it.
         self.apart = sum(map(bytes_of, arrays)) > self.limit
@@ -115,11 +108,11 @@ class _Stitch(Exchange):
 
     def senders(self, column: Index, count: int) -> list[Sender]:
         """The tasks that sort the rows of one column by the result's `count` blocks."""
-        send, found = Deferred(moving.send, self.index_limit, self.dtype), []
+        send, found = Deferred(moving.send, self.index_limit), []
         for n, batch in enumerate(self.batches):
-            runs = [run for _, run in batch]
+            dtype, runs = batch[0][0].data.dtype, [run for _, run in batch]
             indices, data = zip(*(self._blocks(*one, column) for one in batch), strict=True)
-            arguments = [run.labels for run in runs], self.layout, self.named.get(n)
+            arguments = dtype, [run.labels for run in runs], self.layout, self.named.get(n)
             task = self.add("route", (n, *column), send, *arguments, *indices, *data)
             nbytes = sum(run.rows for run in runs) * self.row_bytes
             found.append(Sender(task, nbytes, self._reached(runs, count)))
@@ -160,6 +153,14 @@ class _Stitch(Exchange):
         for run in runs:
             fed[np.floor_divide(run.control, self.layout.step, dtype=np.intp)] = True
         return range(count) if fed.all() else np.flatnonzero(fed).tolist()
+
+
+def _batches(pairs: Sequence[Pair]) -> Iterator[list[tuple[Pair, Run]]]:
+    """The runs of each sender. They have one dtype, as only `scatter_rows` promotes exactly."""
+    for _, group in groupby(pairs, lambda pair: pair.data.dtype):
+        alike = list(group)
+        runs = [(pair, run) for pair in alike for run in pair.runs]
+        yield from (runs[span] for span in batches([n for pair in alike for n in pair.sizes()]))
 
 
 def _row_of(block: Array, shared_axes: int) -> tuple[int, ...]:
