@@ -7,6 +7,7 @@ import dask.array as da
 import numpy as np
 import pytest
 
+import xops
 from tests.backends import BACKENDS
 from tests.dask.helpers import needed, random_chunks
 from xops._backends.dask.rechunk import rechunk
@@ -36,6 +37,17 @@ def test_dtypes_are_kept(carrier, dtype):
     values = np.arange(48).reshape(8, 6).astype(dtype)
     found = transposed(da.from_array(values, (1, 6))).compute()
     np.testing.assert_array_equal(found, values, strict=True)
+
+
+def test_the_first_block_does_not_narrow_the_others(carrier):
+    def lazy(dtype):
+        blocks = dask.delayed(np.array([[1, 2]])), dask.delayed(np.array([[2.5, 3.5]]))
+        return da.concatenate([da.from_delayed(one, (1, 2), dtype) for one in blocks])
+
+    assert transposed(lazy(float)).compute().tolist() == [[1, 2], [2.5, 3.5]]
+    assert xops.median(lazy(float)).compute() == 2.25
+    with pytest.raises(xops.DTypeError, match="Dask was told int64"):
+        xops.median(lazy(int)).compute()
 
 
 def test_masks_that_the_meta_hides_are_kept(carrier):

@@ -17,7 +17,12 @@ def as_array(block: Any) -> Array:
 
 def joined(grid: tuple[int, ...], *blocks: Array) -> Array:
     """One array from a grid of blocks, in row-major order."""
-    return blocks[0] if len(blocks) == 1 else concatenate3(reshapelist(grid, blocks))
+    if len(blocks) == 1:
+        return blocks[0]
+    first, *others = map(as_array, blocks)
+    if dtypes := {block.dtype for block in others} - {first.dtype}:
+        first = first.astype(np.result_type(first.dtype, *dtypes))  # Dask casts all to the first's
+    return concatenate3(reshapelist(grid, [first, *others]))
 
 
 def as_declared(label: str, block: Array, dtype: np.dtype[Any]) -> Array:
