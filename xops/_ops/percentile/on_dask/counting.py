@@ -1,10 +1,14 @@
 """The primitive under a percentile of blocks that are never held together: a histogram of bits."""
 
+from xops._backends.cpu.threads import spans
 from xops._backends.places import Array, Place
 from xops._core import primitive
 
 FIRST_BITS = 16
 """The width of a word's first digit, unless the word is narrower."""
+
+# CuPy gives each block of threads its own table, so that one for more bins takes gigabytes.
+_MOST_BINS = 2**16
 
 
 @primitive
@@ -19,6 +23,10 @@ def count_digits(place: Place, words: Array, prefixes: Array, known: int, width:
     if known:
         wanted, found = place.put(prefixes), digits >> width
         rows = xp.searchsorted(wanted, found) % len(prefixes)
-        digits = (rows * 2**width + digits % 2**width)[wanted[rows] == found]
-    counts = xp.bincount(digits, minlength=cells) if digits.size else xp.zeros(cells)
-    return counts.astype(xp.int64, copy=False).reshape(len(prefixes), -1)
+        digits = (rows * 2**width + digits % 2**width)[wanted[rows] == found].astype(words.dtype)
+    counts = xp.zeros(cells, dtype=xp.int64)
+    for n, span in enumerate(spans(cells, _MOST_BINS)):
+        some = digits[digits // _MOST_BINS == n] % _MOST_BINS if cells > _MOST_BINS else digits
+        if some.size:
+            counts[span] = xp.bincount(some, minlength=span.stop - span.start)
+    return counts.reshape(len(prefixes), -1)
