@@ -49,6 +49,13 @@ def test_ranks_and_shares(gpu, method):
         np.testing.assert_array_equal(found, rule(HOST, asked, counts), strict=True)
 
 
+def test_a_table_of_ranks_for_the_gpu_loads_no_numba(gpu, rng, monkeypatch):
+    monkeypatch.delattr("xops._backends.cpu.has_numba")
+    x, q = rng.random((3, 300), "float32"), np.arange(65) / 64
+    found = gpu.get(xops.quantile(gpu.put(x), q, 1, method="lower"))
+    np.testing.assert_array_equal(found, np.quantile(x, q, 1, method="lower"))
+
+
 @pytest.mark.usefixtures("only_kernels")
 @pytest.mark.parametrize(
     ("q", "method", "skip_nan"),

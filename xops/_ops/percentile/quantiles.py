@@ -23,6 +23,7 @@ _FEW_Q = 1024
 _TABLE = 2**14
 # Up to so many q are worked out sooner as Python's numbers than by NumPy's calls.
 _ONE_BY_ONE = 4
+# What `methods` uses of the array API, for those numbers.
 _FLOATS = SimpleNamespace(
     abs=abs,
     astype=lambda number, dtype: dtype(number),
@@ -135,11 +136,13 @@ def _on_host(rule: Rule, quantiles: Quantiles, count: Array) -> Array:
     if count.size == 1:
         cached = _for_few_q if len(quantiles.q) <= _FEW_Q else _for_many_q
         return cached(rule, quantiles, count.item())
-    if quantiles.longest is not None and quantiles.longest * len(quantiles.q) < _TABLE:
-        size = 1 << quantiles.longest.bit_length()  # lanes of many lengths share a table
-        return _table(rule, quantiles.q, quantiles.method, size).take(count, axis=1)
-    if compiles(count.size * (quantiles.longest or 1)):
-        return rule(HOST, quantiles, count.astype(np.int64), compiled=True)
+    if (longest := quantiles.longest) is not None:
+        if longest * len(quantiles.q) < _TABLE:
+            size = 1 << longest.bit_length()  # lanes of many lengths share a table
+            return _table(rule, quantiles.q, quantiles.method, size).take(count, axis=1)
+        # All counts at once are for a kernel's own table, and a GPU's must not wait for Numba.
+        if count.size != longest + 1 and compiles(count.size * longest):
+            return rule(HOST, quantiles, count.astype(np.int64), compiled=True)
     least, most = (int(count.min()), int(count.max())) if count.size else (0, 0)
     if most - least < count.size:
         return rule(HOST, quantiles, np.arange(least, most + 1)).take(count - least, axis=1)
