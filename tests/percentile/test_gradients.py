@@ -85,6 +85,12 @@ def test_jit_does_not_call_the_host_when_all_values_count(jax):
     assert "callback" not in str(jax.make_jaxpr(xops.median)(np.zeros(5000, "float32")))
 
 
+def test_jit_weighs_under_strict_promotion(jax):
+    function = jax.jit(partial(xops.quantile, q=0.5, method="inverted_cdf"))
+    with jax.numpy_dtype_promotion("strict"):
+        assert function(np.float32([3, 1, 2]), weights=np.float32([5, 1, 1])) == 3
+
+
 def test_jit_needs_a_static_q(jax):
     with pytest.raises(xops.DTypeError, match=r"static under jax\.jit"):
         jax.jit(xops.quantile)(np.float32([1, 2]), 0.5)
@@ -154,6 +160,20 @@ def test_torch_gradient_skips_an_equal_value_that_is_left_out(torch, dtype, rows
     found.sum().backward()
     assert found.dtype == x.dtype
     assert (x.grad.nonzero().tolist(), x.grad.sum()) == ([[7]], rows)
+
+
+def test_torch_second_derivative_of_a_large_tensor(torch, rng):
+    x = torch.tensor(rng.permutation(10_002), dtype=torch.float64, requires_grad=True)
+    (slope,) = torch.autograd.grad(xops.median(x) ** 2, x, create_graph=True)
+    (curvature,) = torch.autograd.grad(slope.sum(), x)
+    assert torch.equal(curvature, ((x == 5000) | (x == 5001)).double())
+
+
+@pytest.mark.parametrize("rows", [1, 20], ids=["scan", "table"])
+def test_nan_is_found_nowhere(rows):
+    sought = np.tile([[np.nan], [np.nan], [7]], (rows, 1))
+    found = locating.positions(np.array([[np.nan, 7, 5, 5]]), None, sought)
+    assert found[:, 0].tolist() == [3, 3, 1] * rows
 
 
 @pytest.mark.filterwarnings("ignore:.*torch.jit.script.*:DeprecationWarning")

@@ -69,7 +69,8 @@ def _at_ranks(place: Place, lanes: Array, ranks: Array) -> Array:
 def _reach(place: Place, form: FixedPoint, *arrays: Array) -> Array:
     def on_cpu(lanes: Array, digits: Array, targets: Array) -> Array:
         def too_light(below: Array) -> Array:
-            return ~form.reached(jnp.stack([(digit * below).sum(2) for digit in digits]), targets)
+            sums = [jnp.where(below, digit, 0).sum(2) for digit in digits]
+            return ~form.reached(jnp.stack(sums), targets)
 
         return _bisect(lanes, targets.shape[1], too_light)
 

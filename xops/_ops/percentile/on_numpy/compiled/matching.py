@@ -73,7 +73,8 @@ def _look_up(
         values, found, missing = sought[:, lane], at[:, lane], 0
         for row in range(len(values)):
             slots[row], found[row] = _slot(table, values, values[row]), -1
-            if table[slots[row]] < 0:
+            # An empty lane seeks NaN, which equals nothing: each would add to one long probe.
+            if table[slots[row]] < 0 and values[row] == values[row]:
                 table[slots[row]] = row
                 missing += 1
         for here in range(lanes.shape[1]):
@@ -88,6 +89,7 @@ def _look_up(
             elif words.size:
                 differ[lane] |= _differ(words, lane, found[row], here)
         for row in range(len(values)):
-            found[row] = found[table[slots[row]]]
+            if values[row] == values[row]:
+                found[row] = found[table[slots[row]]]
         for slot in slots:
             table[slot] = -1
