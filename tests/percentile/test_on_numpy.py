@@ -245,6 +245,20 @@ def test_groups_and_kernels_give_the_bits_of_plain_calls(force, dtype, axis, rng
         np.testing.assert_array_equal(np.ma.getdata(found), np.ma.getdata(expected), strict=True)
 
 
+@pytest.mark.parametrize("shape", [(30, 20), (300, 100), (9000, 3)])
+@pytest.mark.parametrize("weights", [None, 0.1])
+def test_a_staged_call_trusts_nothing_about_values_or_masks(shape, weights, rng):
+    options = {"method": "inverted_cdf", "weights": weights and np.full(shape[0], weights)}
+    flags = rng.random(shape) < 0.3
+    masks = [np.ma.nomask, flags, np.asfortranarray(flags), flags[::-1], np.ma.nomask]
+    arrays = [np.ma.array(rng.random(shape), mask=mask) for mask in masks]
+    arrays[-1][::3] = np.nan
+    results = [xops.nanquantile(x, 0.5, 0, **options) for x in arrays]
+    for x, found in zip(arrays, results, strict=True):
+        expected = np.nanquantile(x.filled(np.nan), 0.5, 0, method="inverted_cdf")
+        assert found.tolist() == expected.tolist()
+
+
 def test_random_calls(force, threads, rng):
     force({(routes, "_LONG_BYTES"): 2**14})
     for _ in range(150):

@@ -145,8 +145,8 @@ WEIGHTS = {
 
 def check_against_portable(x, w, q, axis, where, skip_nan):
     plan = planned(x, q, axis, skip_nan)
-    tuned = weighted.stage(plan, x, where, w)(x, where, w)
     with np.errstate(all="ignore"):
+        tuned = weighted.select_by_weight(HOST, plan, x, where, w)
         plain = unwrap(weights.select_by_weight)(HOST, plan, x, where, w)
     np.testing.assert_array_equal(*np.broadcast_arrays(tuned.count, plain.count))
     np.testing.assert_array_equal(*np.broadcast_arrays(tuned.has_nan, plain.has_nan))
@@ -177,6 +177,14 @@ def test_a_long_lane_in_any_order(precision, rng, monkeypatch):
         assert quantile(x[order], Q, weights=w[order]).tolist() == expected
     x[w.argmax()] = np.nan
     assert np.isnan(quantile(x, 0.5, weights=w))
+
+
+def test_floats_settle_no_tie_more_finely_than_the_digits_of_a_long_lane(monkeypatch):
+    monkeypatch.setattr("xops._backends.cpu.has_numba", lambda: False)
+    x, w = np.arange(2**20), np.zeros(2**20)
+    w[:2] = 1, 2**31
+    q = (1 + np.r_[0, 6, 99] * 2.0**-52) / w.sum()
+    assert quantile(x, q, weights=w).tolist() == [0, 0, 1]
 
 
 @pytest.mark.parametrize("dtype", [np.float64, np.longdouble])

@@ -12,11 +12,17 @@ from xops._core.inputs import is_masked
 from xops._ops.percentile import masks
 from xops._ops.percentile.finishing import Finisher
 from xops._ops.percentile.on_numpy import longdouble, weighted
-from xops._ops.percentile.on_numpy.groups import GROUP_BYTES, Route, fill_by_groups, select_portably
+from xops._ops.percentile.on_numpy.groups import (
+    GROUP_BYTES,
+    Route,
+    fill_by_groups,
+    keep_freed_memory,
+    select_portably,
+)
 from xops._ops.percentile.on_numpy.layout import Arrangement, Array, Lanes
 from xops._ops.percentile.plan import Plan
 from xops._ops.percentile.selection import Ranks, Selected
-from xops._ops.percentile.steps import Block, Call, prepare
+from xops._ops.percentile.steps import Call, prepare
 from xops.spec import ArraySpec
 from xops.spec.shapes import Shape
 
@@ -26,16 +32,14 @@ def staged(
 ) -> Any:
     if not x.size or not plan.quantiles.q:
         return NotImplemented
+    masked = any(map(is_masked, (x, where, weights)))
     if weights is not None:
-        return _by_weight(plan, result.shape, prepare(HOST, x, where, weights))
-    if _is_small(x):
-        return NotImplemented
-    return _by_groups(plan, result.shape, x, is_masked(x) or is_masked(where))
+        return _by_weight(plan, result.shape, x, masked)
+    return NotImplemented if _is_small(x) else _by_groups(plan, result.shape, x, masked)
 
 
-def _by_weight(plan: Plan, shape: Shape, model: Block) -> Call:
-    select = weighted.stage(plan, model.x, model.where, model.weights)
-    finish = Finisher(HOST, plan, model.masked)
+def _by_weight(plan: Plan, shape: Shape, x: Array, masked: bool) -> Call:
+    select, finish = weighted.stage(plan, np.asarray(x)), Finisher(HOST, plan, masked)
     return lambda *arrays: finish.shaped(select(*prepare(HOST, *arrays)[:3]), shape)
 
 
@@ -77,6 +81,9 @@ def select(place: Place, x: Array, axes: tuple[int, ...], where: Array | None, r
     arrangement = Arrangement(x, axes)
     lanes = arrangement.lanes(np.asarray(x), where)
     route, number = _route(lanes, ranks, whole=False), lanes.number
+    if number <= route.size and arrangement.back is None:
+        values, count, has_nan = route.select(lanes)
+        return Selected(values, count.astype(np.int64), has_nan)
     values = np.empty((len(ranks(np.array([lanes.length]))), number), x.dtype.newbyteorder("="))
     found = values, np.empty(number, np.int64), np.empty(number, bool)
     fill_by_groups(found, lanes, route.size, route.select)
@@ -89,6 +96,7 @@ def _is_small(x: Array) -> bool:
 
 
 def _route(lanes: Lanes, ranks: Ranks, whole: bool) -> Route:
+    keep_freed_memory()
     if not compiles(lanes.x.size):
         return Route(partial(select_portably, ranks=ranks), max(GROUP_BYTES // lanes.lane_bytes, 1))
     from xops._ops.percentile.on_numpy.compiled.routes import route_for

@@ -1,6 +1,7 @@
 """Lanes in groups, one to a thread at a time, and the groups' findings put together."""
 
 from collections.abc import Callable, Sequence
+from functools import cache
 from inspect import unwrap
 from typing import NamedTuple
 
@@ -16,10 +17,6 @@ GROUP_BYTES = 2**20
 # Threads share out groups up to this size, and beyond it the runs of each, to heed Ctrl-C.
 _HUGE_BYTES = 2**24
 
-# glibc hands freed memory back to the system, and each group would fault it in anew at several
-# times the cost of its work, until it has seen one block freed that is larger than theirs.
-np.empty(8 * GROUP_BYTES, np.uint8)
-
 
 class Route(NamedTuple):
     """How to select in lanes of one length, dtype and layout."""
@@ -27,6 +24,15 @@ class Route(NamedTuple):
     select: Select
     size: int
     """The most lanes that it should be given at a time."""
+
+
+@cache
+def keep_freed_memory() -> None:
+    """Spare each group the page faults of its scratch, which cost several times its work.
+
+    glibc hands freed memory back to the system until it has seen a larger block freed.
+    """
+    np.empty(8 * GROUP_BYTES, np.uint8)
 
 
 def select_portably(lanes: Lanes, ranks: Ranks) -> Selected:

@@ -42,7 +42,6 @@ def _in_tiles(lanes: Array, where: Array | None, values: Array) -> tuple[Array, 
     dtype = np.float32 if lanes.itemsize <= 4 else np.float64
     sought, differ = values.astype(dtype, copy=False), np.zeros((len(at), len(lanes)), bool)
 
-    @np.errstate(all="ignore")
     def work(box: tuple[slice, ...]) -> None:
         tile, (rows, columns) = lanes[box], box
         rounded = tile.astype(dtype, "C", copy=where is not None)

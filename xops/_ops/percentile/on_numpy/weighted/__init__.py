@@ -14,6 +14,7 @@ from xops._backends.memory_order import by_address
 from xops._backends.places import HOST, Array, Place
 from xops._ops.percentile import weights as portable
 from xops._ops.percentile.fixed_point import FixedPoint
+from xops._ops.percentile.on_numpy.groups import keep_freed_memory
 from xops._ops.percentile.on_numpy.locating import unround
 from xops._ops.percentile.on_numpy.weighted import small
 from xops._ops.percentile.plan import Plan
@@ -29,16 +30,17 @@ _LANES_PER_THREAD = 4
 _FEW_PAIRS = 2**17
 
 
-def stage(plan: Plan, x: Array, where: Array | None, weights: Array) -> Select:
-    """`select_by_weight`, as a function of arrays that are laid out like these."""
+def stage(plan: Plan, x: Array) -> Select:
+    """`select_by_weight`, for values that are laid out like `x`."""
     length = prod(x.shape[axis] for axis in plan.axes)
+    form = FixedPoint.for_lanes(HOST, length)
     if not compiles(x.size):
         is_little = length == x.size or x.size * len(plan.quantiles.q) <= _FEW_PAIRS
         exactly = partial(_portably, plan)
-        return small.stage(plan, x, exactly) if is_little else exactly
+        return small.stage(plan, x, form, exactly) if is_little else exactly
     from xops._ops.percentile.on_numpy.weighted import buckets, quickselect
 
-    form = FixedPoint.for_lanes(HOST, length)
+    keep_freed_memory()
     if length <= _LONG:
         in_wide_type = quickselect.stage(plan, x, form)
     else:
@@ -48,11 +50,10 @@ def stage(plan: Plan, x: Array, where: Array | None, weights: Array) -> Select:
     return partial(_narrowed, in_wide_type)
 
 
-def select_by_weight(place: Place, plan: Plan, *arrays: Any) -> Selected:
-    return stage(plan, *arrays)(*arrays)
+def select_by_weight(place: Place, plan: Plan, x: Array, *others: Any) -> Selected:
+    return stage(plan, x)(x, *others)
 
 
-@np.errstate(all="ignore")
 def _portably(plan: Plan, x: Array, where: Array | None, weights: Array) -> Selected:
     found: Selected = unwrap(portable.select_by_weight)(HOST, plan, x, where, weights)
     return found

@@ -10,27 +10,30 @@ from math import prod
 import numpy as np
 
 from xops._backends.places import HOST, Array
+from xops._ops.percentile.fixed_point import FixedPoint
 from xops._ops.percentile.methods import slack
 from xops._ops.percentile.plan import HOLDS_NAN, Plan
 from xops._ops.percentile.selection import Selected, as_lanes
 
 # With weights within this factor of 1, no sum overflows and no margin is subnormal.
 _RANGE = 2.0**900
-# Whole weights up to this total have exact sums, and targets that digits hold in full.
-_MOST_WHOLE = 2.0**32
+_FLOAT_BITS = 53
 _NO_NAN = np.zeros(1, bool)
 
 
-def stage(plan: Plan, x: Array, exactly: Callable[..., Selected]) -> Callable[..., Selected]:
+def stage(
+    plan: Plan, x: Array, form: FixedPoint, exactly: Callable[..., Selected]
+) -> Callable[..., Selected]:
     """Calls that floats leave in doubt, and those with bad weights, are left to `exactly`."""
     axes, rows, q = plan.axes, len(plan.quantiles.q), np.array(plan.quantiles.q)[:, None]
     length = prod(x.shape[axis] for axis in axes)
     starts, full = np.arange(0, x.size, length), np.array([length])
     margin = (length + 16) * 2.0**-52  # of the total: an ulp for each term, the slack and spare
     brackets = np.concatenate([q - margin, q + margin])
+    # Whole weights up to this total have exact sums, and targets that digits hold in full.
+    most_whole = 2.0 ** min(form.bits * form.places - _FLOAT_BITS, _FLOAT_BITS - 1)
     may_hold_nan = HOST.dtype_name(x.dtype) in HOLDS_NAN
 
-    @np.errstate(all="ignore")
     def select(x: Array, where: Array | None, weights: Array) -> Selected:
         lanes = as_lanes(HOST, x, axes)
         order = lanes.argsort()
@@ -55,7 +58,7 @@ def stage(plan: Plan, x: Array, exactly: Callable[..., Selected]) -> Callable[..
         found = _search(sums, brackets * sums[:, -1], ends)
         if found[:rows].tobytes() != found[rows:].tobytes():
             whole = np.sign(weight) if least == most else _as_whole(weight)
-            if whole is None:
+            if whole is None or whole.sum() > most_whole:
                 return exactly(x, where, weights)
             sums = whole.cumsum(axis=1)
             rank = q * sums[:, -1]
@@ -66,11 +69,11 @@ def stage(plan: Plan, x: Array, exactly: Callable[..., Selected]) -> Callable[..
 
 
 def _as_whole(weight: Array) -> Array | None:
-    """The weights, with ones for those of a lane that has equal ones, if floats can sum them."""
+    """The weights, with ones for those of a lane that has equal ones, if all are then whole."""
     ones = np.sign(weight)
     equal = (weight == ones * weight.max(axis=1, keepdims=True)).all(axis=1, keepdims=True)
     whole: Array = np.where(equal, ones, weight)
-    return whole if whole.sum() <= _MOST_WHOLE and (whole == np.floor(whole)).all() else None
+    return whole if (whole == np.floor(whole)).all() else None
 
 
 def _search(sums: Array, targets: Array, ends: tuple[Array, Array] | None) -> Array:

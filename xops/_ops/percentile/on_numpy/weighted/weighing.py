@@ -47,8 +47,7 @@ def _rows(axes: tuple[int, ...], array: Array, dtype: Any) -> Array:
     lanes: Array = as_lanes(HOST, array, axes)
     if lanes.dtype == dtype and lanes.strides[1] == lanes.itemsize:
         return lanes
-    with np.errstate(all="ignore"):  # longdouble may overflow, and a NaN may signal
-        return lanes.astype(dtype, order="C")
+    return lanes.astype(dtype, order="C")
 
 
 @helper
