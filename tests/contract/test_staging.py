@@ -92,3 +92,24 @@ def test_errors_of_a_staged_call_name_the_op():
     x[7] = np.nan
     with pytest.raises(xops.NumericsError, match=r"^check_numerics: 1 NaN .* at \(7,\)"):
         xops.check_numerics(x)
+
+
+TRACED = [
+    xops.median,
+    lambda x: xops.dynamic_stitch([[2, 1, 0]], [x]),
+    xops.elementwise(lambda xp, x: 2 * x),
+]
+
+
+@pytest.mark.parametrize("call", TRACED)
+def test_a_functionalized_tensor_is_not_read_through_its_buffer(torch, call):
+    x = torch.tensor([9.0, 5.0, 3.0])
+    torch.testing.assert_close(torch.func.functionalize(lambda x: call(x + 0))(x), call(x))
+
+
+@pytest.mark.parametrize("call", [*TRACED, xops.digamma])
+def test_a_traced_graph_holds_the_steps_and_not_the_result(torch, call):
+    from torch.fx.experimental.proxy_tensor import make_fx
+
+    first, second = torch.tensor([1.0, 2.0, 4.0]), torch.tensor([9.0, 5.0, 3.0])
+    torch.testing.assert_close(make_fx(lambda x: call(x))(first)(second), call(second))

@@ -44,7 +44,9 @@ def _of_torch(tensors: Sequence[Array]) -> list[Array]:
     # PyTorch would refuse these itself, but takes longer over that than over most ops.
     if (first.requires_grad and torch.is_grad_enabled()) or first.dtype is torch.bfloat16:
         raise NoView
-    if not first.is_cpu or torch.jit.is_tracing():
+    if not first.is_cpu or torch.jit.is_tracing() or torch._C._len_torch_dispatch_stack():
+        raise NoView
+    if any(map(torch._is_functional_tensor, tensors)):  # whose buffer does not hold its values
         raise NoView
     forward = torch.autograd.forward_ad
     if forward._current_level >= 0 and any(
