@@ -39,12 +39,8 @@ if hasattr(os, "register_at_fork"):
 
 
 def kernel(function: Callable[..., Any]) -> Any:
-    """Compile `function` on first use, for Python to call.
-
-    It may use code and constants from its own folder and from this one: the cache follows those.
-    """
-    folder = Path(function.__code__.co_filename).parent
-    return _compile(function, _hash(_sources(folder), function.__module__, function.__qualname__))
+    """Compile `function` on first use, for Python to call."""
+    return _compile(function, _hash(function.__module__, function.__qualname__))
 
 
 def lean_kernel(function: Callable[..., Any]) -> Any:
@@ -146,8 +142,10 @@ def _hash(*parts: object) -> str:
 
 
 @cache
-def _sources(folder: Path) -> str:
-    return _hash(*(path.read_bytes() for path in sorted(folder.glob("*.py"))))
+def _sources() -> str:
+    """A hash of the whole package, since a kernel may take in code and constants from anywhere."""
+    paths = sorted(Path(__file__).parents[2].rglob("*.py"))
+    return hashlib.sha256(b"".join(path.read_bytes() for path in paths)).hexdigest()
 
 
 class _DiskCache(caching.NullCache):
@@ -158,8 +156,7 @@ class _DiskCache(caching.NullCache):
 
     def _path(self, signature: Any, codegen: Any) -> Path:
         versions = sys.version, numba.__version__, np.__version__, numba.config.BOUNDSCHECK
-        shared = _sources(Path(__file__).parent)
-        name = _hash(self.key, str(signature), codegen.magic_tuple(), versions, shared)
+        name = _hash(self.key, str(signature), codegen.magic_tuple(), versions, _sources())
         return Path(numba.config.CACHE_DIR or user_cache_dir("numba"), "xops", name)
 
     def load_overload(self, signature: Any, context: Any) -> Any:
