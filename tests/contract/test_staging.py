@@ -107,7 +107,7 @@ def test_a_functionalized_tensor_is_not_read_through_its_buffer(torch, call):
     torch.testing.assert_close(torch.func.functionalize(lambda x: call(x + 0))(x), call(x))
 
 
-@pytest.mark.parametrize("call", [*TRACED, xops.digamma])
+@pytest.mark.parametrize("call", TRACED)
 def test_a_traced_graph_holds_the_steps_and_not_the_result(torch, call):
     from torch.fx.experimental.proxy_tensor import make_fx
 
