@@ -287,3 +287,12 @@ def test_blocks_may_be_python_scalars():
     one = da.from_delayed(dask.delayed(int)(1), (), int)
     assert xops.dynamic_stitch([one], [one]).compute().tolist() == [0, 1]
     assert xops.dynamic_partition(one, one, 2)[1].compute().tolist() == [1]
+
+
+@pytest.mark.parametrize("size", [None, 40])
+def test_indices_that_cannot_be_read_again_may_be_the_data_too(client, scratch, monkeypatch, size):
+    monkeypatch.setattr(reread, "HELD_BYTES", 0)
+    monkeypatch.setattr(reread, "SHARED_BYTES", 0)
+    order = da.from_array(np.arange(40)[::-1].reshape(8, 5), (8, 1)).rechunk((2, 5), method="p2p")
+    out = xops.dynamic_stitch([order], [order], size=size)
+    assert client.compute(out).result(timeout=10).tolist() == list(range(40))

@@ -72,8 +72,8 @@ class Copies:
                     copy = _waiting(names[key], after, copy)
                 made[names[key]] = copy, key
                 copied.add(key)
-            if names[wanted] == wanted:
-                new = renamed(wanted, token)
+            # Only the first request counts, since a later one may wait for this very block.
+            if names[wanted] == wanted and (new := renamed(wanted, token)) not in made:
                 made[new] = _waiting(new, after, TaskRef(wanted)), None
         kept: set[Any] = set()
         for key in (old for names in passes.values() for old, new in names.items() if old == new):
