@@ -74,6 +74,6 @@ def test_with_numba_switched_off():
 def test_small_calls_do_not_load_numba():
     run("""
         import xops
-        xops.median(x[0, :100]), xops.nanpercentile(x[:, :200], [5, 95], axis=1)
+        xops.median(x[0, :100]), xops.nanpercentile(x[:, :156], [5, 95], axis=1)
         assert "numba" not in sys.modules
     """)

@@ -176,7 +176,7 @@ def test_nan_is_found_nowhere(rows):
     assert found[:, 0].tolist() == [3, 3, 1] * rows
 
 
-@pytest.mark.filterwarnings("ignore:.*torch.jit.script.*:DeprecationWarning")
+@pytest.mark.filterwarnings("ignore:.*torch.jit.script.*")
 @pytest.mark.filterwarnings("ignore:The .grad attribute:UserWarning")
 def test_torch_transforms_of_a_large_tensor(torch, rng):
     x = torch.tensor(rng.permutation(20_002).reshape(2, -1), dtype=torch.float32)

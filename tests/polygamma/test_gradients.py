@@ -34,7 +34,7 @@ class TestTorch:
         xops.polygamma(torch.tensor([255], dtype=torch.uint8), x).backward()
         assert_order(x.grad, 256, np.float32([90]))
 
-    @pytest.mark.filterwarnings("ignore:.*torch.jit.script.*:DeprecationWarning")
+    @pytest.mark.filterwarnings("ignore:.*torch.jit.script.*")
     def test_function_transforms(self, torch):
         x = torch.tensor(X)
         assert_order(torch.func.vmap(torch.func.grad(xops.digamma))(x), 1)

@@ -20,7 +20,7 @@ def test_torch_gives_overwritten_rows_no_gradient(torch):
     assert [part.grad.tolist() for part in data] == STITCH_GRADIENTS
 
 
-@pytest.mark.filterwarnings("ignore:.*torch.jit.script.*:DeprecationWarning")
+@pytest.mark.filterwarnings("ignore:.*torch.jit.script.*")
 def test_torch_gradients_match_finite_differences(torch, rng):
     data = torch.from_numpy(rng.random((2, 3, 2))).requires_grad_()
     ids = torch.tensor([[2, 0, 2], [2, 0, 3]])

@@ -3,8 +3,6 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import array_api_compat
-
 from xops._backends.fusion.recording import Recorder
 from xops._backends.places import Array, has_values
 
@@ -28,5 +26,5 @@ def lookup(xp: Any, table: Sequence[float], index: Array | int, like: Array) -> 
         return table[index]
     if isinstance(xp, Recorder):
         return xp.step("lookup", like.dtype, index, detail=tuple(table))
-    entries = xp.asarray(table, dtype=like.dtype, device=array_api_compat.device(like))
+    entries = xp.asarray(table, dtype=like.dtype, device=getattr(like, "device", None))
     return xp.reshape(xp.take(entries, xp.reshape(index, (-1,))), index.shape)

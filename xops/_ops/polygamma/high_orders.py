@@ -6,8 +6,6 @@ n! and x^(n+1) soon overflow on their own, so n! goes inside the power, as its (
 from math import e, pi
 from typing import Any
 
-import array_api_compat
-
 from xops._backends.places import Array
 from xops._ops.polygamma.constants import bernoulli
 from xops._ops.polygamma.orders import Order, by_parity
@@ -48,7 +46,7 @@ def periodic(xp: Any, rest: Array, n: Order) -> Array:
 def _as_float(xp: Any, n: Order, like: Array) -> Array:
     if isinstance(n, int):
         held = min(float(n), float(xp.finfo(like.dtype).max) / 8)  # and so is its reciprocal
-        return xp.asarray(held, dtype=like.dtype, device=array_api_compat.device(like))
+        return xp.asarray(held, dtype=like.dtype, device=getattr(like, "device", None))
     return xp.astype(n, like.dtype)
 
 
