@@ -229,3 +229,18 @@ def test_a_result_shares_no_labels_with_its_source(cube, call):
     del result.coords["area"]
     xr.testing.assert_identical(cube, before)
     xr.testing.assert_identical(call(cube).sel(y=20), call(cube.sel(y=20)))
+
+
+def test_the_labels_of_two_arguments_are_merged(cube):
+    add = xops.elementwise(lambda xp, a, b: a + b)
+    others = [
+        cube * 2,
+        cube.assign_coords(height=2.0),
+        cube.assign_coords(area=cube.area + 1),
+        cube.drop_vars("area").assign_attrs(units="C", source="model"),
+        cube.drop_vars(list(cube.coords)),
+    ]
+    for other in others:
+        for pair in (cube, other), (other, cube):
+            expected = xr.apply_ufunc(np.add, *pair, keep_attrs="drop_conflicts")
+            xr.testing.assert_identical(add(*pair), expected)

@@ -3,9 +3,9 @@
 import math
 import os
 from functools import lru_cache
-from itertools import repeat
 from statistics import median
 from time import perf_counter
+from timeit import Timer
 
 import numpy as np
 
@@ -18,14 +18,13 @@ def scaled(size, tiny=40):
 def seconds(call, least=0.02):
     """The median time of `call`, repeated for at least `least` seconds.
 
-    Short calls run in batches of about 0.1 ms, so that reading the clock does not show.
+    Short calls run in batches of about 0.1 ms, so that reading the clock does not show. As in asv
+    the garbage collector is off: with the peers loaded, one collection takes up to a second.
     """
+    timer = Timer(call)
     times, batch, end = [], 1, perf_counter() + least
     while not times or perf_counter() < end:
-        start = perf_counter()
-        for _ in repeat(None, batch):
-            call()
-        times.append((perf_counter() - start) / batch)
+        times.append(timer.timeit(batch) / batch)
         batch = math.ceil(1e-4 / max(times[-1], 1e-7))
     return median(times)
 

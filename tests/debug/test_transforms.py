@@ -57,3 +57,15 @@ def test_bfloat16(jax, torch, capsys):
         with pytest.raises(xops.NumericsError, match=r"1 \+inf in bfloat16 \(2,\)"):
             xops.check_numerics(xops.print_variable(x))
         assert "[1.5 inf]" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("size", [3, 20_000])
+def test_bfloat16_tensors_at_the_border_of_the_format(torch, size):
+    x = torch.full((size, 2), torch.finfo(torch.bfloat16).max, dtype=torch.bfloat16).T
+    assert xops.check_numerics(x) is x
+    x = torch.ones((size, 2), dtype=torch.bfloat16).T
+    assert xops.check_numerics(x) is x
+    x[1, 2] = -torch.inf
+    assert xops.check_numerics(x, allow_inf=True) is x
+    with pytest.raises(xops.NumericsError, match=r"1 -inf .* at \(1, 2\)"):
+        xops.check_numerics(x)

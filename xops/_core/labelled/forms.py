@@ -23,6 +23,10 @@ Dims = tuple[Hashable, ...]
 
 def call(op: Op[Any], arguments: dict[str, Any]) -> Any:
     """The op's result, as the kind of xarray object that came in."""
+    if op.form == "identity" and type(x := arguments["x"]) is xr.DataArray:
+        data = x.variable.data  # a guard in a loop should cost little more than its scan
+        result = op.call(arguments | {"x": data})
+        return x if result is data else x.copy(deep=False, data=result)
     form = _FORMS[op.form](op, arguments, inferring=False)
     return form.assembled(form.results())
 

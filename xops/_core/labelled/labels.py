@@ -24,7 +24,8 @@ class Coords(NamedTuple):
     @classmethod
     def of(cls, *sources: Any) -> Self:
         """Those of aligned objects, but for any on which two differ."""
-        labelled = [source for source in sources if source.coords] or sources[:1]
+        first, *others = sources
+        labelled = [first, *(one for one in others if _adds_coords(one, first))]
         if len(labelled) > 1:
             frames = [source.coords.to_dataset() for source in labelled]
             labelled = [xr.merge(frames, "minimal", "exact", combine_attrs="drop_conflicts")]
@@ -86,9 +87,22 @@ def following(x: Any, name: str, control: Any) -> Any:
 def common_attrs(sources: Sequence[Any]) -> dict[Any, Any]:
     """The attributes on which no two sources differ."""
     held = [source.attrs for source in sources if source.attrs]
-    if len(held) < 2:
-        return dict(*held)
+    if all(_is_within(one, held[0]) for one in held[1:]):
+        return dict(*held[:1])
     return xr.merge([xr.Dataset(attrs=one) for one in held], combine_attrs="drop_conflicts").attrs
+
+
+def _adds_coords(source: Any, first: Any) -> bool:
+    """False if `first`, with which it is aligned, is sure to have all its coordinates."""
+    known, indexed = first.coords.variables, {*first.xindexes} & {*source.xindexes}
+    return not all(
+        one is known.get(name) or (name in indexed and _is_within(one.attrs, known[name].attrs))
+        for name, one in source.coords.variables.items()
+    )
+
+
+def _is_within(attrs: dict[Any, Any], others: dict[Any, Any]) -> bool:
+    return all(name in others and others[name] is value for name, value in attrs.items())
 
 
 def _are_aligned(first: Any, *others: Any) -> bool:

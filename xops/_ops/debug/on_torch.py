@@ -8,7 +8,7 @@ import torch
 
 from xops._backends import views
 from xops._backends.places import HOST, Array, Place
-from xops._ops.debug import checking, printing
+from xops._ops.debug import checking, printing, scanning
 from xops.spec import ArraySpec
 
 
@@ -23,14 +23,21 @@ def show(place: Place, plan: printing.Print, result: ArraySpec, x: Array) -> Arr
 def _verify(place: Place, check: checking.Check, x: Array) -> None:
     """A check needs no gradient, so a host tensor that has one can still use NumPy's scan."""
     try:
-        place, x = HOST, views.as_numpy(x)
+        if x.dtype != torch.bfloat16:
+            place, x = HOST, views.as_numpy(x)
+        # Read as float16, a bfloat16 is not finite if it was not, or if it is beyond 2**121.
+        elif not scanning.any_found(HOST, views.as_numpy(x.view(torch.float16)), True, True):
+            return
     except views.NoView:
         x = x.resolve_conj()
     checking.verify(place, check, x)
 
 
 def _look_at(x: Array, look: Callable[[Array], None]) -> Array:
-    _Unwrap.apply(x.detach(), look)
+    if torch._C._are_functorch_transforms_active():
+        _Unwrap.apply(x.detach(), look)
+    else:
+        look(x.detach())
     return x
 
 

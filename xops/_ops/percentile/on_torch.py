@@ -1,6 +1,7 @@
 """What PyTorch needs where a tensor has no NumPy view: on a GPU, under `vmap`, with a gradient."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial, reduce
 from inspect import unwrap
 from operator import and_
@@ -51,8 +52,15 @@ def _by_way_of_views(
     """Let the host's kernels find the values, so that autograd need only follow a gather."""
     if not (x.is_cpu and x.is_floating_point() and compiles(x.numel())):
         return NotImplemented
+    if x.dtype == torch.bfloat16 and not x.requires_grad:
+        with suppress(views.NoView):  # perhaps only the dtype stood in the way
+            wide = (None if one is None else _widened(one) for one in (x, *others))
+            values, count, has_nan = select(*wide)
+            return Selected(torch.from_numpy(values).to(x.dtype), count, has_nan)
     try:
-        view, *others_viewed = (None if one is None else _view(one) for one in (x, *others))
+        view, *others_viewed = (
+            None if one is None else _widened(one.detach()) for one in (x, *others)
+        )
     except views.NoView:
         return NotImplemented
     values, count, has_nan = select(view, *others_viewed)
@@ -64,9 +72,9 @@ def _by_way_of_views(
     return Selected(picked, count, has_nan)
 
 
-def _view(tensor: Array) -> Array:
-    plain = tensor.detach()
-    return views.as_numpy(plain.float() if plain.dtype == torch.bfloat16 else plain)
+def _widened(tensor: Array) -> Array:
+    """A NumPy view of `tensor`, or of a copy in a dtype that NumPy has."""
+    return views.as_numpy(tensor.float() if tensor.dtype == torch.bfloat16 else tensor)
 
 
 def _as_signed(x: Array, select: Callable[[Array], Selected]) -> Selected:
