@@ -160,3 +160,12 @@ def test_a_view_that_could_never_be_read_is_refused_but_can_be_printed(capsys):
             call(vast)
     assert xops.print_variable(vast) is vast
     assert "2. 2. 2. ... 2. 2. 2." in capsys.readouterr().out
+
+
+def test_masked_float16_blocks_raise_no_warning():
+    da = pytest.importorskip("dask.array")
+    x = np.ma.array([1, 9, 2, 4], "float16", mask=[0, 1, 0, 0])
+    lazy = da.from_array(x, chunks=2)
+    assert xops.median(lazy).compute() == 2
+    assert xops.digamma(lazy).compute().tolist() == xops.digamma(x).tolist()
+    assert xops.digamma(x).fill_value.dtype == "float16"

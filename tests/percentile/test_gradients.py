@@ -225,3 +225,9 @@ def test_jit_leaves_other_devices_their_own_sort(jax):
     traced = jax.jit(xops.median).trace(np.zeros(100, "float32"))
     for platform, sorts in ("cpu", False), ("cuda", True):
         assert ("stablehlo.sort" in traced.lower(lowering_platforms=(platform,)).as_text()) == sorts
+
+
+def test_an_empty_lane_with_a_gradient_keeps_the_sign_of_its_fill(torch):
+    x = torch.empty(0, requires_grad=True)
+    signs = [xops.median(x, fill_value=fill).signbit().item() for fill in (0.0, -0.0)]
+    assert signs == [False, True]

@@ -48,7 +48,7 @@ def printing(draw):
         _require_unchanged(found, x)
         header, _, body = printed.getvalue().partition("\n")
         assert header.startswith(f"100%s: {x.dtype} {x.shape}"), header
-        assert body == f"{x}\n", body
+        assert body == f"{x!s}\n", body
         printed.seek(0)
         printed.truncate()
 

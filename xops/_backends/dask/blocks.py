@@ -15,6 +15,7 @@ def as_array(block: Any) -> Array:
     return np.asarray(block) if plain else block
 
 
+@np.errstate(over="ignore")  # Dask casts the default fill_value of masked float16 blocks
 def joined(grid: tuple[int, ...], *blocks: Array) -> Array:
     """One array from a grid of blocks, in row-major order."""
     if len(blocks) == 1:

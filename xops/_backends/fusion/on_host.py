@@ -12,6 +12,7 @@ from xops._backends.cpu import has_numba, threads
 from xops._backends.fusion.formula import Formula
 from xops._backends.fusion.layout import Layout
 from xops._backends.fusion.program import Unfusable
+from xops._backends.masks import default_fill
 from xops._backends.places import Array
 
 # Work of so few pieces is done in about the time that it takes to wake a thread and wait for it.
@@ -86,7 +87,8 @@ def _plainly(formula: Formula, layout: Layout, empty: Callable[[], Array], *arra
 def _keeping_masks(unmasked: Callable[..., Array], *arrays: Array) -> Array:
     values = unmasked(*map(np.asarray, arrays))
     masks = [mask for mask in map(np.ma.getmask, arrays) if mask is not np.ma.nomask]
-    return np.ma.MaskedArray(values, evaluate(_ANY_MASK, [values, *masks], "bool"))
+    mask = evaluate(_ANY_MASK, [values, *masks], "bool")
+    return np.ma.MaskedArray(values, mask, fill_value=default_fill(values.dtype))
 
 
 _ANY_MASK = Formula(lambda xp, like, *masks: reduce(or_, masks, False))

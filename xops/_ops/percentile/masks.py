@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from xops._backends.masks import default_fill
 from xops._backends.places import Array
 from xops._core.inputs import is_masked
 from xops._ops.percentile.plan import Plan
@@ -23,12 +24,9 @@ def unless(where: Array | None, mask: Array | None) -> Array | None:
 
 
 def fill_value(plan: Plan) -> Array:
-    """That of a masked result.
-
-    NumPy's default is out of range for narrow dtypes, and a Dask cluster cannot send that.
-    """
+    """That of a masked result."""
     dtype = np.dtype(plan.dtype)
-    asked = np.ma.default_fill_value(dtype) if plan.fill_value is None else plan.fill_value
+    asked = default_fill(dtype) if plan.fill_value is None else plan.fill_value
     return np.asarray(asked).astype(dtype)
 
 

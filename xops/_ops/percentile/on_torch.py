@@ -26,7 +26,7 @@ def run(place: Place, plan: Plan, result: ArraySpec, x: Array, *others: Array | 
     """A result that no value of `x` goes into stays in its graph, so that `backward` works."""
     if not x.requires_grad or (x.numel() and plan.quantiles.q):
         return NotImplemented
-    return unwrap(steps.run)(place, plan, result, x, *others) + x.flatten()[:0].sum()
+    return unwrap(steps.run)(place, plan, result, x, *others) - x.flatten()[:0].sum()  # keeps -0.0
 
 
 def select(place: Place, x: Array, axes: tuple[int, ...], where: Array | None, ranks: Ranks) -> Any:
