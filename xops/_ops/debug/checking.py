@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NoReturn, TypeVar
 
 import numpy as np
@@ -51,11 +52,13 @@ def _run(place: Place, check: Check, result: ArraySpec, x: Array) -> Array:
     return guard(place, check, x) if check.nan or check.inf else x
 
 
-def _stage(check: Check, result: ArraySpec, x: Array) -> Callable[[Array], Any] | None:
+def _stage(check: Check, result: ArraySpec, x: Array) -> Callable[[Array], Any]:
     if not (check.nan or check.inf):
         return lambda x: None
     scan = staged_scan(x, check.nan, check.inf)
-    return scan and (lambda x: scan(x) and run_as("check_numerics", _refuse, HOST, check, x))
+    if scan is None:
+        return partial(run_as, CHECK_NUMERICS.name, verify, HOST, check)
+    return lambda x: scan(x) and run_as(CHECK_NUMERICS.name, _refuse, HOST, check, x)
 
 
 @primitive
@@ -119,7 +122,7 @@ def _read(check: Check, result: ArraySpec, x: Array) -> ArraySpec:
     return result
 
 
-CHECK_NUMERICS = Op(
+CHECK_NUMERICS: Op[Check] = Op(
     name="check_numerics",
     form="identity",
     inputs={"x": Input(BOOL | REAL | COMPLEX)},
