@@ -62,20 +62,21 @@ def generated(source: str, name: str, scope: Mapping[str, Any] | None = None) ->
     return _generated(source, name, tuple((scope or {}).items()))
 
 
-def entry(dispatcher: Any, *samples: Any) -> Callable[..., Any]:
+def entry(dispatcher: Any, *samples: Any, any_strides: bool = False) -> Callable[..., Any]:
     """A kernel as compiled for arguments like `samples`. It checks nothing, so pass no others.
 
     Writable and read-only arrays share one version: a kernel must write only to its outputs.
+    With `any_strides`, all layouts share one too.
     """
-    signature = tuple(map(_type_of, samples))
+    signature = tuple([_type_of(sample, any_strides) for sample in samples])
     known = dispatcher.overloads.get(signature)
     return known.entry_point if known else dispatcher.compile(signature)
 
 
-def _type_of(sample: Any) -> Any:
+def _type_of(sample: Any, any_strides: bool) -> Any:
     if isinstance(sample, np.ndarray):
         layout = "C" if sample.flags.c_contiguous else "F" if sample.flags.f_contiguous else "A"
-        return _array_type(sample.dtype, sample.ndim, layout)
+        return _array_type(sample.dtype, sample.ndim, "A" if any_strides else layout)
     return numba.int64 if type(sample) is int and sample < 2**63 else numba.typeof(sample)
 
 

@@ -43,13 +43,13 @@ def staged_scan(x: Array, nan: bool, inf: bool) -> Callable[[Array], bool] | Non
 
     word, telling, (magnitude, low, width, swap) = form
     masked = is_masked(x)
-    sample, flags = (np.empty((2, 4), dtype)[:, ::2] for dtype in (word, np.int8))  # of any strides
+    sample, flags = np.empty((0, 0), word), np.empty((0, 0), np.int8)
     bounds = (*map(word.type, (magnitude, low, width)), swap)  # as wide as the words, no wider
-    bare = entry(any_between, sample, None, *bounds)
+    bare = entry(any_between, sample, None, *bounds, any_strides=True)
     if not masked and x.flags.forc and x.flags.aligned and x.nbytes <= _PIECE and not telling.step:
         row = 1, x.nbytes // word.itemsize
         return lambda x: bare(np.ndarray(row, word, x), None, magnitude, low, width, swap)
-    under_mask = entry(any_between, sample, flags, *bounds) if masked else bare
+    under_mask = entry(any_between, sample, flags, *bounds, any_strides=True) if masked else bare
 
     # Each stored value is read once and in the order of addresses, but a mask may differ over one.
     once = slice(None) if masked else slice(1)

@@ -4,11 +4,7 @@ from collections.abc import Callable
 from functools import wraps
 from typing import Any
 
-import numba
-import numpy as np
-from numba import types
-
-from xops._backends.cpu.jit import lean_kernel
+from xops._backends.cpu.jit import entry, lean_kernel
 
 
 def vector_kernel(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -19,16 +15,11 @@ def vector_kernel(function: Callable[..., Any]) -> Callable[..., Any]:
     dispatcher = lean_kernel(function)
     compiled: dict[Any, Any] = {}
 
-    def general(argument: Any) -> Any:
-        if isinstance(argument, np.ndarray):
-            return types.Array(numba.from_dtype(argument.dtype), argument.ndim, "A")
-        return numba.typeof(argument)
-
     @wraps(function)
     def call(*arguments: Any) -> Any:
         dtype = arguments[0].dtype
         if dtype not in compiled:
-            compiled[dtype] = dispatcher.compile(tuple(map(general, arguments)))
+            compiled[dtype] = entry(dispatcher, *arguments, any_strides=True)
         return compiled[dtype](*arguments)
 
     return call
