@@ -10,7 +10,7 @@ from functools import cache
 import numpy as np
 import pytest
 
-from xops._backends.places import to_host
+from xops._backends.device import to_host
 
 STANDARD = frozenset(np.__array_namespace_info__().dtypes())
 WIDE = frozenset({"float64", "complex128"})

@@ -5,7 +5,7 @@ from scipy import special
 
 import xops
 from xops import ArraySpec, DomainError, DTypeError, NumericsError, ShapeError, nd4j
-from xops._backends.places import place_of
+from xops._backends.device import context_of
 from xops._core.specs import spec_of
 from xops.spec.shapes import agree
 
@@ -97,7 +97,7 @@ def test_outputs(backend, title):
         outputs = nd4j.execute(name, inputs, **arguments)
         assert nd4j.output_specs(name, inputs, **arguments) == [*map(spec_of, outputs)]
     for output, wanted in zip(outputs, expected, strict=True):
-        assert place_of(output) is place_of(inputs[0])
+        assert context_of(output) is context_of(inputs[0])
         np.testing.assert_allclose(np.asarray(backend.get(output)), wanted, rtol=2e-6, strict=True)
 
 

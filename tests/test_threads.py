@@ -11,7 +11,8 @@ import pytest
 import xops
 from tests.processes import run
 from xops._backends.cpu import threads as cpu_threads
-from xops._backends.cpu.threads import alone, boxes, spread
+from xops._backends.cpu.threads import parallel_map, single_threaded
+from xops._backends.tiling import split_shape
 
 posix = pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork and signals")
 affinity = pytest.mark.skipif(not hasattr(os, "sched_getaffinity"), reason="needs CPU affinity")
@@ -45,15 +46,17 @@ def test_as_many_threads_work_as_were_set(threads):
         together.wait()
         return threading.get_ident()
 
-    assert len(set(spread(meet, range(4 * threads)))) == threads
+    assert len(set(parallel_map(meet, range(4 * threads)))) == threads
 
 
 def test_work_stays_put_when_alone_or_nested(threads):
     def stays(_):
-        return set(spread(lambda _: threading.get_ident(), range(50))) == {threading.get_ident()}
+        return set(parallel_map(lambda _: threading.get_ident(), range(50))) == {
+            threading.get_ident()
+        }
 
-    assert all(spread(stays, range(8)))
-    with alone():
+    assert all(parallel_map(stays, range(8)))
+    with single_threaded():
         assert stays(None)
 
 
@@ -63,8 +66,8 @@ def test_the_earliest_error_is_raised(threads):
             raise ValueError(piece)
 
     with pytest.raises(ValueError, match=r"^5$"):
-        spread(work, range(100))
-    assert spread(abs, range(-3, 0)) == [3, 2, 1]
+        parallel_map(work, range(100))
+    assert parallel_map(abs, range(-3, 0)) == [3, 2, 1]
 
 
 def test_calls_from_many_threads(threads, rng):
@@ -187,7 +190,7 @@ def test_boxes_cover_an_array_in_row_major_order(rng):
     for _ in range(200):
         shape, size = tuple(rng.integers(1, 6, rng.integers(4)).tolist()), int(rng.integers(1, 40))
         x = np.arange(np.prod(shape, dtype=int)).reshape(shape)
-        pieces = [x[box].ravel() for box in boxes(shape, size)]
+        pieces = [x[box].ravel() for box in split_shape(shape, size)]
         assert max(piece.size for piece in pieces) <= size
         np.testing.assert_array_equal(np.concatenate(pieces), x.ravel())
 
@@ -198,7 +201,7 @@ def test_a_helper_that_is_late_keeps_no_array_alive(monkeypatch):
     monkeypatch.setattr(cpu_threads, "_pool", pool)
     monkeypatch.setattr(cpu_threads, "_count", 2)
     source = np.arange(4)
-    results = spread(source.take, [[0], [1]])
+    results = parallel_map(source.take, [[0], [1]])
     watched = [weakref.ref(one) for one in (source, *results)]
     del source, results
     assert not pool.calls.empty()

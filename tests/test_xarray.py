@@ -83,7 +83,7 @@ def test_scalar_coordinates_and_stacked_indexes_are_kept(cube):
     assert found.sel(y=20, x=1) == cube.sel(y=20, x=1).median()
 
 
-def test_a_labelled_q_brings_its_dimension(cube):
+def test_a_labeled_q_brings_its_dimension(cube):
     q = xr.DataArray([0.1, 0.9], {"end": ["low", "high"]})
     found = checked(xops.nanquantile, cube, q, "time")
     assert_same(found.sel(end="high", drop=True).variable, cube.quantile(0.9, "time").variable)

@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from xops._backends.places import Array, place_of
-from xops._backends.running import Deferred, run_as, when_known
+from xops._backends.device import Array, context_of
+from xops._backends.execution import Deferred, host_callback, run_as
 from xops._core.inputs import Input, as_array
 from xops._core.op import OPS
 from xops._core.registry import infer
@@ -144,7 +144,7 @@ def _check_numerics(call: _Call) -> list[Any]:
     if call.inplace or call.inferring:
         return [call.forward(call.inputs[0], message)]
     checked = call.forward(x, message)
-    return [place_of(checked).xp.astype(checked, checked.dtype, copy=True)]
+    return [context_of(checked).xp.astype(checked, checked.dtype, copy=True)]
 
 
 def _print_variable(call: _Call) -> list[Any]:
@@ -154,7 +154,7 @@ def _print_variable(call: _Call) -> list[Any]:
     printed = call.forward(_array("x", x, ANY), *map(_message, message), on_device=on_device)
     if call.inferring:
         return [ArraySpec((), "int32")]
-    if place_of(printed).library != "dask":
+    if context_of(printed).library != "dask":
         return [_zeros(printed, ())]
     if not on_device and None not in spec_of(printed).shape:  # any one block sets the print off
         printed = printed[(slice(1),) * printed.ndim]
@@ -223,9 +223,9 @@ def _positive(x: Array) -> Array:
     """`x`, checked to be above 0 as soon as its values exist."""
     if isinstance(x, ArraySpec) or 0 in x.shape:
         return x
-    if place_of(x).library == "dask":
+    if context_of(x).library == "dask":
         return x.map_blocks(Deferred(_positive), meta=x._meta)
-    when_known(_refuse_unless_positive, place_of(x).xp.min(x))
+    host_callback(_refuse_unless_positive, context_of(x).xp.min(x))
     return x
 
 
@@ -235,6 +235,6 @@ def _refuse_unless_positive(least: Array) -> None:
 
 
 def _zeros(beside: Array, shape: tuple[int, ...]) -> Array:
-    place = place_of(beside)
-    with place.current():
-        return place.put(np.zeros(shape, "int32"))
+    ctx = context_of(beside)
+    with ctx.current():
+        return ctx.to_device(np.zeros(shape, "int32"))

@@ -84,9 +84,9 @@ def _in_memory(shape, blocks, q, axis):
 def _xarray(x, q, axis):
     import xarray
 
-    labelled = xarray.DataArray(x)
-    dims = [labelled.dims[one] for one in axis]
-    return lambda: labelled.quantile(q, dims, skipna=False).data.compute()
+    labeled = xarray.DataArray(x)
+    dims = [labeled.dims[one] for one in axis]
+    return lambda: labeled.quantile(q, dims, skipna=False).data.compute()
 
 
 class InMemory(_Race):

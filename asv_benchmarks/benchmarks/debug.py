@@ -49,7 +49,7 @@ def _jax(x):
 def _read(x):
     """The largest byte, found on all threads."""
     parts = np.array_split(np.ravel(np.asarray(x), "K").view("uint8"), 1 + x.nbytes // 2**22)
-    return lambda: threads.spread(np.max, parts)
+    return lambda: threads.parallel_map(np.max, parts)
 
 
 class CheckNumerics(_Race):

@@ -6,7 +6,8 @@ from itertools import accumulate
 import numpy as np
 
 import xops
-from xops._backends.cpu.threads import spans, spread
+from xops._backends.cpu.threads import parallel_map
+from xops._backends.tiling import split_range
 
 from ._race import _Race, scaled
 
@@ -55,12 +56,12 @@ def _copy(parts):
     pieces = [
         (slice(start + span.start, start + span.stop), part[span])
         for start, part in zip(starts, parts, strict=False)
-        for span in spans(len(part), step)
+        for span in split_range(len(part), step)
     ]
 
     def call():
         out = np.empty((starts[-1], *parts[0].shape[1:]), parts[0].dtype)
-        spread(lambda piece: out.__setitem__(*piece), pieces)
+        parallel_map(lambda piece: out.__setitem__(*piece), pieces)
         return out
 
     return call if starts[-1] > step > len(parts[0]) / 2**10 else partial(np.concatenate, parts)

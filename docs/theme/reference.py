@@ -72,7 +72,7 @@ def as_markdown(docstring):
 
 def declaration(op):
     """A table of what the op declares. Its rules are shown at work, through `infer`."""
-    main = next(name for name, declared in op.inputs.items() if not declared.control)
+    main = next(name for name, declared in op.inputs.items() if not declared.index_like)
     dtypes = [dtype for dtype in DTYPES if dtype in op.inputs[main].dtypes]
     arguments = example(op, main, dtypes[0])
     call = ", ".join(f"{name}={shown(value)}" for name, value in arguments.items())

@@ -7,7 +7,7 @@ import pytest
 
 import xops
 from tests.contract.samples import collect
-from xops._backends.places import place_of
+from xops._backends.device import context_of
 from xops._core.specs import spec_of
 from xops.spec.shapes import agree
 
@@ -49,13 +49,13 @@ def test_good_call(backend, sample):
     with backend.computing_nothing():
         result = getattr(xops, sample.op)(**arguments)
         inferred = xops.infer(sample.op, **arguments)
-    place = place_of(moved[0][1])
-    assert_right(backend.get(result), sample, place.narrowed)
+    ctx = context_of(moved[0][1])
+    assert_right(backend.get(result), sample, ctx.canonicalize_dtype)
     for part, spec in zip(listed(result), listed(inferred), strict=True):
-        assert place_of(part) is place
+        assert context_of(part) is ctx
         assert spec_of(part) == spec
         if backend.lazy:
-            assert place_of(part.compute()) is place_of(moved[0][1]._meta)
+            assert context_of(part.compute()) is context_of(moved[0][1]._meta)
     for before, after in moved:
         np.testing.assert_array_equal(backend.get(after), before)
 

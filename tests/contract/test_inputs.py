@@ -9,20 +9,20 @@ import pytest
 import xops
 from tests import processes
 from tests.backends import BACKENDS
-from xops._backends.places import place_of
+from xops._backends.device import context_of
 
 VALUES = np.array([3, 1, 2], "float32")
 
 
 def test_lists_join_the_library_of_the_other_arguments(backend):
     result = xops.dynamic_stitch([backend.put([1, 0], "int32"), []], [[True, False], []])
-    assert place_of(result) is place_of(backend.put(VALUES))
+    assert context_of(result) is context_of(backend.put(VALUES))
     np.testing.assert_array_equal(backend.get(result), [False, True], strict=True)
 
 
 def test_numpy_masks_move_to_the_data(backend):
     result = xops.median(backend.put(VALUES), where=np.array([False, True, True]))
-    assert place_of(result) is place_of(backend.put(VALUES))
+    assert context_of(result) is context_of(backend.put(VALUES))
     assert backend.get(result) == 1.5
 
 

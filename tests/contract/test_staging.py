@@ -29,7 +29,7 @@ def echo():
         plan=lambda x, option: x,
         dtype_rule=attrgetter("dtype"),
         shape_function=attrgetter("shape"),
-        run=lambda place, plan, result, x: x + 0,
+        run=lambda ctx, plan, result, x: x + 0,
         stage=stage,
     )
     call.staged = staged = []

@@ -10,7 +10,7 @@ from pathlib import Path
 import array_api_compat.numpy
 import numpy as np
 
-from xops._backends.places import Place
+from xops._backends.device import DeviceContext
 
 _ENTRY = """
 extern "C" int launch(unsigned blocks, unsigned threads, char **given, size_t *sizes, size_t n) {
@@ -19,11 +19,11 @@ extern "C" int launch(unsigned blocks, unsigned threads, char **given, size_t *s
 """
 
 
-class _Shim(Place):
+class _Shim(DeviceContext):
     def current(self):
         return nullcontext()
 
-    def put(self, array):
+    def to_device(self, array):
         return np.array(array, order="C")
 
 

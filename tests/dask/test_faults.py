@@ -17,9 +17,9 @@ import xops
 from tests.backends import BACKENDS
 from tests.contract.samples import collect
 from xops._backends.cpu import threads
-from xops._backends.dask import reread
-from xops._ops.percentile import on_dask
-from xops._ops.percentile.on_dask import whole_lanes
+from xops._backends.dask import recompute
+from xops._primitives.select import dask as on_dask
+from xops._primitives.select.dask import whole_lanes
 
 VALUES = np.random.default_rng(0).gamma(2, size=(64, 80)).astype("float32")
 
@@ -48,8 +48,8 @@ CALLS = {
 @pytest.fixture(autouse=True)
 def as_if_large(scratch, monkeypatch):
     """Small arrays take the plans of those that are larger than memory."""
-    monkeypatch.setattr(reread, "HELD_BYTES", 0)
-    monkeypatch.setattr(reread, "SHARED_BYTES", 0)
+    monkeypatch.setattr(recompute, "HELD_BYTES", 0)
+    monkeypatch.setattr(recompute, "SHARED_BYTES", 0)
     monkeypatch.setattr(on_dask, "JOINED_BYTES", 0)
     monkeypatch.setattr(whole_lanes, "TRANSPOSED_BYTES", 0)
 

@@ -11,7 +11,7 @@ import xops
 from tests.backends import BACKENDS
 from tests.dask.helpers import needed, random_chunks
 from xops._backends.dask.rechunk import rechunk
-from xops._backends.places import place_of, to_host
+from xops._backends.device import context_of, to_host
 
 
 def transposed(x):
@@ -62,7 +62,7 @@ def test_cupy_blocks_stay_on_the_gpu(scratch):
     values = np.arange(48.0).reshape(8, 6)
     on_gpu = BACKENDS["cupy"].require().put(values)
     found = transposed(da.from_array(on_gpu, (1, 6), asarray=False)).compute()
-    assert place_of(found) is place_of(on_gpu)
+    assert context_of(found) is context_of(on_gpu)
     np.testing.assert_array_equal(to_host(found), values)
 
 

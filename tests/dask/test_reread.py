@@ -9,21 +9,21 @@ import pytest
 
 from tests.backends import BACKENDS
 from tests.dask.watched import Watched
-from xops._backends.dask import reread
+from xops._backends.dask import recompute
 from xops._backends.dask.checksum import checksum
 from xops._backends.dask.graphs import Graph
 
 
 @pytest.fixture(autouse=True)
 def nothing_is_small(monkeypatch):
-    monkeypatch.setattr(reread, "HELD_BYTES", 0)
-    monkeypatch.setattr(reread, "SHARED_BYTES", 8)
+    monkeypatch.setattr(recompute, "HELD_BYTES", 0)
+    monkeypatch.setattr(recompute, "SHARED_BYTES", 8)
 
 
 def squares_about_the_total(x):
     """The sum of `(x - x.sum()) ** 2`, in two passes."""
     graph = Graph([x])
-    source, indices = reread.Source(graph, [x]), list(np.ndindex(x.numblocks))
+    source, indices = recompute.Source(graph, [x]), list(np.ndindex(x.numblocks))
     sums = [graph.add("sum", index, np.sum, source.block(x, index)) for index in indices]
     total = graph.tree("add", (), add, sums, 3)
     squares = [
@@ -77,7 +77,7 @@ def test_no_block_of_the_second_pass_is_read_early():
     stored, seen = Watched(80, 6), []
     x = stored.lazy((2, 6))
     graph = Graph([x])
-    source = reread.Source(graph, [x])
+    source = recompute.Source(graph, [x])
     gate = graph.add("gate", (), lambda: threading.Event().wait(0.05) or seen.extend(stored.reads))
     graph.output((), add, *(source.block(x, (n, 0), 1, gate) for n in range(40)))
     graph.array((), np.empty(())).compute(num_workers=4)
@@ -93,7 +93,7 @@ def test_another_use_of_the_array_is_not_held_up():
 
 
 def test_a_small_array_is_read_once(monkeypatch):
-    monkeypatch.setattr(reread, "HELD_BYTES", 80 * 6 * 8)
+    monkeypatch.setattr(recompute, "HELD_BYTES", 80 * 6 * 8)
     for make in SOURCES["stored"], SOURCES["filtered"]:
         stored = Watched(80, 6)
         squares_about_the_total(make(stored)).compute()

@@ -8,7 +8,7 @@ import pytest
 import xops
 from tests.backends import BACKENDS
 from tests.dask.helpers import needed, random_chunks, steps, unknown
-from xops._backends.dask import reread, settings
+from xops._backends.dask import recompute, settings
 
 
 def stitched(indices, data, size=None, fill=0):
@@ -240,8 +240,8 @@ def test_masks_that_the_meta_hides_are_refused(masked):
 
 
 def test_large_indices_are_read_again_and_must_not_change(monkeypatch):
-    monkeypatch.setattr(reread, "HELD_BYTES", 0)
-    monkeypatch.setattr(reread, "SHARED_BYTES", 0)
+    monkeypatch.setattr(recompute, "HELD_BYTES", 0)
+    monkeypatch.setattr(recompute, "SHARED_BYTES", 0)
     reads, data = [], da.arange(8, chunks=2)
 
     def read(block, drift):
@@ -291,8 +291,8 @@ def test_blocks_may_be_python_scalars():
 
 @pytest.mark.parametrize("size", [None, 40])
 def test_indices_that_cannot_be_read_again_may_be_the_data_too(client, scratch, monkeypatch, size):
-    monkeypatch.setattr(reread, "HELD_BYTES", 0)
-    monkeypatch.setattr(reread, "SHARED_BYTES", 0)
+    monkeypatch.setattr(recompute, "HELD_BYTES", 0)
+    monkeypatch.setattr(recompute, "SHARED_BYTES", 0)
     order = da.from_array(np.arange(40)[::-1].reshape(8, 5), (8, 1)).rechunk((2, 5), method="p2p")
     out = xops.dynamic_stitch([order], [order], size=size)
     assert client.compute(out).result(timeout=10).tolist() == list(range(40))

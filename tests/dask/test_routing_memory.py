@@ -8,7 +8,7 @@ import pytest
 
 from tests.dask.helpers import most_held, unknown
 from xops import dynamic_partition, dynamic_stitch
-from xops._backends.dask import reread
+from xops._backends.dask import recompute
 
 pytestmark = pytest.mark.usefixtures("scratch")
 
@@ -48,8 +48,8 @@ CALLS = {
 
 @pytest.mark.parametrize("call", CALLS)
 def test_only_a_few_blocks_are_held(call, monkeypatch):
-    monkeypatch.setattr(reread, "HELD_BYTES", 0)
-    monkeypatch.setattr(reread, "SHARED_BYTES", 8)
+    monkeypatch.setattr(recompute, "HELD_BYTES", 0)
+    monkeypatch.setattr(recompute, "SHARED_BYTES", 8)
     assert most_held(CALLS[call]()) < X.nbytes / 4
 
 

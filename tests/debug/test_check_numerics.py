@@ -10,8 +10,9 @@ import pytest
 import xops
 from tests.contract.test_every_op import big_endian, fortran, misaligned, reversed_in_memory
 from xops._backends import cpu
-from xops._backends.places import HOST
-from xops._ops.debug import on_numpy, scanning
+from xops._backends.device import HOST
+from xops._primitives.scan import cpu as on_numpy
+from xops._primitives.scan import portable as scanning
 
 nan, inf = np.nan, np.inf
 CHOICES = [(True, True), (True, False), (False, True)]
@@ -32,7 +33,7 @@ def tiny_pieces(monkeypatch):
     """Small arrays take the kernel, and are cut up as large ones are."""
     monkeypatch.setattr(scanning, "_HOST_TILE", 50)
     monkeypatch.setattr(scanning, "_OTHER_TILE", 50)
-    monkeypatch.setattr(cpu, "_FEWEST", 1)
+    monkeypatch.setattr(cpu.tiering, "_FEWEST", 1)
     monkeypatch.setattr(on_numpy, "_PIECE", 1024)
 
 
@@ -117,7 +118,7 @@ def test_scan_and_position_in_any_layout(layout, dtype, rng, threads, tiny_piece
         base.flat[rng.integers(base.size, size=2)] = rng.choice([nan, inf, -inf], 2)
         x = layout(base)
         for choice in CHOICES:
-            portable = scanning.any_found.__wrapped__(HOST, x, *choice)
+            portable = scanning.any_found.portable(HOST, x, *choice)
             assert on_numpy.any_found(HOST, x, *choice) == portable
         if len(bad := np.argwhere(~np.isfinite(x))):
             counts = np.isnan(x).sum(), (x == inf).sum(), (x == -inf).sum()

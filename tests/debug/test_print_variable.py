@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 import xops
-from xops._backends import running
-from xops._backends.places import HOST, to_host
+from xops._backends import execution
+from xops._backends.device import HOST, to_host
 from xops._ops.debug.printout import Printout
 
 
@@ -77,7 +77,7 @@ def test_only_the_values_shown_leave_the_device(backend, monkeypatch):
         sizes.append(tuple(array.shape))
         return to_host(array)
 
-    monkeypatch.setattr(running, "to_host", spy)
+    monkeypatch.setattr(execution, "to_host", spy)
     x = backend.put(np.zeros((100, 2, 100), "float32"))
     xops.print_variable(x)
     in_place = str(array_api_compat.device(x)).startswith("cpu")  # NumPy reads it where it lies
@@ -86,7 +86,7 @@ def test_only_the_values_shown_leave_the_device(backend, monkeypatch):
 
 def test_only_the_values_shown_leave_a_tensor_that_numpy_cannot_view(torch, monkeypatch):
     sizes = []
-    monkeypatch.setattr(running, "to_host", lambda x: (sizes.append(x.shape), to_host(x))[1])
+    monkeypatch.setattr(execution, "to_host", lambda x: (sizes.append(x.shape), to_host(x))[1])
     xops.print_variable(torch.zeros((100, 2, 100), dtype=torch.bfloat16))
     assert sizes == [(6, 2, 6)]
 

@@ -13,7 +13,7 @@ import xops
 from tests.backends import BACKENDS
 from xops import ArraySpec
 from xops._backends.cpu import has_numba
-from xops._backends.places import place_of
+from xops._backends.device import context_of
 from xops._core.specs import spec_of
 from xops._ops.elementwise.surroundings import UNKNOWN, Surroundings
 
@@ -45,7 +45,7 @@ def test_every_backend(backend, rng):
     given = backend.put(x), backend.put(y)
     with backend.computing_nothing():
         found = blend(*given, weight=0.5)
-    assert place_of(found) is place_of(given[0])
+    assert context_of(found) is context_of(given[0])
     assert spec_of(found) == xops.infer(blend, *given) == ArraySpec((3, 4, 5), "float32")
     np.testing.assert_allclose(backend.get(found), plainly(blend, x, y, 0.5), atol=1e-6)
 
@@ -149,7 +149,7 @@ def test_float16_shows_where_the_formula_asks_for_it(function):
 def test_new_numbers_and_shapes_reuse_the_kernel(monkeypatch, gain):
     shifted = xops.elementwise(lambda xp, x, by: x * (gain if gain == 7 else gain[0]) + by)
     shifted(np.ones(3), 0.0)
-    monkeypatch.delattr("xops._backends.fusion.host.loops.Loop")
+    monkeypatch.delattr("xops._fusion.host.loops.Loop")
     assert [shifted(np.ones(by), float(by))[0] for by in (1, 2)] == [8, 9]
 
 
@@ -372,7 +372,7 @@ def test_masks_combine():
     assert blend(x, y).tolist() == [None, 1.5, None]
 
 
-def test_dask_fuses_it_with_its_neighbours_and_can_ship_it():
+def test_dask_fuses_it_with_its_neighbors_and_can_ship_it():
     dask, cloudpickle = pytest.importorskip("dask"), pytest.importorskip("cloudpickle")
     import dask.array as da
 

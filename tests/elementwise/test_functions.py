@@ -6,8 +6,8 @@ import pytest
 import xops
 from tests.backends import BACKENDS
 from xops._backends.cpu import has_numba
-from xops._backends.fusion import Formula, evaluate, evaluation, on_host
-from xops._backends.places import HOST
+from xops._backends.device import HOST
+from xops._fusion import Formula, evaluate, evaluation, on_host
 
 COMPARISONS = "equal not_equal less less_equal greater greater_equal"
 LOGICAL = "logical_and logical_or logical_xor logical_not"
@@ -85,7 +85,7 @@ def test_loops_give_the_bits_of_numpy_but_for_their_expansions(dtype):
 @pytest.mark.parametrize("dtype", CASES)
 def test_cuda_kernels_agree_with_numpy(gpu, dtype):
     def run(formula, x, y, which, result):
-        return gpu.get(evaluate(gpu.place, formula, gpu.put(x), gpu.put(y), which, dtype=result))
+        return gpu.get(evaluate(gpu.ctx, formula, gpu.put(x), gpu.put(y), which, dtype=result))
 
     check_all(dtype, evaluation._cuda_kernel, run, inexact=ROUNDED.split())
 

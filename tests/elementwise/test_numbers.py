@@ -7,7 +7,7 @@ import pytest
 
 import xops
 from xops._backends.cpu import has_numba
-from xops._backends.fusion import recording
+from xops._fusion import recording
 
 BYTES, TENTHS = np.uint8([0, 1, 200]), [0.1, 0.3, -0.7]
 SINGLES, HALVES = np.float32(TENTHS), np.float16(TENTHS)
@@ -107,7 +107,7 @@ def test_a_new_value_compiles_nothing(monkeypatch, case):
     function, x, *_ = CASES[case]
     op = xops.elementwise(function)
     op(x, 0.25)
-    monkeypatch.delattr("xops._backends.fusion.host.loops.Loop")
+    monkeypatch.delattr("xops._fusion.host.loops.Loop")
     np.testing.assert_array_equal(op(x, 0.7), function(np, x, 0.7), strict=True)
 
 

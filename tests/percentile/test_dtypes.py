@@ -10,7 +10,7 @@ import pytest
 import xops
 from tests.backends import BACKENDS
 from tests.percentile.truth import METHODS, PICKING
-from xops._ops.percentile.quantiles import Quantiles
+from xops._ops.quantile.quantiles import Quantiles
 
 INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
 
@@ -159,7 +159,7 @@ def test_only_infer_takes_a_spec_for_q():
 
 @pytest.mark.parametrize("dtype", ["M8[D]", "m8[ns]"])
 @pytest.mark.parametrize("length", [10, 2000, 20_000])
-def test_times_that_are_left_out_are_no_neighbours(host, dtype, length):
+def test_times_that_are_left_out_are_no_neighbors(host, dtype, length):
     x = np.full(length, "NaT", dtype)
     x[[3, 7]] = np.array([30, 10]).view(dtype)
     assert host.get(xops.nanmedian(host.put(x))) == np.array(20).view(dtype)
@@ -173,7 +173,7 @@ def test_any_byte_but_zero_is_true(shape):
 
 def test_any_byte_but_zero_is_true_on_dask(monkeypatch):
     dask = BACKENDS["dask"].require()
-    monkeypatch.setattr("xops._ops.percentile.on_dask.JOINED_BYTES", 0)
+    monkeypatch.setattr("xops._primitives.select.dask.JOINED_BYTES", 0)
     x = dask.put(np.resize(np.uint8([0, 2, 255]), 300).view(bool))
     assert dask.get(xops.quantile(x, [0, 0.2, 0.5, 1])).tolist() == [0, 0, 1, 1]
 

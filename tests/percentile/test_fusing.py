@@ -4,18 +4,18 @@ import numpy as np
 import pytest
 
 import xops
-from xops._backends.places import HOST
-from xops._ops.percentile import quantiles
-from xops._ops.percentile.finishing import finish
-from xops._ops.percentile.methods import METHODS, slack
-from xops._ops.percentile.plan import make_plan
-from xops._ops.percentile.selection import Selected, select
+from xops._backends.device import HOST
+from xops._ops.quantile import quantiles
+from xops._ops.quantile.finishing import finish
+from xops._ops.quantile.methods import METHODS, slack
+from xops._ops.quantile.plan import make_plan
+from xops._primitives.select.portable import Selected, select
 
 
 @pytest.fixture
 def only_kernels(monkeypatch):
     """A formula that the fuser cannot take would quietly run as plain calls."""
-    monkeypatch.delattr("xops._backends.fusion.evaluation.call_plainly")
+    monkeypatch.delattr("xops._fusion.evaluation.call_plainly")
 
 
 def test_slack_is_four_ulps(rng):
@@ -45,12 +45,12 @@ def test_ranks_and_shares_as_numbers_of_python(method):
 def test_ranks_and_shares(gpu, method):
     asked, counts = quantiles.Quantiles((0, 0.28, 1 / 3, 0.5, 1), method), np.arange(60)
     for rule in [quantiles._ranks] if asked.picks else [quantiles._ranks, quantiles._shares]:
-        found = gpu.get(rule(gpu.place, asked, gpu.put(counts)))
+        found = gpu.get(rule(gpu.ctx, asked, gpu.put(counts)))
         np.testing.assert_array_equal(found, rule(HOST, asked, counts), strict=True)
 
 
 def test_a_table_of_ranks_for_the_gpu_loads_no_numba(gpu, rng, monkeypatch):
-    monkeypatch.delattr("xops._backends.cpu.has_numba")
+    monkeypatch.delattr("xops._backends.cpu.tiering.has_numba")
     x, q = rng.random((3, 300), "float32"), np.arange(65) / 64
     found = gpu.get(xops.quantile(gpu.put(x), q, 1, method="lower"))
     np.testing.assert_array_equal(found, np.quantile(x, q, 1, method="lower"))
@@ -69,5 +69,5 @@ def test_finish(gpu, q, method, skip_nan, rng):
     with np.errstate(all="ignore"):
         found = select(HOST, x, (0,), None, plan.quantiles)
         expected = finish(HOST, plan, found, plan.shape)
-    result = finish(gpu.place, plan, Selected(*map(gpu.put, found)), plan.shape)
+    result = finish(gpu.ctx, plan, Selected(*map(gpu.put, found)), plan.shape)
     np.testing.assert_array_equal(gpu.get(result), expected, strict=True)

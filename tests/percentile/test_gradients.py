@@ -8,8 +8,9 @@ from numpy import inf, nan
 
 import xops
 from xops._backends import views
-from xops._ops.percentile import selection, weights
-from xops._ops.percentile.on_numpy import locating
+from xops._primitives.select import portable as selection
+from xops._primitives.select.cpu import locating
+from xops._primitives.weighted import portable as weights
 
 GRADIENTS = {
     "shared by neighbours": ([5, 1, 3, 9], partial(xops.quantile, q=0.25), [0, 0.25, 0.75, 0]),
@@ -206,8 +207,8 @@ def test_jit_gives_the_gradient_of_the_sort(jax, rows, given, rng, monkeypatch):
         return jax.jit(both)(x)
 
     found = differentiate()
-    monkeypatch.setattr(selection, "at_ranks", selection.at_ranks.__wrapped__)
-    monkeypatch.setattr(weights, "reach", weights.reach.__wrapped__)
+    monkeypatch.setattr(selection, "at_ranks", selection.at_ranks.portable)
+    monkeypatch.setattr(weights, "reach", weights.reach.portable)
     for ours, plain in zip(found, differentiate(), strict=True):
         np.testing.assert_allclose(ours, plain, rtol=1e-6)
 

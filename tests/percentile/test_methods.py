@@ -4,16 +4,15 @@ import pickle
 import subprocess
 import sys
 from fractions import Fraction
-from inspect import unwrap
 
 import numpy as np
 import pytest
 
 import xops
 from tests.percentile.truth import METHODS, PICKING, exact_quantile
-from xops._backends.places import HOST, place_of, to_host
-from xops._ops.percentile.quantiles import Quantiles
-from xops._ops.percentile.selection import at_ranks
+from xops._backends.device import HOST, context_of, to_host
+from xops._ops.quantile.quantiles import Quantiles
+from xops._primitives.select.portable import at_ranks
 
 # Many of their ranks are whole or half numbers that float64 misses by a hair.
 QS = sorted({Fraction(k, d) for d in (7, 12, 50) for k in range(d + 1)})
@@ -23,7 +22,7 @@ def assert_exact(found, lanes, method, eps):
     """`found` has a row for each of QS and a column for each of `lanes`."""
     for column, lane in zip(found.T, lanes, strict=True):
         expected = [float(exact_quantile(lane, q, method)) for q in QS]
-        # A rank's rounding error grows with the count, and is multiplied by the neighbours' gap.
+        # A rank's rounding error grows with the count, and is multiplied by the neighbors' gap.
         bound = (eps + 2 * len(lane) * 2.0**-52) * max(map(abs, lane))
         np.testing.assert_allclose(column, expected, rtol=0, atol=bound * (method not in PICKING))
 
@@ -69,7 +68,7 @@ def test_interpolation_is_bounded_and_monotone(backend, dtype, rng):
     assert (found[1:] >= found[:-1]).all()
 
 
-def test_a_neighbour_is_returned_as_it_is():
+def test_a_neighbor_is_returned_as_it_is():
     assert np.signbit(xops.median([-0.0, -0.0]))
     assert xops.median([5e-324, 5e-324]) == 5e-324
 
@@ -100,7 +99,7 @@ def test_ranks_keep_the_promises_that_selection_rests_on(backend, method):
     ranks = pickle.loads(pickle.dumps(Quantiles(tuple(map(float, QS)), method)))
     counts = np.arange(60, dtype="int32")
     there = ranks(backend.put(counts))
-    assert place_of(there) is place_of(backend.put(counts))
+    assert context_of(there) is context_of(backend.put(counts))
     table = to_host(there)
     assert ((table >= 0) & (table < np.maximum(counts, 1))).all()
     assert (np.diff(table) >= 0).all()
@@ -114,7 +113,7 @@ def test_host_ordering_agrees_with_a_sort(dtype, ranks, rng):
     lanes = rng.integers(0, 120, (3, 1500)).astype(dtype)
     lanes[:, 0] = 121
     arguments = HOST, lanes, np.array(ranks)
-    np.testing.assert_array_equal(at_ranks(*arguments), unwrap(at_ranks)(*arguments))
+    np.testing.assert_array_equal(at_ranks(*arguments), at_ranks.portable(*arguments))
 
 
 def test_small_calls_do_not_load_numba():

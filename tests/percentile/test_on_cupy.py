@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 
 import xops
-from xops._backends.places import HOST, place_of
-from xops._ops.percentile.on_cupy import brackets, radix, short_lanes, sorting
-from xops._ops.percentile.on_cupy.lanes import Lanes
-from xops._ops.percentile.selection import reduce_lanes, select
+from xops._backends.device import HOST, context_of
+from xops._primitives.select.cuda import floyd_rivest, radix, short_lanes, sorting
+from xops._primitives.select.cuda.lanes import Lanes
+from xops._primitives.select.portable import reduce_lanes, select
 
 
 @dataclass(frozen=True)
@@ -19,7 +19,7 @@ class Around:
     fractions: tuple
 
     def __call__(self, count):
-        xp = place_of(count).xp
+        xp = context_of(count).xp
         at = xp.asarray(self.fractions)[:, None] * xp.maximum(count - 1, 0)
         return xp.concatenate([xp.ceil(at), xp.floor(at)]).astype("int64")
 
@@ -45,13 +45,13 @@ def awkward(rng, shape, dtype):
 
 def check(gpu, x, axes, ranks, where=None, view=lambda array: array):
     def there(array):
-        return None if array is None else gpu.place.xp.broadcast_to(view(gpu.put(array)), shape)
+        return None if array is None else gpu.ctx.xp.broadcast_to(view(gpu.put(array)), shape)
 
     shape = view(x).shape
-    found = select(gpu.place, there(x), axes, there(where), ranks)
+    found = select(gpu.ctx, there(x), axes, there(where), ranks)
     here = None if where is None else np.broadcast_to(view(where), shape)
     with np.errstate(invalid="ignore"):
-        expected = select.__wrapped__(HOST, view(x), axes, here, ranks)
+        expected = select.portable(HOST, view(x), axes, here, ranks)
     values, count, has_nan = map(gpu.get, found)
     np.testing.assert_array_equal(count, np.broadcast_to(expected.count, count.shape))
     np.testing.assert_array_equal(has_nan, np.broadcast_to(expected.has_nan, count.shape))
@@ -104,8 +104,8 @@ def test_hundreds_of_ranks_in_long_lanes(gpu, rng):
 def test_no_block_counts_beyond_32_bits(gpu, monkeypatch):
     grids = []
     monkeypatch.setattr(radix, "_TALLY", lambda blocks, *_, **__: grids.append(blocks))
-    x = gpu.place.xp.broadcast_to(gpu.put(np.zeros((), "int8")), (1000, 2**33))
-    radix.select(Lanes.of(gpu.place, x, (1,), None), ONE)
+    x = gpu.ctx.xp.broadcast_to(gpu.put(np.zeros((), "int8")), (1000, 2**33))
+    radix.select(Lanes.of(gpu.ctx, x, (1,), None), ONE)
     assert x.size / grids[0] < 2**32
 
 
@@ -132,7 +132,7 @@ def test_lanes_in_batches(gpu, rng, monkeypatch):
 def fallbacks(monkeypatch):
     """Brackets serve small lanes. The list gets an entry whenever one is left to the radix."""
     monkeypatch.setattr(sorting, "_LONGEST", 0)
-    monkeypatch.setattr(brackets, "_SAMPLED", 4096)
+    monkeypatch.setattr(floyd_rivest, "_SAMPLED", 4096)
     calls, fallback = [], radix.select
     monkeypatch.setattr(radix, "select", lambda *given: calls.append(given) or fallback(*given))
     return calls
@@ -163,21 +163,21 @@ def test_brackets_on_masked_integers(gpu, rng, fallbacks):
 
 
 def test_a_missed_bracket_is_noticed(gpu, rng, fallbacks, monkeypatch):
-    monkeypatch.setattr(brackets, "_fractions", lambda *_: np.array([0.3, 0.3]))
+    monkeypatch.setattr(floyd_rivest, "_fractions", lambda *_: np.array([0.3, 0.3]))
     for ranks in (ONE, Around((0.1,))):
         check(gpu, rng.normal(size=20_000).astype("float32"), (0,), ranks)
     assert len(fallbacks) == 2
 
 
 def test_an_overfull_pool_is_noticed(gpu, rng, fallbacks, monkeypatch):
-    monkeypatch.setattr(brackets, "_width", lambda: 0.001)
+    monkeypatch.setattr(floyd_rivest, "_width", lambda: 0.001)
     check(gpu, rng.normal(size=20_000).astype("float32"), (0,), ONE)
     assert fallbacks
 
 
 def test_long_lanes_are_reduced_one_by_one(gpu, rng):
     x = rng.integers(100, size=(2, 1, 2**17))
-    found = reduce_lanes(gpu.place, gpu.place.xp.sum, gpu.put(x))
+    found = reduce_lanes(gpu.ctx, gpu.ctx.xp.sum, gpu.put(x))
     np.testing.assert_array_equal(gpu.get(found), x.sum(axis=-1), strict=True)
 
 

@@ -9,14 +9,14 @@ import pytest
 import xops
 from tests.backends import BACKENDS
 from tests.dask.helpers import steps
-from xops._backends.dask import reread, settings
-from xops._backends.places import HOST
-from xops._ops.percentile import on_dask
-from xops._ops.percentile.methods import METHODS
-from xops._ops.percentile.on_dask import brackets, digits, tails, whole_lanes
-from xops._ops.percentile.on_dask.counting import count_digits
-from xops._ops.percentile.on_dask.ends import Ends
-from xops._ops.percentile.quantiles import Quantiles
+from xops._backends.dask import recompute, settings
+from xops._backends.device import HOST
+from xops._ops.quantile.methods import METHODS
+from xops._ops.quantile.quantiles import Quantiles
+from xops._primitives.select import dask as on_dask
+from xops._primitives.select.dask import radix, sketch, tails, whole_lanes
+from xops._primitives.select.dask.counting import count_digits
+from xops._primitives.select.dask.ends import Ends
 
 PLANS = {
     "joined": [],
@@ -26,14 +26,14 @@ PLANS = {
     "narrow digits": [
         (on_dask, "JOINED_BYTES", 0),
         (on_dask, "FEW_LANES", 10**6),
-        (digits, "_WIDTHS", {4: [(16, 8, 8)]}),
+        (radix, "_WIDTHS", {4: [(16, 8, 8)]}),
     ],
     "brackets": [
         (on_dask, "JOINED_BYTES", 0),
         (on_dask, "FEW_LANES", 10**6),
-        (digits, "MOST_CELLS", 0),
-        (brackets.ByBrackets, "stretch", 50),
-        (brackets, "FEW_BRACKETS", 2),
+        (radix, "MOST_CELLS", 0),
+        (sketch.ByBrackets, "stretch", 50),
+        (sketch, "FEW_BRACKETS", 2),
     ],
     "tails": [
         (on_dask, "JOINED_BYTES", 0),
@@ -53,7 +53,11 @@ PLANS = {
 
 def force(monkeypatch, plan):
     """Move the thresholds so that small arrays take `plan`, and are read anew for each pass."""
-    large = (reread, "HELD_BYTES", 0), (reread, "SHARED_BYTES", 0), (settings, "TASK_BYTES", 0)
+    large = (
+        (recompute, "HELD_BYTES", 0),
+        (recompute, "SHARED_BYTES", 0),
+        (settings, "TASK_BYTES", 0),
+    )
     for setting in [*large, (on_dask, "is_in_memory", lambda _: False), *PLANS[plan]]:
         monkeypatch.setattr(*setting)
 
@@ -264,7 +268,7 @@ def test_small_columns_share_a_task():
 def test_the_kernels_count_as_the_portable_code(dtype, known, width, many, rng):
     words = (rng.integers(0, 2**32, 20_000) & 0x8103_83FF).astype(dtype)
     prefixes = np.unique(words[:many] >> (32 - known)) if known else np.zeros(1, dtype)
-    expected = count_digits.__wrapped__(HOST, words, prefixes, known, width)
+    expected = count_digits.portable(HOST, words, prefixes, known, width)
     assert expected.sum() == np.isin(words.astype(int) >> (32 - known), prefixes).sum()
     found = count_digits(HOST, words, prefixes, known, width)
     np.testing.assert_array_equal(found, expected, strict=True)
@@ -280,7 +284,7 @@ def test_a_transposition_avoids_small_pieces_as_far_as_the_limit_allows(limit, b
 
 @pytest.mark.parametrize(("limit", "folds"), [("1 GB", False), (20_000, True)])
 def test_an_array_in_memory_is_moved_while_it_fits_the_limit(monkeypatch, limit, folds):
-    for setting in (reread, "HELD_BYTES", 0), (on_dask, "JOINED_BYTES", 0):
+    for setting in (recompute, "HELD_BYTES", 0), (on_dask, "JOINED_BYTES", 0):
         monkeypatch.setattr(*setting)
     x = np.arange(8000.0).reshape(200, 40)
     with dask.config.set({"xops.memory-limit": limit}):

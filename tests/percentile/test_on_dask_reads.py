@@ -14,8 +14,8 @@ import xops
 from tests.dask.conftest import client, cluster  # noqa: F401
 from tests.dask.watched import Watched
 from tests.percentile.test_on_dask import PLANS, force
-from xops._backends.dask import reread, settings
-from xops._ops.percentile import on_dask
+from xops._backends.dask import recompute, settings
+from xops._primitives.select import dask as on_dask
 
 FIVE = [1, 25, 50, 75, 99]
 
@@ -24,8 +24,8 @@ FIVE = [1, 25, 50, 75, 99]
 def all_is_large(monkeypatch):
     monkeypatch.setattr(on_dask, "JOINED_BYTES", 0)
     monkeypatch.setattr(settings, "TASK_BYTES", 0)
-    monkeypatch.setattr(reread, "HELD_BYTES", 0)
-    monkeypatch.setattr(reread, "SHARED_BYTES", 64)
+    monkeypatch.setattr(recompute, "HELD_BYTES", 0)
+    monkeypatch.setattr(recompute, "SHARED_BYTES", 64)
 
 
 def steps_of(result):

@@ -8,18 +8,24 @@ import pytest
 
 import xops
 from xops._backends import cpu
-from xops._backends.places import HOST
-from xops._ops.percentile import on_numpy
-from xops._ops.percentile.on_numpy import calls as host_calls
-from xops._ops.percentile.on_numpy import groups, longdouble
-from xops._ops.percentile.on_numpy.compiled import brackets, histograms, passes, quickselect, routes
-from xops._ops.percentile.quantiles import Quantiles
-from xops._ops.percentile.selection import as_lanes, select
+from xops._backends.device import HOST
+from xops._ops.quantile.quantiles import Quantiles
+from xops._primitives.select.cpu import (
+    algorithms,
+    floyd_rivest,
+    groups,
+    histogram,
+    longdouble,
+    passes,
+    quickselect,
+)
+from xops._primitives.select.cpu import driver as host_calls
+from xops._primitives.select.portable import as_lanes, select
 
-NOT_SHORT = {(routes, "_SHORT_AT_MOST"): 0}
+NOT_SHORT = {(algorithms, "_SHORT_AT_MOST"): 0}
 LONG = {
     **NOT_SHORT,
-    (routes, "_LONG_BYTES"): 0,
+    (algorithms, "_LONG_BYTES"): 0,
     (quickselect, "KEYS_PER_RANK"): 0,
     (passes, "_COPIED_RUN_BYTES"): 2**12,
     (passes, "_RUN_BYTES"): 2**13,
@@ -27,25 +33,25 @@ LONG = {
 }
 BRACKETS = {
     **LONG,
-    (brackets, "_MOST_SAMPLED"): 1,
-    (routes, "_MOST_BRACKETS"): 256,
-    (brackets, "_MARGIN"): 5,
+    (floyd_rivest, "_MOST_SAMPLED"): 1,
+    (algorithms, "_MOST_BRACKETS"): 256,
+    (floyd_rivest, "_MARGIN"): 5,
 }
-HISTOGRAMS = {**LONG, (routes, "_MOST_BRACKETS"): 0}
+HISTOGRAMS = {**LONG, (algorithms, "_MOST_BRACKETS"): 0}
 ROUTES = {
-    "network": {(routes, "_SHORT"): 2**12, (routes, "_SHORT_AT_MOST"): 2**12},
+    "network": {(algorithms, "_SHORT"): 2**12, (algorithms, "_SHORT_AT_MOST"): 2**12},
     "quickselect": {**NOT_SHORT, (quickselect, "KEYS_PER_RANK"): 0},
     "sort": {**NOT_SHORT, (quickselect, "KEYS_PER_RANK"): 2**20},
     "brackets": BRACKETS,
-    "narrow brackets": {**BRACKETS, (brackets, "_MARGIN"): 0, (groups, "_HUGE_BYTES"): 0},
+    "narrow brackets": {**BRACKETS, (floyd_rivest, "_MARGIN"): 0, (groups, "_HUGE_BYTES"): 0},
     "histograms": HISTOGRAMS,
     "deep histograms": {
         **HISTOGRAMS,
-        (histograms, "_MOST_CELLS"): 16,
-        (histograms, "_MOST_KEPT"): 0,
-        (histograms, "_SAMPLE"): 8,
+        (histogram, "_MOST_CELLS"): 16,
+        (histogram, "_MOST_KEPT"): 0,
+        (histogram, "_SAMPLE"): 8,
     },
-    "no numba": {(cpu, "has_numba"): lambda: False, (host_calls, "GROUP_BYTES"): 2**12},
+    "no numba": {(cpu.tiering, "has_numba"): lambda: False, (host_calls, "GROUP_BYTES"): 2**12},
 }
 DTYPES = [
     *["bool", "int8", "uint8", "int16", "uint16", "int32", "uint32", "int64", "uint64"],
@@ -58,11 +64,11 @@ QUANTILES = [(0.5,), (1.0, 0.3, 0.0, 0.3, 0.95), tuple(np.linspace(0, 1, 41))]
 @pytest.fixture
 def force(monkeypatch):
     def force(settings):
-        small_groups = {(routes, "GROUP_BYTES"): 2**15, (host_calls, "GROUP_BYTES"): 2**15}
+        small_groups = {(algorithms, "GROUP_BYTES"): 2**15, (host_calls, "GROUP_BYTES"): 2**15}
         for (module, name), value in (small_groups | settings).items():
             monkeypatch.setattr(module, name, value)
 
-    force({(cpu, "_FEWEST"): 0})
+    force({(cpu.tiering, "_FEWEST"): 0})
     return force
 
 
@@ -70,7 +76,7 @@ def force(monkeypatch):
 def shape(request, force):
     """Force a route, and give the number and length of lanes to try it on."""
     force(ROUTES[request.param])
-    return (2, 6006) if (routes, "_LONG_BYTES") in ROUTES[request.param] else (70, 210)
+    return (2, 6006) if (algorithms, "_LONG_BYTES") in ROUTES[request.param] else (70, 210)
 
 
 @pytest.fixture
@@ -116,7 +122,7 @@ def check(x, axes, where=None, quantiles=QUANTILES):
     for q in quantiles:
         ranks = Quantiles(q, "linear")
         truth = [lane[at] for lane, at in zip(lanes, ranks(count).T, strict=True) if len(lane)]
-        for version in on_numpy.select, select.__wrapped__:
+        for version in select.tuned("numpy"), select.portable:
             found = version(HOST, x, axes, where, ranks)
             assert found.values.dtype.newbyteorder("=") == x.dtype.newbyteorder("=")
             assert found.values.shape == (2 * len(q), len(rows))
@@ -236,9 +242,9 @@ def test_groups_and_kernels_give_the_bits_of_plain_calls(force, dtype, axis, rng
             yield xops.nanquantile(np.ma.array(x), q, axis, keepdims=True)
             yield xops.quantile(masked, q, axis, where=where, method="nearest")
 
-    force({(routes, "GROUP_BYTES"): 2**12})
+    force({(algorithms, "GROUP_BYTES"): 2**12})
     tuned = list(results())
-    force({(cpu, "_FEWEST"): 2**20, (host_calls, "GROUP_BYTES"): 2**20})
+    force({(cpu.tiering, "_FEWEST"): 2**20, (host_calls, "GROUP_BYTES"): 2**20})
     for found, expected in zip(tuned, results(), strict=True):
         assert type(found) is type(expected)
         np.testing.assert_array_equal(np.ma.getmask(found), np.ma.getmask(expected), strict=True)
@@ -260,7 +266,7 @@ def test_a_staged_call_trusts_nothing_about_values_or_masks(shape, weights, rng)
 
 
 def test_random_calls(force, threads, rng):
-    force({(routes, "_LONG_BYTES"): 2**14})
+    force({(algorithms, "_LONG_BYTES"): 2**14})
     for _ in range(150):
         sizes = rng.choice([1, 2, 3, 5, 17, 40], rng.integers(1, 5))
         if sizes.prod() > 50_000:
@@ -281,11 +287,11 @@ def test_lanes_that_lose_values_in_some_groups_only(shape, rng):
 
 def test_brackets_read_once_and_a_miss_falls_back(force, calls, rng):
     x = rng.standard_normal(50_000)
-    looked, tallied = calls(brackets, "select"), calls(histograms, "_tally")
+    looked, tallied = calls(floyd_rivest, "select"), calls(histogram, "_tally")
     force(BRACKETS)
     check(x, (0,), quantiles=QUANTILES[:1])
     assert (len(looked), len(tallied)) == (1, 0)
-    force({(brackets, "_MARGIN"): 0})
+    force({(floyd_rivest, "_MARGIN"): 0})
     check(x, (0,), quantiles=QUANTILES[:1])
     assert len(looked) == 2
     assert tallied
@@ -306,8 +312,8 @@ def test_a_sample_that_misleads(force, monkeypatch, rng):
 
 
 def test_brackets_that_would_keep_too_much_are_not_tried(force, calls, rng):
-    force(BRACKETS | {(routes, "_KEPT_BYTES"): 0})
-    looked = calls(brackets, "select")
+    force(BRACKETS | {(algorithms, "_KEPT_BYTES"): 0})
+    looked = calls(floyd_rivest, "select")
     check(rng.standard_normal(50_000), (0,), quantiles=QUANTILES[2:])
     assert not looked
 
@@ -351,7 +357,7 @@ def test_a_mapped_file_is_read_in_place(mapped, threads, shape, axis, q, masked)
 @pytest.mark.parametrize("name", ["constant", "tied", "mostly zero", "mostly NaN"])
 def test_ties_and_what_is_left_out_are_not_kept(calls, name, rng):
     x = DISTRIBUTIONS[name](rng, 2**20).astype(np.float64)
-    kept = calls(brackets, "_sift")
+    kept = calls(floyd_rivest, "_sift")
     xops.nanpercentile(x, [0, 50, 70, 100])
     assert kept
     assert sum(kept) < x.size / 20

@@ -3,7 +3,6 @@
 import tracemalloc
 from fractions import Fraction
 from functools import partial
-from inspect import unwrap
 from itertools import product
 
 import numpy as np
@@ -11,13 +10,12 @@ import pytest
 
 import xops
 from tests.percentile.truth import exact_weighted
-from xops._backends.cpu.threads import alone
-from xops._backends.places import HOST
-from xops._ops.percentile import fixed_point, weights
-from xops._ops.percentile.on_numpy import weighted
-from xops._ops.percentile.on_numpy.locating import unround
-from xops._ops.percentile.on_numpy.weighted import buckets, quickselect
-from xops._ops.percentile.plan import make_plan
+from xops._backends.cpu.threads import single_threaded
+from xops._backends.device import HOST
+from xops._ops.quantile.plan import make_plan
+from xops._primitives.select.cpu.locating import unround
+from xops._primitives.weighted import cpu, fixed_point, portable
+from xops._primitives.weighted.cpu import buckets, quickselect
 
 QS = [Fraction(k, 20) for k in range(21)]
 Q = [float(q) for q in QS]
@@ -146,8 +144,8 @@ WEIGHTS = {
 def check_against_portable(x, w, q, axis, where, skip_nan):
     plan = planned(x, q, axis, skip_nan)
     with np.errstate(all="ignore"):
-        tuned = weighted.select_by_weight(HOST, plan, x, where, w)
-        plain = unwrap(weights.select_by_weight)(HOST, plan, x, where, w)
+        tuned = cpu.weighted_select_cpu(HOST, plan, x, where, w)
+        plain = portable.weighted_select.portable(HOST, plan, x, where, w)
     np.testing.assert_array_equal(*np.broadcast_arrays(tuned.count, plain.count))
     np.testing.assert_array_equal(*np.broadcast_arrays(tuned.has_nan, plain.has_nan))
     telling = (plain.count > 0) & (skip_nan | ~plain.has_nan)
@@ -157,7 +155,7 @@ def check_against_portable(x, w, q, axis, where, skip_nan):
 @pytest.mark.parametrize("shape", [(3, 4, 5), (3, 60, 70)], ids=["floats", "kernels"])
 @pytest.mark.parametrize("data", DATA)
 def test_the_host_agrees_with_the_portable_code(data, shape, rng, threads, monkeypatch):
-    monkeypatch.setattr(weighted, "_LONG", 4000)
+    monkeypatch.setattr(cpu, "_LONG", 4000)
     monkeypatch.setattr(buckets, "_TILE", 3000)
     monkeypatch.setattr(quickselect, "_GROUP", 3000)
     for axis, weight in product([None, 0, 1, (0, 2), (1, 2)], WEIGHTS.values()):
@@ -180,7 +178,7 @@ def test_a_long_lane_in_any_order(precision, rng, monkeypatch):
 
 
 def test_floats_settle_no_tie_more_finely_than_the_digits_of_a_long_lane(monkeypatch):
-    monkeypatch.setattr("xops._backends.cpu.has_numba", lambda: False)
+    monkeypatch.setattr("xops._backends.cpu.tiering.has_numba", lambda: False)
     x, w = np.arange(2**20), np.zeros(2**20)
     w[:2] = 1, 2**31
     q = (1 + np.r_[0, 6, 99] * 2.0**-52) / w.sum()
@@ -211,7 +209,7 @@ LONG = {
 @pytest.mark.parametrize("data", LONG)
 def test_a_long_lane_takes_little_memory(data, rng):
     x, w = LONG[data](rng, 2**21), rng.integers(1, 3, 2**21)
-    with alone():
+    with single_threaded():
         assert quantile(x, Q, weights=w).tolist() == quantile(np.repeat(x, w), Q).tolist()
         tracemalloc.start()
         quantile(x, Q, weights=w)

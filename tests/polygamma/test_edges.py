@@ -7,9 +7,9 @@ from scipy import special
 import xops
 from tests.backends import BACKENDS
 from xops._backends.cpu import has_numba
-from xops._backends.fusion import on_host
-from xops._backends.places import HOST
-from xops._ops.polygamma.evaluation import _formula
+from xops._backends.device import HOST
+from xops._fusion import on_host
+from xops._ops.special.evaluation import _formula
 
 inf, nan = np.inf, np.nan
 SPECIAL = [0.0, -0.0, -1.0, -8.0, -1e30, inf, -inf, nan, -nan]

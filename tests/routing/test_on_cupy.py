@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import xops
-from xops._backends.places import HOST
-from xops._ops.routing.rows import scatter_rows, split_rows
+from xops._backends.device import HOST
+from xops._primitives.scatter.portable import scatter_rows, split_rows
 
 ROWS = [((), "float32"), ((3,), "uint8"), ((2, 4), "float16"), ((5,), "complex128"), ((0,), "f4")]
 
@@ -21,8 +21,8 @@ def test_scatter_with_repeats_and_gaps(gpu, rng, row, dtype, shapes):
     data = [numbered((*shape, *row), dtype, 7 * m) for m, shape in enumerate(shapes)]
     fill = np.array(9, dtype)
     moved = [*map(gpu.put, indices)], [*map(gpu.put, data)], 1600, gpu.put(fill)
-    expected = scatter_rows.__wrapped__(HOST, indices, data, 1600, fill)
-    np.testing.assert_array_equal(gpu.get(scatter_rows(gpu.place, *moved)), expected, strict=True)
+    expected = scatter_rows.portable(HOST, indices, data, 1600, fill)
+    np.testing.assert_array_equal(gpu.get(scatter_rows(gpu.ctx, *moved)), expected, strict=True)
 
 
 def test_stitch_of_views_and_mixed_dtypes(gpu, rng):
@@ -60,7 +60,7 @@ def test_stitch_names_a_bad_index(gpu, dtype, bad):
 @pytest.mark.parametrize(("shape", "count"), [((70, 71), 3), ((333,), 1024)])
 def test_split_is_stable(gpu, rng, row, dtype, shape, count):
     ids, data = rng.integers(1, count, shape, "int32"), numbered((*shape, *row), dtype)
-    found = split_rows(gpu.place, gpu.put(data), gpu.put(ids), count)
+    found = split_rows(gpu.ctx, gpu.put(data), gpu.put(ids), count)
     for k, part in zip(range(count), found, strict=True):
         np.testing.assert_array_equal(gpu.get(part), data[ids == k], strict=True)
 

@@ -17,10 +17,10 @@ from tests.contract.test_every_op import (
 )
 from tests.routing.truth import assert_same_bits, noise, partitioned, stitched
 from xops._backends import cpu
-from xops._backends.cpu.threads import spans
-from xops._backends.places import HOST
-from xops._ops.routing import rows
-from xops._ops.routing.on_numpy import costs, plain, stitching, tiles
+from xops._backends.device import HOST
+from xops._backends.tiling import split_range
+from xops._primitives.scatter import portable
+from xops._primitives.scatter.cpu import costs, plain, stitching, tiles
 
 LARGE = 700_001
 """So many rows of four bytes make more than one piece."""
@@ -72,17 +72,19 @@ LAYOUTS = [
 
 
 def portable_stitch(indices, data, length, fill):
-    return rows.scatter_rows.__wrapped__(HOST, indices, data, length, fill)
+    return portable.scatter_rows.portable(HOST, indices, data, length, fill)
 
 
 @pytest.fixture(params=["plain", "compiled"])
 def path(request, monkeypatch):
     """Each way of the tuned primitives, whatever the size, with many blocks and no joining."""
-    monkeypatch.setattr(cpu, "_FEWEST", 1 if request.param == "compiled" else np.inf)
+    monkeypatch.setattr(cpu.tiering, "_FEWEST", 1 if request.param == "compiled" else np.inf)
     monkeypatch.setattr(plain, "SMALL_PART", 0)
     monkeypatch.setattr(costs, "_SHARE_BYTES", 500)
     monkeypatch.setattr(tiles, "_REPACK_BYTES", 5000)
-    monkeypatch.setattr(stitching, "_blocks", lambda length, *_: spans(length, length // 5 + 1))
+    monkeypatch.setattr(
+        stitching, "_blocks", lambda length, *_: split_range(length, length // 5 + 1)
+    )
 
 
 @pytest.mark.parametrize("order", ORDERS)
@@ -111,7 +113,7 @@ def test_partition_is_stable_on_any_number_of_threads(threads, rng, count, order
     data, ids = noise(rng, LARGE, "float32"), rng.integers(count, size=LARGE)
     ids = np.sort(ids) if ordered else ids
     found = xops.dynamic_partition(data, ids, count)
-    assert_same_bits(found, rows.split_rows.__wrapped__(HOST, data, ids, count))
+    assert_same_bits(found, portable.split_rows.portable(HOST, data, ids, count))
 
 
 @pytest.mark.parametrize(("dtype", "row"), ROWS, ids=str)
@@ -119,7 +121,8 @@ def test_rows_of_any_width(path, rng, dtype, row):
     index, data = rng.integers(11, 500, size=600), noise(rng, (600, *row), dtype)
     blank = np.zeros((), dtype)
     assert_same_bits(
-        rows.scatter_rows(HOST, [index], [data], 505, blank), stitched([index], [data], 505, blank)
+        portable.scatter_rows(HOST, [index], [data], 505, blank),
+        stitched([index], [data], 505, blank),
     )
     for count in (3, 11):
         found = xops.dynamic_partition(data, index % count, count)
@@ -276,13 +279,13 @@ def test_references_are_not_moved_as_bytes(path):
 def test_counts_and_bounds_match_the_portable_ones(rng):
     ids = rng.integers(-3, 9, size=(20, 5)).astype("int8")
     for count in (4, 300):
-        assert rows.count_ids(HOST, ids, count) == rows.count_ids.__wrapped__(HOST, ids, count)
+        assert portable.count_ids(HOST, ids, count) == portable.count_ids.portable(HOST, ids, count)
     for indices in ([ids], [ids[:0]], [ids[:0], np.uint16([5, 7])], [np.array(-4)]):
-        assert rows.index_bounds(HOST, indices) == rows.index_bounds.__wrapped__(HOST, indices)
+        assert portable.index_bounds(HOST, indices) == portable.index_bounds.portable(HOST, indices)
 
 
 def test_without_numba(monkeypatch, rng):
-    monkeypatch.setattr(cpu, "has_numba", lambda: False)
+    monkeypatch.setattr(cpu.tiering, "has_numba", lambda: False)
     monkeypatch.delattr(stitching, "Stitcher")
     index, data = rng.permutation(100_000), rng.random(100_000)
     assert_same_bits(xops.dynamic_stitch([index], [data])[index], data)

@@ -10,8 +10,7 @@ import xops
 from tests.backends import BACKENDS
 from tests.routing.truth import partitioned, stitched
 from xops import ArraySpec, DomainError, DTypeError
-from xops._backends.places import place_of
-from xops._ops.routing.rows import memory
+from xops._backends.device import context_of
 
 RECORD = np.dtype([("a", "i4"), ("b", "U2")])
 
@@ -152,7 +151,7 @@ def test_every_backend_counts_the_bytes_of_a_row(backend):
         pytest.skip("a lazy result need not fit in memory")
     data = backend.put(np.zeros((1, 1024), "float32"))
     with pytest.raises(DomainError, match="do not fit in memory"):
-        xops.dynamic_stitch([[memory(place_of(data)) // 2048]], [data])
+        xops.dynamic_stitch([[context_of(data).memory // 2048]], [data])
 
 
 def test_a_lazy_count_is_not_computed():

@@ -6,8 +6,8 @@ import pytest
 import xops
 from tests.backends import BACKENDS
 from tests.routing.truth import stitched
-from xops._backends.places import place_of
-from xops._ops.routing import rows
+from xops._backends.device import context_of
+from xops._primitives.scatter import portable as rows
 
 INDICES = [np.int32([0, 3, 0]), np.int32([3, 1])]
 WEIGHTS = np.float32([1, 2, 3, 4])
@@ -137,8 +137,8 @@ def test_promotion_to_a_dtype_that_jax_lacks(jax):
 
 @pytest.mark.parametrize("library", ["torch", "jax"])
 def test_bfloat16(library):
-    place = place_of(BACKENDS[library].require().put(WEIGHTS))
-    data = place.xp.astype(place.put(WEIGHTS), place.xp.bfloat16)
+    ctx = context_of(BACKENDS[library].require().put(WEIGHTS))
+    data = ctx.xp.astype(ctx.to_device(WEIGHTS), ctx.xp.bfloat16)
     out = xops.dynamic_stitch([[4, 0, 1, 2]], [data], fill_value=0.5)
     part = xops.dynamic_partition(data, [0, 1, 1, 0], 2)[1]
     assert (out.tolist(), part.tolist()) == ([2, 3, 4, 0.5, 1], [2, 3])
@@ -157,11 +157,9 @@ def test_dtypes_that_numpy_lacks(torch, capsys):
 @pytest.mark.parametrize("library", ["torch", "jax"])
 def test_primitives_match_the_portable_ones(library, rng):
     keys = rng.integers(40, size=50)
-    place = place_of(BACKENDS[library].require().put(WEIGHTS))
-    keys, sizes = place.put(keys), [0, 20, 0, 30, 0]
-    portable = rows.last_writers.__wrapped__(place, keys, 45)
-    assert rows.last_writers(place, keys, 45).tolist() == portable.tolist()
-    pieces = zip(
-        rows.cut(place, keys, sizes), rows.cut.__wrapped__(place, keys, sizes), strict=True
-    )
+    ctx = context_of(BACKENDS[library].require().put(WEIGHTS))
+    keys, sizes = ctx.to_device(keys), [0, 20, 0, 30, 0]
+    portable = rows.last_writers.portable(ctx, keys, 45)
+    assert rows.last_writers(ctx, keys, 45).tolist() == portable.tolist()
+    pieces = zip(rows.cut(ctx, keys, sizes), rows.cut.portable(ctx, keys, sizes), strict=True)
     assert all(tuned.tolist() == expected.tolist() for tuned, expected in pieces)

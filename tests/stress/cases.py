@@ -19,7 +19,7 @@ class Case:
     options: dict = field(default_factory=dict)
     judge: Callable = None
     """Takes the result as NumPy, or the XopsError, and raises unless that is right."""
-    labelled: bool = False
+    labeled: bool = False
     """The data may be an xarray object."""
     repeatable: bool = True
     """Every library must give the very same values."""

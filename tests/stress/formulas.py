@@ -47,8 +47,8 @@ def polygamma(draw):
         bad = [-1, 0.5, np.nan, np.inf] if controls["n"].dtype.kind == "f" else [-1]
         controls["n"].flat[draw.any([0, -1])] = draw.any(bad)
         x, judge = np.ma.getdata(x), refusal(xops.DomainError, "n")
-    labelled = not controls and type(x) is np.ndarray
-    return Case(function, {"x": x}, controls, options, judge, labelled, repeatable=False)
+    labeled = not controls and type(x) is np.ndarray
+    return Case(function, {"x": x}, controls, options, judge, labeled, repeatable=False)
 
 
 def _shape(draw):

@@ -30,7 +30,7 @@ def takes(library, case):
     if library == "numpy":
         return True
     if library == "xarray":
-        return case.labelled
+        return case.labeled
     arrays = list(case.each_array())
     masked = any(isinstance(array, np.ma.MaskedArray) for array in arrays)
     if library == "dask":
@@ -72,7 +72,7 @@ def settings(draw, library):
     import dask
 
     limit = {"xops.memory-limit": draw.size * draw.pick("limit", (1, 3, 100)) + 1}
-    with dask.config.set(limit), patch("xops._ops.percentile.on_dask.JOINED_BYTES", 0):
+    with dask.config.set(limit), patch("xops._primitives.select.dask.JOINED_BYTES", 0):
         yield
 
 

@@ -59,8 +59,8 @@ def case(draw):
     if isinstance(axis, float):
         judge = refusal(xops.XopsError, "axis")
     function = getattr(xops, "nan" * skip_nan + name)
-    labelled = k.ndim < 2 and not controls and type(x) is np.ndarray and dtype.kind not in "mM"
-    return Case(function, {"x": x}, controls, options, judge, labelled)
+    labeled = k.ndim < 2 and not controls and type(x) is np.ndarray and dtype.kind not in "mM"
+    return Case(function, {"x": x}, controls, options, judge, labeled)
 
 
 def _lanes(draw):
@@ -185,10 +185,8 @@ def _judge(x, k, d, axes, skip_nan, where, weights, options):
         if length and weights is not None:
             low = high = ranks.by_weight(lanes, weights * counts, k.ravel(), d)
         elif length:
-            low, high, *place = ranks.neighbours(lanes, counts, k.ravel(), d, method)
-        right = (
-            values == low if picks or not length else ranks.is_between(values, low, high, *place)
-        )
+            low, high, *ctx = ranks.neighbors(lanes, counts, k.ravel(), d, method)
+        right = values == low if picks or not length else ranks.is_between(values, low, high, *ctx)
         is_nan = values != values
         if empty.any():
             filled = is_nan if fill is None else _same_with_sign(values, np.array(fill, dtype))

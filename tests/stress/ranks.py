@@ -12,7 +12,7 @@ from tests.stress.values import edges, ranked
 _PARTS = 24  # every alpha and beta is a whole number of these
 
 
-def neighbours(lanes, counts, numerators, denominator, method):
+def neighbors(lanes, counts, numerators, denominator, method):
     """The values below and above each `q`, the upper one's share, and the rank: all (q, lanes)."""
     if not counts.all():
         greatest = np.inf if lanes.dtype.kind == "f" else edges(lanes.dtype)[-1]

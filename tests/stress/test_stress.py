@@ -25,7 +25,7 @@ def test_generated_cases(family, threads):
 @pytest.mark.parametrize("method", METHODS)
 def test_ranks_in_whole_numbers_agree_with_fractions(method, rng):
     lanes, counts = rng.integers(100, size=(9, 9)), np.tri(9, dtype=bool)
-    low, high, share, _ = ranks.neighbours(lanes, counts, np.arange(25), 24, method)
+    low, high, share, _ = ranks.neighbors(lanes, counts, np.arange(25), 24, method)
     due = [
         [float(exact_quantile(lane[kept].tolist(), Fraction(k, 24), method)) for k in range(25)]
         for lane, kept in zip(lanes, counts, strict=True)

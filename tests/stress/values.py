@@ -80,7 +80,7 @@ def _tied(draw, size, dtype):
 
 
 def _crowded(draw, size, dtype):
-    """Neighbours that differ in their last bits alone."""
+    """Neighbors that differ in their last bits alone."""
     steps = noise(draw, size, draw.any(["uint8", "uint16"]))
     if dtype.char in "g?":
         return (1 + steps * np.finfo("longdouble").eps).astype(dtype)

@@ -7,7 +7,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from xops._backends.places import Array, Place, is_traced, library_of, per_type
+from xops._backends.device import Array, DeviceContext, cache_by_type, is_traced, library_of
 
 LIBRARIES = ("torch", "jax")
 
@@ -29,7 +29,7 @@ def all_as_numpy(arrays: Sequence[Array]) -> list[np.ndarray[Any, Any]]:
         raise NoView from None
 
 
-@per_type
+@cache_by_type
 def _viewer(kind: type) -> Callable[[Sequence[Array]], list[Array]]:
     library = library_of(kind)
     if library == "numpy":
@@ -71,9 +71,9 @@ def _of_other(arrays: Sequence[Array]) -> NoReturn:
     raise NoView
 
 
-def from_numpy(place: Place, result: Any, sources: Iterable[Array] = ()) -> Array:
+def from_numpy(ctx: DeviceContext, result: Any, sources: Iterable[Array] = ()) -> Array:
     """A result that was worked out on views of `sources`, in their library and on their device."""
-    if place.library == "jax":  # its default device, which may be a GPU, is for the uncommitted
+    if ctx.library == "jax":  # its default device, which may be a GPU, is for the uncommitted
         devices = (one.device for one in sources if getattr(one, "committed", False))
         return sys.modules["jax"].device_put(result, next(devices, None))
     wrap = sys.modules["torch"].from_numpy

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from xops._backends.places import Array, Place, has_values, library_of, to_host
+from xops._backends.device import Array, DeviceContext, has_values, library_of, to_host
 from xops.spec import DomainError
 from xops.spec.dtypes import kind_of
 
@@ -16,7 +16,7 @@ _CANNOT_CONVERT = TypeError, ValueError, OverflowError
 _BFLOAT16_OVERFLOW = 2.0**128 - 2.0**119
 
 
-def settle_fill(given: Any, dtype: str) -> Any:
+def resolve_fill(given: Any, dtype: str) -> Any:
     """The `fill_value` option as a scalar that `dtype` holds, or None for its zero."""
     if given is None:
         return "NaT" if dtype.startswith("datetime") else None
@@ -36,19 +36,19 @@ def settle_fill(given: Any, dtype: str) -> Any:
     raise _unfit(given, dtype)
 
 
-def fill_array(place: Place, value: Any, dtype: Any) -> Array:
-    """What `settle_fill` gave, as a 0-d array of one of the library's dtypes."""
+def fill_array(ctx: DeviceContext, value: Any, dtype: Any) -> Array:
+    """What `resolve_fill` gave, as a 0-d array of one of the library's dtypes."""
     if value is None:
-        return place.xp.zeros((), dtype=dtype, device=place.device)
+        return ctx.xp.zeros((), dtype=dtype, device=ctx.device)
     if not isinstance(dtype, np.dtype):
-        return place.xp.full((), value, dtype=dtype, device=place.device)
+        return ctx.xp.full((), value, dtype=dtype, device=ctx.device)
     # Made on the host and copied as an array: CuPy flushes a subnormal that comes as a scalar.
     fill = np.zeros(1, dtype)
     try:
         fill[0] = value
     except _CANNOT_CONVERT:
         raise _unfit(value, dtype) from None
-    return place.put(fill).reshape(())
+    return ctx.to_device(fill).reshape(())
 
 
 def _number(value: Any, dtype: str) -> Any:

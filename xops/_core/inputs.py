@@ -9,11 +9,12 @@ import numpy as np
 from array_api_compat import is_array_api_obj
 from numpy.lib.array_utils import byte_bounds
 
-from xops._backends.places import HOST, Array, Place, library_of, per_type, place_of
+from xops._backends.device import HOST, Array, DeviceContext, cache_by_type, context_of, library_of
+from xops._backends.masked import is_masked
 from xops.spec import ArraySpec, DomainError, DTypeError, ShapeError
 from xops.spec.dtypes import BOOL, DTypes
 
-Sort = Literal["literal", "numpy", "array", "labelled", "stored", "spec"]
+Sort = Literal["literal", "numpy", "array", "labeled", "stored", "spec"]
 
 # A view that repeats its values costs no memory at any size, but from here it takes hours to read.
 _VAST = 2**42
@@ -24,19 +25,19 @@ class Input:
     """The declaration of one array argument."""
 
     dtypes: DTypes
-    control: bool = False
+    index_like: bool = False
     """It steers the op, as indices, orders, masks and weights do, and so may be a NumPy array
     beside a device's. The op gets it as it is, to check on the host and then `Place.put`."""
     many: bool = False
     """The argument is a sequence of arrays."""
     optional: bool = False
     """The argument may be None."""
-    skimmed: bool = False
+    partial_read: bool = False
     """Only a few of its values are read, so it may be of any size."""
 
 
-@per_type
-def sort_of(kind: type) -> Sort:
+@cache_by_type
+def category_of(kind: type) -> Sort:
     """How an argument of this type is taken."""
     library = library_of(kind)
     if kind is ArraySpec:
@@ -44,7 +45,7 @@ def sort_of(kind: type) -> Sort:
     if issubclass(kind, np.ndarray) or library == "pandas":
         return "numpy"
     if library == "xarray":
-        return "labelled"
+        return "labeled"
     if library in ("zarr", "h5py", "h5netcdf", "netCDF4"):
         return "stored"
     if library in ("cupy", "dask", "jax", "torch") and not issubclass(kind, tuple):  # torch.Size
@@ -67,9 +68,9 @@ def each(inputs: Mapping[str, Input], arrays: Mapping[str, Any]) -> Iterator[tup
             yield name, name, value
 
 
-def gather(
+def convert_inputs(
     inputs: Mapping[str, Input], given: Mapping[str, Any], specs: bool = True, masks: bool = True
-) -> tuple[Place, dict[str, Any]]:
+) -> tuple[DeviceContext, dict[str, Any]]:
     """The place where a call runs, and its array arguments as arrays.
 
     `specs` and `masks` say whether `ArraySpec`s and masked arrays are taken. Lists and scalars of
@@ -77,31 +78,31 @@ def gather(
     """
     if plain := _plain(inputs, given):
         return HOST, plain
-    place, resident, host_data = HOST, "", ""
+    ctx, resident, host_data = HOST, "", ""
     found = []
     for name, label, value in each(inputs, given):
-        sort = sort_of(type(value))
+        sort = category_of(type(value))
         array = as_array(label, value, inputs[name])
         found.append((name, label, array))
         if sort == "array":
-            own = place_of(array)
-            if place is not HOST and own is not place:
-                raise _mixed(resident, place, label, own)
-            place, resident = own, label
-        elif sort == "numpy" and not inputs[name].control:
+            own = context_of(array)
+            if ctx is not HOST and own is not ctx:
+                raise _mixed(resident, ctx, label, own)
+            ctx, resident = own, label
+        elif sort == "numpy" and not inputs[name].index_like:
             host_data = label
         elif sort == "spec" and not specs:
             raise DTypeError(f"{label} is an ArraySpec, which only xops.infer takes")
-    moves = place is not HOST and place.library != "dask"
+    moves = ctx is not HOST and ctx.library != "dask"
     if moves and host_data:
-        raise _mixed(resident, place, host_data, HOST)
+        raise _mixed(resident, ctx, host_data, HOST)
 
     arrays: dict[str, Any] = {name: [] if one.many else None for name, one in inputs.items()}
     for name, label, array in found:
         if moves or not masks:
-            refuse_masked(label, array)
-        if moves and isinstance(array, np.ndarray) and not inputs[name].control:
-            array = _moved(place, label, array)
+            reject_masked(label, array)
+        if moves and isinstance(array, np.ndarray) and not inputs[name].index_like:
+            array = _moved(ctx, label, array)
         if inputs[name].many:
             arrays[name].append(array)
         else:
@@ -109,7 +110,7 @@ def gather(
     for name, declared in inputs.items():
         if declared.many:
             _settle_empty_lists(given[name], arrays[name])
-    return place, arrays
+    return ctx, arrays
 
 
 def _plain(inputs: Mapping[str, Input], given: Mapping[str, Any]) -> dict[str, Any] | None:
@@ -126,13 +127,7 @@ def _plain(inputs: Mapping[str, Input], given: Mapping[str, Any]) -> dict[str, A
     return arrays
 
 
-def is_masked(array: Array) -> bool:
-    """Whether `array` is a masked array, without the cost of loading `numpy.ma`."""
-    kind = type(array)
-    return kind is not np.ndarray and issubclass(kind, np.ndarray) and hasattr(kind, "mask")
-
-
-def refuse_masked(label: str, array: Array) -> None:
+def reject_masked(label: str, array: Array) -> None:
     """Refuse an array, or a Dask array's block, whose mask could not be kept."""
     if is_masked(getattr(array, "_meta", array)):
         raise DTypeError(
@@ -140,10 +135,10 @@ def refuse_masked(label: str, array: Array) -> None:
         )
 
 
-def refuse_vast(inputs: Mapping[str, Input], arrays: Mapping[str, Any]) -> None:
+def reject_huge_views(inputs: Mapping[str, Input], arrays: Mapping[str, Any]) -> None:
     """Refuse a view in memory, such as a broadcast one, of more values than could be read."""
     for name, declared in inputs.items():
-        if declared.skimmed or arrays[name] is None:
+        if declared.partial_read or arrays[name] is None:
             continue
         for array in arrays[name] if declared.many else (arrays[name],):
             if library_of(type(array)) in ("numpy", "torch") and prod(array.shape) >= _VAST:
@@ -158,12 +153,12 @@ def refuse_vast(inputs: Mapping[str, Input], arrays: Mapping[str, Any]) -> None:
 
 def as_array(label: str, value: Any, declared: Input) -> Any:
     """One argument as an array of its own library, or of NumPy if it has none."""
-    sort = sort_of(type(value))
+    sort = category_of(type(value))
     if sort == "numpy":
         return value if is_masked(value) else np.asarray(value)
     if sort == "literal":
         return _from_literal(label, value, declared)
-    if sort == "labelled":
+    if sort == "labeled":
         raise DTypeError(f"{label} is an xarray object, whose labels would be lost; pass its .data")
     if sort == "stored":
         raise DTypeError(
@@ -203,7 +198,7 @@ def _refuse_nested_arrays(label: str, items: Sequence[Any]) -> None:
     """NumPy would compute, copy to the host, or strip masks and labels from these."""
     kinds = set(map(type, items))
     for kind in kinds:
-        if sort_of(kind) not in ("literal", "numpy") or kind.__name__.startswith("Masked"):
+        if category_of(kind) not in ("literal", "numpy") or kind.__name__.startswith("Masked"):
             raise DTypeError(
                 f"{label} is a list that holds a {library_of(kind)} {kind.__name__}; "
                 "stack its items into one array"
@@ -214,15 +209,18 @@ def _refuse_nested_arrays(label: str, items: Sequence[Any]) -> None:
                 _refuse_nested_arrays(label, item)
 
 
-def _moved(place: Place, label: str, array: Array) -> Array:
+def _moved(ctx: DeviceContext, label: str, array: Array) -> Array:
     if array.dtype.kind not in "biufc":
-        raise DTypeError(f"{label} has dtype {array.dtype}, which {place} cannot hold")
-    if array.dtype.kind in "iu" and (dtype := place.narrowed(array.dtype.name)) != array.dtype:
+        raise DTypeError(f"{label} has dtype {array.dtype}, which {ctx} cannot hold")
+    if (
+        array.dtype.kind in "iu"
+        and (dtype := ctx.canonicalize_dtype(array.dtype.name)) != array.dtype
+    ):
         wrapped = array[array.astype(dtype) != array]
         if wrapped.size:
-            raise DomainError(f"{label} holds {wrapped[0]}; beside {place} it must fit {dtype}")
-    with place.current():
-        return place.put(array)
+            raise DomainError(f"{label} holds {wrapped[0]}; beside {ctx} it must fit {dtype}")
+    with ctx.current():
+        return ctx.to_device(array)
 
 
 def _settle_empty_lists(given: Sequence[Any], arrays: list[Any]) -> None:
@@ -236,11 +234,11 @@ def _settle_empty_lists(given: Sequence[Any], arrays: list[Any]) -> None:
             blank = arrays[number]
             if isinstance(model, ArraySpec):
                 arrays[number] = ArraySpec(blank.shape, model.dtype)
-            elif isinstance(model.dtype, np.dtype) or place_of(blank) is place_of(model):
-                arrays[number] = place_of(blank).xp.astype(blank, model.dtype)
+            elif isinstance(model.dtype, np.dtype) or context_of(blank) is context_of(model):
+                arrays[number] = context_of(blank).xp.astype(blank, model.dtype)
 
 
-def _mixed(first: str, here: Place, second: str, there: Place) -> DTypeError:
+def _mixed(first: str, here: DeviceContext, second: str, there: DeviceContext) -> DTypeError:
     return DTypeError(
         f"{first} is an array of {here} and {second} one of {there}; move them to one place"
     )

@@ -9,17 +9,17 @@ from typing import Any, Generic, Literal, TypeVar
 import numpy as np
 
 from xops._backends import views
-from xops._backends.places import HOST, Place
-from xops._backends.running import run_as
-from xops._core.inputs import Input, each, gather, refuse_vast, sort_of
-from xops._core.signatures import Signed, keep, plan_key, signature
+from xops._backends.device import HOST, DeviceContext
+from xops._backends.execution import run_as
+from xops._core.cache import Signed, keep, plan_key, signature
+from xops._core.inputs import Input, category_of, convert_inputs, each, reject_huge_views
 from xops._core.specs import allowed_specs, map_arrays, same_specs
 from xops.spec import ArraySpec, XopsError
 from xops.spec.shapes import Shape
 
 Plan = TypeVar("Plan")
 Function = TypeVar("Function", bound=Callable[..., Any])
-_Staged = tuple[Place, Callable[..., Any] | None]
+_Staged = tuple[DeviceContext, Callable[..., Any] | None]
 
 OPS: dict[str, "Op[Any]"] = {}
 """The ops of xops itself, by name and by synonym."""
@@ -41,7 +41,7 @@ class Op(Generic[Plan]):
     dtype_rule: Callable[[Plan], str]
     shape_function: Callable[[Plan], Shape | list[Shape]]
     run: Callable[..., Any]
-    """`run(place, plan, result, **arrays)` does the work; `result` is what the rules gave."""
+    """`run(ctx, plan, result, **arrays)` does the work; `result` is what the rules gave."""
     stage: Callable[..., Callable[..., Any] | None] | None = None
     """A shortcut to what `run` does on the host. `stage(plan, result, **arrays)` sees the first
     arrays of each signature: the options, the arrays' types, shapes and dtypes, and, outside
@@ -84,7 +84,7 @@ class Op(Generic[Plan]):
         if not signed:
             return run_as(self.name, self._run, arguments)
         key, hosted = signed
-        place, staged = self._staged.get(key) or run_as(self.name, self._stage, signed, arguments)
+        ctx, staged = self._staged.get(key) or run_as(self.name, self._stage, signed, arguments)
         if staged is None:
             return run_as(self.name, self._run, arguments)
         try:
@@ -92,7 +92,7 @@ class Op(Generic[Plan]):
         except XopsError as error:
             error.op = error.op or self.name
             raise
-        return arguments["x"] if self.form == "identity" else self._handed(place, result, arguments)
+        return arguments["x"] if self.form == "identity" else self._handed(ctx, result, arguments)
 
     def infer(self, arguments: dict[str, Any]) -> Any:
         """The spec of what `call` would give."""
@@ -100,74 +100,80 @@ class Op(Generic[Plan]):
 
     def _stage(self, signed: Signed, arguments: dict[str, Any]) -> _Staged:
         """Put the first call of a signature through all the rules, and keep what they settle."""
-        place, arrays, plan, spec = self._prepare(arguments, specs=False)
+        ctx, arrays, plan, spec = self._prepare(arguments, specs=False)
         samples = dict(zip(self.inputs, signed[1], strict=True))
         # Beside another array, a list may have taken a dtype that the signature does not show.
         same = all(same_specs(sample, arrays[name]) for name, sample in samples.items())
-        serves = same and (place is HOST or self._takes_views(place))
+        serves = same and (ctx is HOST or self._takes_views(ctx))
         staged = self.stage(plan, spec, **samples) if self.stage and serves else None
-        return keep(self._staged, signed[0], (place, staged), arrays)
+        return keep(self._staged, signed[0], (ctx, staged), arrays)
 
     def _run(self, arguments: dict[str, Any]) -> Any:
         """The way of every call that is not staged."""
-        if self._is_labelled(arguments):
-            from xops._core import labelled
+        if self._is_labeled(arguments):
+            from xops._core import labeled
 
-            return labelled.call(self, arguments)
-        place, arrays, plan, spec = self._prepare(arguments, specs=False)
-        working = place
-        if self._takes_views(place):
+            return labeled.call(self, arguments)
+        ctx, arrays, plan, spec = self._prepare(arguments, specs=False)
+        working = ctx
+        if self._takes_views(ctx):
             with suppress(views.NoView):
                 working, arrays = HOST, map_arrays(views.as_numpy, arrays)
-        with place.current():
+        with ctx.current():
             result = self.run(working, plan, spec, **arrays)
         if self.form == "identity":
             return arguments["x"] if result is arrays["x"] else result
-        return self._handed(place, result, arguments) if working is HOST else result
+        return self._handed(ctx, result, arguments) if working is HOST else result
 
     def _infer(self, arguments: dict[str, Any]) -> Any:
-        if self._is_labelled(arguments):
-            from xops._core import labelled
+        if self._is_labeled(arguments):
+            from xops._core import labeled
 
-            return labelled.infer(self, arguments)
-        place, arrays, plan, spec = self._prepare(arguments, specs=True)
+            return labeled.infer(self, arguments)
+        ctx, arrays, plan, spec = self._prepare(arguments, specs=True)
         if self.read is not None:
-            with place.current():
+            with ctx.current():
                 spec = self.read(plan, spec, **arrays)
         return list(spec) if isinstance(spec, list) else spec
 
-    def _is_labelled(self, arguments: dict[str, Any]) -> bool:
+    def _is_labeled(self, arguments: dict[str, Any]) -> bool:
         if self.form != "routing":
             for name in self.inputs:
-                if sort_of(type(arguments[name])) == "labelled":
+                if category_of(type(arguments[name])) == "labeled":
                     return True
         return False
 
-    def _takes_views(self, place: Place) -> bool:
-        return self.through_numpy and place.library in views.LIBRARIES
+    def _takes_views(self, ctx: DeviceContext) -> bool:
+        return self.through_numpy and ctx.library in views.LIBRARIES
 
-    def _handed(self, place: Place, result: Any, arguments: dict[str, Any]) -> Any:
+    def _handed(self, ctx: DeviceContext, result: Any, arguments: dict[str, Any]) -> Any:
         """What was worked out on the host, as the caller's library would give it."""
-        if place is not HOST:
+        if ctx is not HOST:
             sources = (one for *_, one in each(self.inputs, arguments))
-            return views.from_numpy(place, result, sources)
+            return views.from_numpy(ctx, result, sources)
         return result[()] if type(result) is np.ndarray and result.ndim == 0 else result
 
-    def _prepare(self, arguments: dict[str, Any], specs: bool) -> tuple[Place, Any, Plan, Any]:
+    def _prepare(
+        self, arguments: dict[str, Any], specs: bool
+    ) -> tuple[DeviceContext, Any, Plan, Any]:
         """Where the call runs, its arrays, its plan, and the spec of its result."""
-        place, arrays = gather(self.inputs, arguments, specs=specs, masks=self.form != "routing")
-        key = plan_key(place, arguments, arrays)
+        ctx, arrays = convert_inputs(
+            self.inputs, arguments, specs=specs, masks=self.form != "routing"
+        )
+        key = plan_key(ctx, arguments, arrays)
         planned = self._plans.get(key)
         if planned is None:
-            planned = keep(self._plans, key, self._make_plan(place, arguments, arrays), arrays)
-        return place, arrays, *planned
+            planned = keep(self._plans, key, self._make_plan(ctx, arguments, arrays), arrays)
+        return ctx, arrays, *planned
 
-    def _make_plan(self, place: Place, arguments: dict[str, Any], arrays: Any) -> tuple[Plan, Any]:
+    def _make_plan(
+        self, ctx: DeviceContext, arguments: dict[str, Any], arrays: Any
+    ) -> tuple[Plan, Any]:
         given = allowed_specs(self.inputs, arrays)
-        if place.library != "dask":
-            refuse_vast(self.inputs, arrays)
+        if ctx.library != "dask":
+            reject_huge_views(self.inputs, arrays)
         plan = self.plan(**(arguments | given))
-        dtype, shape = place.narrowed(self.dtype_rule(plan)), self.shape_function(plan)
+        dtype, shape = ctx.canonicalize_dtype(self.dtype_rule(plan)), self.shape_function(plan)
         if isinstance(shape, list):
             distinct = {one: ArraySpec(one, dtype) for one in set(shape)}
             return plan, [distinct[one] for one in shape]

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from xops._backends.places import HOST, Array, Place, place_of
+from xops._backends.device import HOST, Array, DeviceContext, context_of
 from xops._core.inputs import Input, each
 from xops.spec import ArraySpec
 
@@ -18,7 +18,7 @@ def spec_of(array: Array) -> ArraySpec:
         return _spec(HOST, array.shape, array.dtype)
     if isinstance(array, ArraySpec):
         return array
-    return _spec(place_of(array), array.shape, array.dtype)
+    return _spec(context_of(array), array.shape, array.dtype)
 
 
 def allowed_specs(inputs: Mapping[str, Input], arrays: dict[str, Any]) -> dict[str, Any]:
@@ -49,5 +49,5 @@ def map_arrays(change: Callable[[Array], Any], arrays: dict[str, Any]) -> dict[s
 
 
 @lru_cache(maxsize=4096)
-def _spec(place: Place, shape: Any, dtype: Any) -> ArraySpec:
-    return ArraySpec(shape, place.dtype_name(dtype))
+def _spec(ctx: DeviceContext, shape: Any, dtype: Any) -> ArraySpec:
+    return ArraySpec(shape, ctx.dtype_name(dtype))

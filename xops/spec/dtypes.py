@@ -90,6 +90,7 @@ FLOAT = DTypes("float")
 COMPLEX = DTypes("complex")
 TIME = DTypes("time")
 REAL = INTEGER | FLOAT
+HOLDS_NAN = FLOAT | TIME
 ANY = BOOL | REAL | COMPLEX | TIME | DTypes("text", "other")
 
 

@@ -63,7 +63,7 @@ class Formula(Pointwise):
         return {"numpy": self.written_in(np)}
 
     def own(self):
-        """NumPy hands Dask arrays on to Dask. Masked and labelled steps only add time."""
+        """NumPy hands Dask arrays on to Dask. Masked and labeled steps only add time."""
         return {"dask": self.written_in(np)} if self.interface == "dask" else {}
 
     def truth(self, x, y):

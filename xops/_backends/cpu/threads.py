@@ -10,8 +10,6 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar, copy_context
 from functools import partial
-from itertools import product, repeat
-from math import prod
 from queue import SimpleQueue
 from typing import Any, Generic, TypeVar
 
@@ -48,7 +46,7 @@ def available() -> int:
 
 
 @contextmanager
-def alone() -> Iterator[None]:
+def single_threaded() -> Iterator[None]:
     """Keep work on the calling thread."""
     token = _alone.set(True)
     try:
@@ -57,28 +55,7 @@ def alone() -> Iterator[None]:
         _alone.reset(token)
 
 
-def spans(size: int, step: int) -> list[slice]:
-    """`range(size)` cut into slices of `step`."""
-    return [slice(start, min(start + step, size)) for start in range(0, size, step)]
-
-
-def boxes(
-    shape: tuple[int, ...], size: int, axes: Sequence[int] | None = None
-) -> list[tuple[slice, ...]]:
-    """`shape` cut along `axes` (by default all) into boxes of at most `size` positions on those.
-
-    With ascending axes, each box is a run of positions in row-major order, and follows the last.
-    """
-    if prod(shape) <= size:
-        return [tuple(map(slice, repeat(0), shape))]
-    cuts = [[slice(0, length)] for length in shape]
-    for axis in reversed(range(len(shape)) if axes is None else axes):
-        cuts[axis] = spans(shape[axis], max(size, 1))
-        size //= shape[axis]
-    return list(product(*cuts))
-
-
-def spread(work: Callable[[T], R], pieces: Sequence[T]) -> list[R]:
+def parallel_map(work: Callable[[T], R], pieces: Sequence[T]) -> list[R]:
     """`[work(piece) for piece in pieces]`, on the calling thread and the pool's.
 
     Ctrl-C is seen between pieces, so keep each one short. If pieces fail, the error is that of
@@ -124,7 +101,7 @@ class _Job(Generic[T, R]):
         try:
             for _ in range(helpers):
                 _pool.calls.put(partial(copy_context().run, self.help))
-            with alone():
+            with single_threaded():
                 self.take_pieces()
         finally:
             self.waiting.clear()

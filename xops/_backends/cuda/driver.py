@@ -3,7 +3,7 @@
 from functools import cache, lru_cache
 from typing import Any
 
-from xops._backends.places import Array
+from xops._backends.device import Array
 
 _OPTIONS = ("--std=c++17",)
 

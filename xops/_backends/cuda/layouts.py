@@ -5,7 +5,7 @@ from functools import lru_cache
 from math import prod
 from typing import NamedTuple
 
-from xops._backends.places import Array
+from xops._backends.device import Array
 
 
 class Layout(NamedTuple):

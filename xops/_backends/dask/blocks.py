@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from dask.array.core import concatenate3, reshapelist
 
-from xops._backends.places import Array, library_of
+from xops._backends.device import Array, library_of
 from xops.spec import DTypeError
 
 
@@ -16,7 +16,7 @@ def as_array(block: Any) -> Array:
 
 
 @np.errstate(over="ignore")  # Dask casts the default fill_value of masked float16 blocks
-def joined(grid: tuple[int, ...], *blocks: Array) -> Array:
+def concatenate_blocks(grid: tuple[int, ...], *blocks: Array) -> Array:
     """One array from a grid of blocks, in row-major order."""
     if len(blocks) == 1:
         return blocks[0]

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from xops._backends.places import HOST, Array, place_of, to_host
+from xops._backends.device import HOST, Array, context_of, to_host
 from xops.spec import DomainError
 
 # Words are summed in this many columns, which takes no longer than reading them, and the sums are
@@ -19,7 +19,7 @@ def checksum(values: Array, seed: int = 0) -> int:
         rounded = values.astype(np.float64)
         return checksum((values - rounded).astype(np.float64), checksum(rounded, seed))
     # The widest words are summed fastest, but only the host can read them from any address.
-    width = 8 if place_of(values) is HOST else values.itemsize
+    width = 8 if context_of(values) is HOST else values.itemsize
     whole = values.size - values.size % (_COLUMNS * width // values.itemsize)
     if whole:
         sums = values[:whole].view(f"u{width}").reshape(-1, _COLUMNS).sum(axis=0)
@@ -27,7 +27,7 @@ def checksum(values: Array, seed: int = 0) -> int:
     return zlib.crc32(to_host(values[whole:]).tobytes(), seed)
 
 
-def refuse_change(first: Any, again: Any) -> None:
+def check_unchanged(first: Any, again: Any) -> None:
     """Raise unless two passes found the same."""
     if first != again:
         raise DomainError(

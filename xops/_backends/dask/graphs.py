@@ -12,8 +12,8 @@ from dask.highlevelgraph import HighLevelGraph, MaterializedLayer
 from dask.task_spec import Task, TaskRef
 from dask.utils import disable_gc
 
-from xops._backends.places import Array
-from xops._backends.running import current_op
+from xops._backends.device import Array
+from xops._backends.execution import current_op
 
 Index = tuple[int, ...]
 
@@ -111,7 +111,7 @@ class _Unfinished(Mapping[Any, Any]):
         return dict, (self._entries,)
 
 
-def second(first: Any, value: Any) -> Any:
+def wait_for(first: Any, value: Any) -> Any:
     """`value`, in a task that waits for `first`."""
     return value
 

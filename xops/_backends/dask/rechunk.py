@@ -9,12 +9,12 @@ import dask.array as da
 from dask.array.rechunk import old_to_new
 from dask.task_spec import TaskRef
 
-from xops._backends.dask.blocks import joined
-from xops._backends.dask.carriers import Sender
-from xops._backends.dask.exchange import Exchange
-from xops._backends.dask.parcels import Parcels
-from xops._backends.places import Array
-from xops._backends.running import Deferred
+from xops._backends.dask.blocks import concatenate_blocks
+from xops._backends.dask.shards import Shards
+from xops._backends.dask.shuffle import Shuffle
+from xops._backends.dask.shuffle_methods import Sender
+from xops._backends.device import Array
+from xops._backends.execution import Deferred
 
 Chunks: TypeAlias = tuple[tuple[Any, ...], ...]
 
@@ -33,14 +33,14 @@ def rechunk(x: da.Array, chunks: Chunks) -> da.Array:
     if tuple(map(len, chunks)) == x.numblocks and all(map(_same, x.chunks, chunks)):
         return x
     spans = [list(_spans(old, new)) for old, new in zip(x.chunks, chunks, strict=True)]
-    graph = Exchange([x], "rechunk", chunks, groups=prod(map(len, spans)))
+    graph = Shuffle([x], "rechunk", chunks, groups=prod(map(len, spans)))
     receive = Deferred(_received)
     for number, group in enumerate(product(*spans)):
         grid = tuple(len(span.pieces) for span in group)
         if prod(grid) == 1:  # whole blocks become one, so that nothing need be cut or carried
             index, pieces = zip(*(next(iter(span.pieces.items())) for span in group), strict=True)
             blocks = (TaskRef((x.name, *old)) for old in product(*(span.cuts for span in group)))
-            graph.output(index, joined, pieces, *blocks)
+            graph.output(index, concatenate_blocks, pieces, *blocks)
             continue
         senders = [
             _sender(graph, x, index, group, grid) for index in product(*(s.cuts for s in group))
@@ -75,7 +75,7 @@ def _spans(old: tuple[Any, ...], new: tuple[Any, ...]) -> Iterator[_Span]:
 
 
 def _sender(
-    graph: Exchange,
+    graph: Shuffle,
     x: da.Array,
     index: tuple[int, ...],
     group: tuple[_Span, ...],
@@ -97,9 +97,9 @@ def _slices(cuts: list[list[tuple[int, slice]]], grid: tuple[int, ...]) -> dict[
     return found
 
 
-def _split(block: Array, cuts: list[list[tuple[int, slice]]], grid: tuple[int, ...]) -> Parcels:
+def _split(block: Array, cuts: list[list[tuple[int, slice]]], grid: tuple[int, ...]) -> Shards:
     return {receiver: block[key] for receiver, key in _slices(cuts, grid).items()}
 
 
 def _received(pieces: tuple[int, ...], parcels: Iterable[Array]) -> Array:
-    return joined(pieces, *parcels)
+    return concatenate_blocks(pieces, *parcels)

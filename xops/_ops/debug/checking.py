@@ -7,11 +7,11 @@ from typing import Any, NoReturn, TypeVar
 
 import numpy as np
 
-from xops._backends.places import HOST, Array, Place, has_values, place_of, to_host
-from xops._backends.running import run_as
+from xops._backends.device import HOST, Array, DeviceContext, context_of, has_values, to_host
+from xops._backends.execution import run_as
 from xops._core import Input, Op, primitive
-from xops._ops.debug.on_numpy import staged_scan
-from xops._ops.debug.scanning import Index, any_found, tally, walk
+from xops._primitives.scan.cpu import staged_scan
+from xops._primitives.scan.portable import Index, any_found, tally, walk
 from xops.spec import ArraySpec, NumericsError, options
 from xops.spec.dtypes import BOOL, COMPLEX, FLOAT, REAL
 
@@ -48,8 +48,8 @@ def _plan(x: ArraySpec, message: Any, allow_nan: Any, allow_inf: Any) -> Check:
     )
 
 
-def _run(place: Place, check: Check, result: ArraySpec, x: Array) -> Array:
-    return guard(place, check, x) if check.nan or check.inf else x
+def _run(ctx: DeviceContext, check: Check, result: ArraySpec, x: Array) -> Array:
+    return guard(ctx, check, x) if check.nan or check.inf else x
 
 
 def _stage(check: Check, result: ArraySpec, x: Array) -> Callable[[Array], Any]:
@@ -61,23 +61,23 @@ def _stage(check: Check, result: ArraySpec, x: Array) -> Callable[[Array], Any]:
     return lambda x: scan(x) and run_as(CHECK_NUMERICS.name, _refuse, HOST, check, x)
 
 
-@primitive
-def guard(place: Place, check: Check, x: Array) -> Array:
+@primitive(dask=".on_dask", jax=".on_jax", torch=".on_torch")
+def guard(ctx: DeviceContext, check: Check, x: Array) -> Array:
     """`x`, with the check done, or arranged for when its values exist."""
-    verify(place, check, x)
+    verify(ctx, check, x)
     return x
 
 
-def verify(place: Place, check: Check, x: Array, block: Block | None = None) -> None:
+def verify(ctx: DeviceContext, check: Check, x: Array, block: Block | None = None) -> None:
     """Raise if an eager array holds a bad value. Only then is anything counted."""
-    if any_found(place, x, check.nan, check.inf):
-        _refuse(place, check, x, block)
+    if any_found(ctx, x, check.nan, check.inf):
+        _refuse(ctx, check, x, block)
 
 
-def _refuse(place: Place, check: Check, x: Array, block: Block | None = None) -> NoReturn:
+def _refuse(ctx: DeviceContext, check: Check, x: Array, block: Block | None = None) -> NoReturn:
     counts, first = np.zeros(3, np.int64), None
-    for start, tile in walk(place, x):
-        *here, position = to_host(tally(place, tile, check.nan, check.inf)).tolist()
+    for start, tile in walk(ctx, x):
+        *here, position = to_host(tally(ctx, tile, check.nan, check.inf)).tolist()
         counts += here
         if first is None and fails(check, here):
             first = start + position
@@ -118,7 +118,7 @@ def error(
 
 def _read(check: Check, result: ArraySpec, x: Array) -> ArraySpec:
     if has_values(x):
-        _run(place_of(x), check, result, x)
+        _run(context_of(x), check, result, x)
     return result
 
 

@@ -15,25 +15,27 @@ from dask.base import tokenize
 from dask.layers import ArraySliceDep
 from dask.task_spec import Task, TaskRef
 
-from xops._backends.dask.blocks import as_array, joined
+from xops._backends.dask.blocks import as_array, concatenate_blocks
 from xops._backends.dask.blockwise import blockwise, has_small_blocks
-from xops._backends.dask.graphs import Graph, building, second
-from xops._backends.places import Array, Place, place_of, to_host
-from xops._backends.running import Deferred
-from xops._ops.debug.checking import Block, Check, verify
-from xops._ops.debug.printing import Print, emit, home_of, write
+from xops._backends.dask.graphs import Graph, building, wait_for
+from xops._backends.device import Array, DeviceContext, context_of, to_host
+from xops._backends.execution import Deferred
+from xops._ops.debug.checking import Block, Check, guard, verify
+from xops._ops.debug.printing import Print, emit, home_of, show, write
 from xops._ops.debug.printout import Printout
 from xops.spec import ArraySpec
 
 
-def guard(place: Place, check: Check, x: Array) -> Array:
-    """Each block is checked as it passes, in the task of its neighbours."""
+@guard.register("dask")
+def guard_dask(ctx: DeviceContext, check: Check, x: Array) -> Array:
+    """Each block is checked as it passes, in the task of its neighbors."""
     name = f"check_numerics-{tokenize(x, check.message, check.nan, check.inf)}"
     return _looked_at(x, partial(verify, check=check), name)
 
 
+@show.register("dask")
 @building()
-def show(place: Place, plan: Print, result: ArraySpec, x: Array) -> Array:
+def show_dask(ctx: DeviceContext, plan: Print, result: ArraySpec, x: Array) -> Array:
     """Every block of the result waits for one task, which prints from the edge blocks."""
     options = dict(np.get_printoptions())
     call = uuid4().hex  # Dask merges tasks of one name, but two equal calls must print twice
@@ -55,7 +57,7 @@ def show(place: Place, plan: Print, result: ArraySpec, x: Array) -> Array:
         "print", (), Deferred(_print_once, plan, printout, tuple(map(len, cuts))), *pieces
     )
     for index in np.ndindex(x.numblocks):
-        graph.output(index, second, done, TaskRef((x.name, *index)))
+        graph.output(index, wait_for, done, TaskRef((x.name, *index)))
     return graph.array(x.chunks, x._meta)
 
 
@@ -91,21 +93,21 @@ def _looked_at(x: Array, look: Callable[..., None], name: str) -> Array:
 
 
 def _look_at(look: Callable[..., None], x: Array, block: Block) -> Array:
-    with (place := place_of(x)).current():
-        look(place, x=x, block=block)
+    with (ctx := context_of(x)).current():
+        look(ctx, x=x, block=block)
     return x
 
 
 def _print_block(
-    place: Place, plan: Print, options: dict[str, Any], x: Array, block: Block
+    ctx: DeviceContext, plan: Print, options: dict[str, Any], x: Array, block: Block
 ) -> None:
-    header = plan.header(f"dask block {block.number} of shape {x.shape}, {home_of(place, x)}")
-    emit(place, plan, Printout(header, x.shape, options), x)
+    header = plan.header(f"dask block {block.number} of shape {x.shape}, {home_of(ctx, x)}")
+    emit(ctx, plan, Printout(header, x.shape, options), x)
 
 
 def _print_once(plan: Print, printout: Printout, grid: tuple[int, ...], *pieces: Array) -> None:
-    excerpt = joined(grid, *pieces)
-    header = plan.header(f"dask over {home_of(place_of(excerpt), excerpt)}")
+    excerpt = concatenate_blocks(grid, *pieces)
+    header = plan.header(f"dask over {home_of(context_of(excerpt), excerpt)}")
     _write_on_client(replace(printout, header=header).text(to_host(excerpt)))
 
 

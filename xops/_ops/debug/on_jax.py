@@ -4,23 +4,24 @@ from functools import partial
 
 import jax
 
-from xops._backends.places import Array, Place, is_traced
-from xops._backends.running import when_known
-from xops._ops.debug.checking import Check, error, fails, verify
-from xops._ops.debug.scanning import Index, found, tally
+from xops._backends.device import Array, DeviceContext, is_traced
+from xops._backends.execution import host_callback
+from xops._ops.debug.checking import Check, error, fails, guard, verify
+from xops._primitives.scan.portable import Index, found, tally
 
 
-def guard(place: Place, check: Check, x: Array) -> Array:
+@guard.register("jax")
+def guard_jax(ctx: DeviceContext, check: Check, x: Array) -> Array:
     """The error comes from a callback, which JAX keeps even where the result is not used."""
     values = jax.lax.stop_gradient(x)  # under grad alone, a plain array
     if not is_traced(values):
-        verify(place, check, values)
+        verify(ctx, check, values)
         return x
 
     def report() -> None:
-        when_known(partial(_judge, check, x.shape), tally(place, values, check.nan, check.inf))
+        host_callback(partial(_judge, check, x.shape), tally(ctx, values, check.nan, check.inf))
 
-    jax.lax.cond(found(place, values, check.nan, check.inf).any(), report, lambda: None)
+    jax.lax.cond(found(ctx, values, check.nan, check.inf).any(), report, lambda: None)
     return x
 
 

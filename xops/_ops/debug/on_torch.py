@@ -7,30 +7,35 @@ from typing import Any
 import torch
 
 from xops._backends import views
-from xops._backends.places import HOST, Array, Place
-from xops._ops.debug import checking, printing, scanning
+from xops._backends.device import HOST, Array, DeviceContext
+from xops._ops.debug import checking, printing
+from xops._ops.debug.checking import guard
+from xops._ops.debug.printing import show
+from xops._primitives.scan import portable
 from xops.spec import ArraySpec
 
 
-def guard(place: Place, check: checking.Check, x: Array) -> Array:
-    return _look_at(x, partial(_verify, place, check))
+@guard.register("torch")
+def guard_torch(ctx: DeviceContext, check: checking.Check, x: Array) -> Array:
+    return _look_at(x, partial(_verify, ctx, check))
 
 
-def show(place: Place, plan: printing.Print, result: ArraySpec, x: Array) -> Array:
-    return _look_at(x, partial(printing.display, place, plan))
+@show.register("torch")
+def show_torch(ctx: DeviceContext, plan: printing.Print, result: ArraySpec, x: Array) -> Array:
+    return _look_at(x, partial(printing.display, ctx, plan))
 
 
-def _verify(place: Place, check: checking.Check, x: Array) -> None:
+def _verify(ctx: DeviceContext, check: checking.Check, x: Array) -> None:
     """A check needs no gradient, so a host tensor that has one can still use NumPy's scan."""
     try:
         if x.dtype != torch.bfloat16:
-            place, x = HOST, views.as_numpy(x)
+            ctx, x = HOST, views.as_numpy(x)
         # Read as float16, a bfloat16 is not finite if it was not, or if it is beyond 2**121.
-        elif not scanning.any_found(HOST, views.as_numpy(x.view(torch.float16)), True, True):
+        elif not portable.any_found(HOST, views.as_numpy(x.view(torch.float16)), True, True):
             return
     except views.NoView:
         x = x.resolve_conj()
-    checking.verify(place, check, x)
+    checking.verify(ctx, check, x)
 
 
 def _look_at(x: Array, look: Callable[[Array], None]) -> Array:

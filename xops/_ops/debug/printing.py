@@ -8,10 +8,10 @@ import array_api_compat
 import numpy as np
 
 from xops._backends import views
-from xops._backends.places import HOST, Array, Place, is_traced
-from xops._backends.running import when_known
+from xops._backends.device import HOST, Array, DeviceContext, is_traced
+from xops._backends.execution import host_callback
+from xops._backends.masked import is_masked
 from xops._core import Input, Op, primitive
-from xops._core.inputs import is_masked
 from xops._ops.debug.printout import Printout
 from xops.spec import ArraySpec, options
 from xops.spec.dtypes import ANY
@@ -37,49 +37,49 @@ def _plan(x: ArraySpec, message: Any, on_device: Any) -> Print:
     return Print(x, options.text("message", message), options.switch("on_device", on_device))
 
 
-@primitive
-def show(place: Place, plan: Print, result: ArraySpec, x: Array) -> Array:
+@primitive(dask=".on_dask", torch=".on_torch")
+def show(ctx: DeviceContext, plan: Print, result: ArraySpec, x: Array) -> Array:
     """`x`, with the print done, or arranged for when its values exist."""
-    display(place, plan, x)
+    display(ctx, plan, x)
     return x
 
 
-def display(place: Place, plan: Print, x: Array) -> None:
+def display(ctx: DeviceContext, plan: Print, x: Array) -> None:
     """Print the whole of an array that is not lazy."""
-    header = plan.header(home_of(place, x))
-    if place.library in views.LIBRARIES:
+    header = plan.header(home_of(ctx, x))
+    if ctx.library in views.LIBRARIES:
         with suppress(views.NoView):
-            place, x = HOST, views.as_numpy(x)
-    emit(place, plan, Printout(header, tuple(x.shape), dict(np.get_printoptions())), x)
+            ctx, x = HOST, views.as_numpy(x)
+    emit(ctx, plan, Printout(header, tuple(x.shape), dict(np.get_printoptions())), x)
 
 
-def home_of(place: Place, x: Array) -> str:
+def home_of(ctx: DeviceContext, x: Array) -> str:
     """The library and the device of `x`. While JAX traces a function there is no device yet."""
     if is_traced(x):
-        return f"{place.library} (traced)"
-    return f"{place.library} on {array_api_compat.device(x)}"
+        return f"{ctx.library} (traced)"
+    return f"{ctx.library} on {array_api_compat.device(x)}"
 
 
-def emit(place: Place, plan: Print, printout: Printout, x: Array) -> None:
+def emit(ctx: DeviceContext, plan: Print, printout: Printout, x: Array) -> None:
     """Print an array, or a block of one, from where the plan says."""
-    if place is HOST and not is_masked(x):  # NumPy finds the values to show by itself
+    if ctx is HOST and not is_masked(x):  # NumPy finds the values to show by itself
         write(printout.text(x))
     else:
         printer = print_from_device if plan.on_device else _print_from_host
-        printer(place, printout, printout.excerpt(place, x))
+        printer(ctx, printout, printout.excerpt(ctx, x))
 
 
-@primitive
-def print_from_device(place: Place, printout: Printout, excerpt: Array) -> None:
+@primitive(cupy=".on_cupy.printing")
+def print_from_device(ctx: DeviceContext, printout: Printout, excerpt: Array) -> None:
     """Print where the values live, if the library can.
 
     A tuned version prints `printout.texts_around(excerpt)` and the excerpt's values in turn.
     """
-    _print_from_host(place, printout, excerpt)
+    _print_from_host(ctx, printout, excerpt)
 
 
-def _print_from_host(place: Place, printout: Printout, excerpt: Array) -> None:
-    when_known(lambda values: write(printout.text(values)), excerpt)
+def _print_from_host(ctx: DeviceContext, printout: Printout, excerpt: Array) -> None:
+    host_callback(lambda values: write(printout.text(values)), excerpt)
 
 
 def write(text: str) -> None:
@@ -90,7 +90,7 @@ def write(text: str) -> None:
 PRINT_VARIABLE = Op(
     name="print_variable",
     form="identity",
-    inputs={"x": Input(ANY, skimmed=True)},
+    inputs={"x": Input(ANY, partial_read=True)},
     plan=_plan,
     dtype_rule=lambda plan: plan.x.dtype,
     shape_function=lambda plan: plan.x.shape,

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from xops._backends.places import Array, Place
-from xops._core.inputs import is_masked
+from xops._backends.device import Array, DeviceContext
+from xops._backends.masked import is_masked
 
 # Stands for a value while NumPy lays out the text around it; about as wide as a float.
 _SLOT = "\0" * 12
@@ -39,14 +39,14 @@ class Printout:
         """What is shown of an axis that is cut. NumPy always shows the last item."""
         return slice(self._edge), slice(-max(self._edge, 1), None)
 
-    def excerpt(self, place: Place, x: Array) -> Array:
+    def excerpt(self, ctx: DeviceContext, x: Array) -> Array:
         """The values of `x` that are shown, still where `x` lives."""
         if not self.cut_axes:
             return x
         shown: list[Sequence[int]] = [range(size) for size in self.shape]
         for axis in self.cut_axes:
             shown[axis] = [position for end in self.ends for position in shown[axis][end]]
-        return x[tuple(map(place.put, np.ix_(*shown)))]
+        return x[tuple(map(ctx.to_device, np.ix_(*shown)))]
 
     def text(self, excerpt: np.ndarray[Any, Any]) -> str:
         """The whole text, given the excerpt, or all of the array, on the host."""

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from xops._backends import fusion
-from xops._backends.places import HOST, Array, Place
-from xops._backends.running import run_as
+from xops import _fusion as fusion
+from xops._backends.device import HOST, Array, DeviceContext
+from xops._backends.execution import run_as
 from xops._core import Input, Op
 from xops._ops.elementwise.evaluation import evaluate
 from xops._ops.elementwise.planning import NUMBERS, VERSION, Call, plan
@@ -55,7 +55,9 @@ class _FormulaOp(Op[Call]):
         except fusion.Unfusable:  # the staged call does not fit these numbers
             return run_as(self.name, self._run, arguments)
 
-    def _prepare(self, arguments: dict[str, Any], specs: bool) -> tuple[Place, Any, Call, Any]:
+    def _prepare(
+        self, arguments: dict[str, Any], specs: bool
+    ) -> tuple[DeviceContext, Any, Call, Any]:
         numbers: list[Any] = []
         types: list[Any] = []
         hidden: dict[str, Any] = {}
@@ -72,28 +74,31 @@ class _FormulaOp(Op[Call]):
         by_type = version is not UNKNOWN and len(hidden) < len(numbers)
         hidden[VERSION] = version
         hidden[NUMBERS] = types if by_type else numbers
-        place, arrays, call, spec = super()._prepare(arguments | hidden, specs)
+        ctx, arrays, call, spec = super()._prepare(arguments | hidden, specs)
         try:
             arrays[_SCALARS] = call.scalars(numbers)
         except _UNFIT:
             hidden[NUMBERS] = numbers
-            place, arrays, call, spec = super()._prepare(arguments | hidden, specs)
+            ctx, arrays, call, spec = super()._prepare(arguments | hidden, specs)
             arrays[_SCALARS] = call.scalars(numbers)
-        if place is not HOST:
-            _require_fit(place, arrays[_SCALARS])
-        return place, arrays, call, spec
+        if ctx is not HOST:
+            _require_fit(ctx, arrays[_SCALARS])
+        return ctx, arrays, call, spec
 
 
-def _require_fit(place: Place, scalars: list[Array]) -> None:
+def _require_fit(ctx: DeviceContext, scalars: list[Array]) -> None:
     for one in scalars:
-        if one.dtype.kind in "iu" and one.astype(held := place.narrowed(one.dtype.name)) != one:
+        if (
+            one.dtype.kind in "iu"
+            and one.astype(held := ctx.canonicalize_dtype(one.dtype.name)) != one
+        ):
             raise DomainError(f"a Python number is out of range: {one} does not fit {held}")
 
 
-def _run(place: Place, call: Call, result: ArraySpec, /, **operands: Array) -> Array:
+def _run(ctx: DeviceContext, call: Call, result: ArraySpec, /, **operands: Array) -> Array:
     scalars = operands.pop(_SCALARS)
     arrays = [one for one in operands.values() if one is not None]
-    return evaluate(place, call, arrays + scalars, result.dtype)
+    return evaluate(ctx, call, arrays + scalars, result.dtype)
 
 
 def _stage(call: Call, result: ArraySpec, /, **operands: Array) -> Callable[..., Array] | None:
@@ -116,5 +121,5 @@ def _stage(call: Call, result: ArraySpec, /, **operands: Array) -> Callable[...,
         except _UNFIT:
             raise fusion.Unfusable from None
 
-    fill = fusion.staged(call.formula, *converted(*operands.values()), dtype=result.dtype)
+    fill = fusion.specialize(call.formula, *converted(*operands.values()), dtype=result.dtype)
     return (lambda *given: fill(*converted(*given))) if any(is_number) else fill

@@ -5,7 +5,7 @@ from functools import wraps
 from inspect import Parameter, Signature, signature
 from typing import Any
 
-from xops._backends.fusion import Symbol
+from xops._fusion import Symbol
 from xops._ops.elementwise.declaration import declare
 from xops.spec import DTypeError
 

@@ -4,8 +4,8 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from xops._backends import fusion
-from xops._backends.places import HOST, Array, Place
+from xops import _fusion as fusion
+from xops._backends.device import HOST, Array, DeviceContext
 from xops._core import primitive
 from xops._ops.elementwise.planning import Call
 
@@ -13,17 +13,17 @@ FIRST = fusion.Formula(lambda xp, found, *arrays: found)
 """Gives what plain calls found the shape, dtype and mask that every result has."""
 
 
-@primitive
-def evaluate(place: Place, call: Call, arrays: list[Array], dtype: str) -> Array:
-    if call.formula and place.library in ("numpy", "cupy"):
-        return fusion.evaluate(place, call.formula, *arrays, dtype=dtype)
-    function = partial(fusion.in_library, call.program, place) if call.program else call.function
-    return plainly(function, dtype, place, *arrays)
+@primitive(dask=".on_dask", torch=".on_torch")
+def evaluate(ctx: DeviceContext, call: Call, arrays: list[Array], dtype: str) -> Array:
+    if call.formula and ctx.library in ("numpy", "cupy"):
+        return fusion.evaluate(ctx, call.formula, *arrays, dtype=dtype)
+    function = partial(fusion.in_library, call.program, ctx) if call.program else call.function
+    return plainly(function, dtype, ctx, *arrays)
 
 
-def plainly(function: Callable[..., Any], dtype: str, place: Place, *arrays: Array) -> Array:
+def plainly(function: Callable[..., Any], dtype: str, ctx: DeviceContext, *arrays: Array) -> Array:
     """`function` of the whole arrays, as nothing shows that it would do on pieces of them."""
-    if place is not HOST:
-        return fusion.call_plainly(place, function, dtype, *map(place.put, arrays))
-    found = place.xp.asanyarray(function(place.xp, *arrays))
-    return fusion.evaluate(place, FIRST, found, *arrays, dtype=dtype)
+    if ctx is not HOST:
+        return fusion.call_plainly(ctx, function, dtype, *map(ctx.to_device, arrays))
+    found = ctx.xp.asanyarray(function(ctx.xp, *arrays))
+    return fusion.evaluate(ctx, FIRST, found, *arrays, dtype=dtype)

@@ -2,12 +2,15 @@
 
 import torch
 
-from xops._backends import fusion, views
-from xops._backends.places import HOST, Array, Place
+from xops import _fusion as fusion
+from xops._backends import views
+from xops._backends.device import HOST, Array, DeviceContext
+from xops._ops.elementwise.evaluation import evaluate
 from xops._ops.elementwise.planning import Call
 
 
-def evaluate(place: Place, call: Call, arrays: list[Array], dtype: str) -> Array:
+@evaluate.register("torch")
+def evaluate_torch(ctx: DeviceContext, call: Call, arrays: list[Array], dtype: str) -> Array:
     tensors = [one for one in arrays if isinstance(one, torch.Tensor)]
     if call.formula is None or any(one.requires_grad or not one.is_cpu for one in tensors):
         return NotImplemented
@@ -19,4 +22,4 @@ def evaluate(place: Place, call: Call, arrays: list[Array], dtype: str) -> Array
         return NotImplemented
     wide = "float32" if dtype == "bfloat16" else dtype
     found = fusion.evaluate(HOST, call.formula, *viewed, dtype=wide)
-    return views.from_numpy(place, found).to(place.dtype(dtype))
+    return views.from_numpy(ctx, found).to(ctx.dtype(dtype))

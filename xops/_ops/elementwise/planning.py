@@ -7,8 +7,8 @@ from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
-from xops._backends import fusion
-from xops._core.signatures import NoKey, option_key
+from xops import _fusion as fusion
+from xops._core.cache import NoKey, option_key
 from xops.spec import ArraySpec, DomainError, DTypeError, ShapeError
 from xops.spec.dtypes import name_of
 from xops.spec.shapes import Shape, broadcast, broadcasts_to

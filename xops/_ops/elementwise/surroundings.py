@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from xops._backends.fusion import NUMBER_TYPES
+from xops._fusion import NUMBER_TYPES
 
 Reader = Callable[[], Any]
 

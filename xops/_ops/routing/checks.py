@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from xops._backends.places import Array, place_of
-from xops._backends.running import when_known
-from xops._ops.routing.rows import as_keys, index_bounds
+from xops._backends.device import Array, context_of
+from xops._backends.execution import host_callback
+from xops._primitives.scatter.portable import as_keys, index_bounds
 from xops.spec import ArraySpec, DomainError, ShapeError
 from xops.spec.shapes import Shape, agree
 
@@ -47,7 +47,7 @@ def check_all(indices: Sequence[Array], limit: Limit, least: int, greatest: int)
 
 def check(label: str, index: Array, limit: Limit, origin: tuple[int, ...] = ()) -> int:
     """Check an array, or its block that starts at `origin`; give the greatest index + 1."""
-    least, greatest = index_bounds(place_of(index), [index])
+    least, greatest = index_bounds(context_of(index), [index])
     if least < 0 or greatest >= limit.stop:
         search(label, index, limit, origin)
     return greatest + 1
@@ -63,17 +63,17 @@ def search(label: str, index: Array, limit: Limit, origin: tuple[int, ...] = ())
     """Refuse the first value outside `limit`: now, or under `jax.jit` when the function runs."""
     if prod(index.shape) == 0:
         return
-    xp, bad = place_of(index).xp, outside(index, limit)
+    xp, bad = context_of(index).xp, outside(index, limit)
     first = xp.argmax(xp.astype(bad, xp.int8))
     refuse = partial(_refuse, label, tuple(index.shape), limit, origin)
-    when_known(refuse, bad[first], first, xp.reshape(index, (-1,))[first])
+    host_callback(refuse, bad[first], first, xp.reshape(index, (-1,))[first])
 
 
 def outside(index: Array, limit: Limit) -> Array:
     """For each value, in a line, whether it breaks `limit`."""
-    place = place_of(index)
-    keys = as_keys(place, [index])
-    return (keys < 0) | (keys > min(limit.stop - 1, place.xp.iinfo(keys.dtype).max))
+    ctx = context_of(index)
+    keys = as_keys(ctx, [index])
+    return (keys < 0) | (keys > min(limit.stop - 1, ctx.xp.iinfo(keys.dtype).max))
 
 
 def _refuse(

@@ -13,25 +13,27 @@ import numpy as np
 import torch
 
 from xops._backends import views
-from xops._backends.places import HOST, Array, Place
-from xops._ops.routing import rows
+from xops._backends.device import HOST, Array, DeviceContext
+from xops._primitives.scatter import portable
+from xops._primitives.scatter.portable import cut, last_writers, split_rows, stitch_rows
 
 _INTEGERS = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 
 
-def stitch_rows(
-    place: Place,
+@stitch_rows.register("torch")
+def stitch_rows_torch(
+    ctx: DeviceContext,
     indices: Sequence[Array],
     data: Sequence[Array],
     fill: Array,
-    length_for: rows.LengthFor,
+    length_for: portable.LengthFor,
 ) -> Any:
     if 0 in data[0].shape[indices[0].ndim :]:
         return NotImplemented  # the gradient would track writers, of however many empty rows
     data = [part.to(fill.dtype) for part in data]
     try:
         lists = [*map(views.as_numpy, indices)], [*map(_bytes_of, data)]
-        move = rows.stitcher(HOST, *lists, _bytes_of(fill))
+        move = portable.stitcher(HOST, *lists, _bytes_of(fill))
     except views.NoView:
         return NotImplemented
     out = torch.from_numpy(move(*lists, length_for)).view(fill.dtype)
@@ -42,10 +44,11 @@ def stitch_rows(
     return _Moved.apply([out], reverse, *data)[0]
 
 
-def split_rows(place: Place, data: Array, ids: Array, count: int) -> Any:
+@split_rows.register("torch")
+def split_rows_torch(ctx: DeviceContext, data: Array, ids: Array, count: int) -> Any:
     try:
         line = views.as_numpy(ids)
-        parts = rows.split_rows(HOST, _bytes_of(data), line, count)
+        parts = portable.split_rows(HOST, _bytes_of(data), line, count)
     except views.NoView:
         return NotImplemented
     if parts is None:
@@ -56,12 +59,14 @@ def split_rows(place: Place, data: Array, ids: Array, count: int) -> Any:
     return list(_Moved.apply(outputs, partial(_unsplit, line.copy()), data))
 
 
-def last_writers(place: Place, keys: Array, length: int) -> Array:
-    positions = place.xp.arange(1, len(keys) + 1, device=place.device)
+@last_writers.register("torch")
+def last_writers_torch(ctx: DeviceContext, keys: Array, length: int) -> Array:
+    positions = ctx.xp.arange(1, len(keys) + 1, device=ctx.device)
     return keys.new_zeros(length).scatter_reduce_(0, keys, positions, "amax")
 
 
-def cut(place: Place, rows: Array, sizes: Sequence[int]) -> list[Array]:
+@cut.register("torch")
+def cut_torch(ctx: DeviceContext, rows: Array, sizes: Sequence[int]) -> list[Array]:
     # The gradient of each slice would be as large as `rows`; that of `split` is made once. Its
     # views may not be changed in place, hence the copies.
     return [piece.clone() for piece in rows.split(list(sizes))]
@@ -104,7 +109,7 @@ def _unstitch(keys: Array, shapes: list[tuple[int, ...]], gradient: Array) -> li
     """Each row's share of the gradient, which is none if it was overwritten."""
     positions = np.arange(1, len(keys) + 1, dtype=np.min_scalar_type(len(keys)))
     none = np.zeros((), positions.dtype)
-    writers = rows.scatter_rows(HOST, [keys], [positions], len(gradient), none)
+    writers = portable.scatter_rows(HOST, [keys], [positions], len(gradient), none)
     shares = gradient.index_select(0, torch.from_numpy(keys))
     if np.count_nonzero(writers) < len(keys):
         overwritten = np.flatnonzero(writers[keys] != positions)
@@ -119,8 +124,8 @@ def _unstitch(keys: Array, shapes: list[tuple[int, ...]], gradient: Array) -> li
 def _unsplit(ids: Array, *gradients: Array) -> list[Array]:
     """The gradients' rows, back where they came from."""
     counted = np.arange(ids.size, dtype=np.min_scalar_type(ids.size))
-    origins: Any = rows.split_rows(HOST, counted, ids.ravel(), len(gradients))
-    order = rows.scatter_rows(
+    origins: Any = portable.split_rows(HOST, counted, ids.ravel(), len(gradients))
+    order = portable.scatter_rows(
         HOST, [np.concatenate(origins)], [counted], ids.size, np.zeros((), counted.dtype)
     )
     whole = torch.cat(gradients).index_select(0, torch.from_numpy(order.astype(np.int64)))

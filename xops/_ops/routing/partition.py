@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from xops._backends.places import HOST, Array, Place, has_values, place_of
+from xops._backends.device import HOST, Array, DeviceContext, context_of, has_values
 from xops._core import Input, Op, primitive
 from xops._ops.routing import checks
-from xops._ops.routing.rows import count_ids, memory, splitter
+from xops._primitives.scatter.portable import count_ids, splitter
 from xops.spec import ArraySpec, DomainError, options
 from xops.spec.dtypes import ANY, INTEGER
 from xops.spec.shapes import Shape
@@ -31,27 +31,27 @@ def plan_partition(data: ArraySpec, partitions: ArraySpec, num_partitions: Any) 
     """Check that the ids fit the data, and that so many outputs can exist."""
     row = checks.row_shape("data", data, "partitions", partitions)
     count = options.count("num_partitions", num_partitions, 1)
-    if count > (most := memory(HOST) // _BYTES_PER_OUTPUT):
+    if count > (most := HOST.memory // _BYTES_PER_OUTPUT):
         raise DomainError(f"num_partitions is {count}; memory holds at most {most} arrays")
     limit = checks.option_limit("partitions", "num_partitions", count)
     return PartitionPlan(count, row, data.dtype, limit)
 
 
-@primitive
+@primitive(dask=".on_dask.partitioning", jax=".on_jax")
 def partition(
-    place: Place, plan: PartitionPlan, result: list[ArraySpec], data: Array, partitions: Array
+    ctx: DeviceContext, plan: PartitionPlan, result: list[ArraySpec], data: Array, partitions: Array
 ) -> list[Array]:
     """Split the rows, and explain an id that belongs to no output."""
-    if place is not HOST and place_of(partitions) is HOST:  # the move may narrow a bad id
+    if ctx is not HOST and context_of(partitions) is HOST:  # the move may narrow a bad id
         checks.check("partitions", partitions, plan.limit)
-    return stage_partition(place, plan, result, data, partitions)(data, partitions)
+    return stage_partition(ctx, plan, result, data, partitions)(data, partitions)
 
 
 def stage_partition(
-    place: Place, plan: PartitionPlan, result: list[ArraySpec], data: Array, partitions: Array
+    ctx: DeviceContext, plan: PartitionPlan, result: list[ArraySpec], data: Array, partitions: Array
 ) -> Callable[[Array, Array], list[Array]]:
     """The partition of any arrays like these."""
-    split = splitter(place, data, partitions, plan.count)
+    split = splitter(ctx, data, partitions, plan.count)
 
     def staged(data: Array, partitions: Array) -> list[Array]:
         parts = split(data, partitions)
@@ -70,14 +70,14 @@ def read_partition(
     if not has_values(partitions):
         return result
     checks.check("partitions", partitions, plan.limit)
-    sizes = count_ids(place_of(partitions), partitions, plan.count)
+    sizes = count_ids(context_of(partitions), partitions, plan.count)
     return [ArraySpec((size, *plan.row), result[0].dtype) for size in sizes]
 
 
 PARTITION = Op(
     name="dynamic_partition",
     form="routing",
-    inputs={"data": Input(ANY), "partitions": Input(INTEGER, control=True)},
+    inputs={"data": Input(ANY), "partitions": Input(INTEGER, index_like=True)},
     plan=plan_partition,
     dtype_rule=lambda plan: plan.dtype,
     shape_function=lambda plan: [(None, *plan.row)] * plan.count,

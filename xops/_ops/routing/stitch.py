@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from xops._backends.places import HOST, Array, Place, common_place, has_values
+from xops._backends.device import HOST, Array, DeviceContext, common_context, has_values
 from xops._core import Input, Op, primitive
-from xops._core.fill import fill_array, settle_fill
+from xops._core.fill import fill_array, resolve_fill
 from xops._ops.routing import checks
 from xops._ops.routing.promotion import promoted
-from xops._ops.routing.rows import bounds_in_any_place, memory, native, stitcher
+from xops._primitives.scatter.portable import bounds_in_any_place, native, stitcher
 from xops.spec import ArraySpec, DomainError, DTypeError, ShapeError, options
 from xops.spec.dtypes import ANY, INTEGER
 from xops.spec.shapes import Shape, agree
@@ -53,23 +53,23 @@ def plan_stitch(
     dtypes = [part.dtype for part in data]
     dtype = promoted(dtypes)
     size = None if size is None else options.count("size", size, 0)
-    return StitchPlan(size, row, dtype, len(set(dtypes)) > 1, settle_fill(fill_value, dtype))
+    return StitchPlan(size, row, dtype, len(set(dtypes)) > 1, resolve_fill(fill_value, dtype))
 
 
-@primitive
+@primitive(dask=".on_dask.stitching", jax=".on_jax")
 def stitch(
-    place: Place, plan: StitchPlan, result: ArraySpec, indices: list[Array], data: list[Array]
+    ctx: DeviceContext, plan: StitchPlan, result: ArraySpec, indices: list[Array], data: list[Array]
 ) -> Array:
     """Check the indices, then move the rows."""
-    return stage_stitch(place, plan, result, indices, data)(indices, data)
+    return stage_stitch(ctx, plan, result, indices, data)(indices, data)
 
 
 def stage_stitch(
-    place: Place, plan: StitchPlan, result: ArraySpec, indices: list[Array], data: list[Array]
+    ctx: DeviceContext, plan: StitchPlan, result: ArraySpec, indices: list[Array], data: list[Array]
 ) -> Callable[[list[Array], list[Array]], Array]:
     """The stitch of any arrays like these."""
-    fill, limit = fill_and_limit(place, plan, result, data)
-    move, size = stitcher(place, indices, data, fill), plan.size
+    fill, limit = fill_and_limit(ctx, plan, result, data)
+    move, size = stitcher(ctx, indices, data, fill), plan.size
 
     def staged(indices: list[Array], data: list[Array]) -> Array:
         def length_for(least: int, greatest: int) -> int:
@@ -81,29 +81,29 @@ def stage_stitch(
     return np.errstate(all="ignore")(staged) if plan.promotes else staged  # a cast may meet NaN
 
 
-def result_dtype(place: Place, plan: StitchPlan, result: ArraySpec, data: list[Array]) -> Any:
+def result_dtype(ctx: DeviceContext, plan: StitchPlan, result: ArraySpec, data: list[Array]) -> Any:
     """The library's own object for the result's dtype, which a name cannot give for all."""
     if result.dtype != plan.dtype:
         raise DTypeError(f"data promote to {plan.dtype}, which their device lacks; convert them")
-    return place.dtype(plan.dtype) if plan.promotes else native(data[0].dtype)
+    return ctx.dtype(plan.dtype) if plan.promotes else native(data[0].dtype)
 
 
 def fill_and_limit(
-    place: Place, plan: StitchPlan, result: ArraySpec, data: list[Array]
+    ctx: DeviceContext, plan: StitchPlan, result: ArraySpec, data: list[Array]
 ) -> tuple[Array, checks.Limit]:
     """For data in memory: what the gaps hold, in the result's dtype, and the indices' bound."""
-    fill = fill_array(place, plan.fill, result_dtype(place, plan, result, data))
+    fill = fill_array(ctx, plan.fill, result_dtype(ctx, plan, result, data))
     # The standard's dtypes need not tell their size, but NumPy knows them all by name.
     sized = fill.dtype if hasattr(fill.dtype, "itemsize") else np.dtype(plan.dtype)
     width = prod(size or 0 for size in plan.row) * sized.itemsize
-    return fill, index_limit(place, plan.size, width)
+    return fill, index_limit(ctx, plan.size, width)
 
 
 @lru_cache(maxsize=256)
-def index_limit(place: Place, size: int | None, width: int) -> checks.Limit:
+def index_limit(ctx: DeviceContext, size: int | None, width: int) -> checks.Limit:
     """What bounds the indices of a result in memory with rows of `width` bytes."""
-    longest = min(memory(place) // max(width, 1), np.iinfo(place.narrowed("int64")).max)
-    reason = f"so many rows do not fit in memory ({memory(place) / 2**30:.3g} GiB)"
+    longest = min(ctx.memory // max(width, 1), np.iinfo(ctx.canonicalize_dtype("int64")).max)
+    reason = f"so many rows do not fit in memory ({ctx.memory / 2**30:.3g} GiB)"
     if size is None:
         return checks.Limit("indices", longest, reason)
     if size > longest:
@@ -115,12 +115,12 @@ def read_stitch(
     plan: StitchPlan, result: ArraySpec, indices: list[Any], data: list[Any]
 ) -> ArraySpec:
     """Check the indices that are at hand; if all are, they give the length."""
-    place = common_place(one for one in (*indices, *data) if not isinstance(one, ArraySpec))
+    ctx = common_context(one for one in (*indices, *data) if not isinstance(one, ArraySpec))
     known = [index if has_values(index) else np.empty(0, int) for index in indices]
     if all(map(has_values, data)):
-        _, limit = fill_and_limit(place, plan, result, data)
+        _, limit = fill_and_limit(ctx, plan, result, data)
     elif plan.size is None:
-        limit = index_limit(place, None, 0)
+        limit = index_limit(ctx, None, 0)
     else:  # it may never be held whole
         limit = checks.option_limit("indices", "size", plan.size)
     named = checks.check_all(known, limit, *bounds_in_any_place(known))
@@ -133,7 +133,7 @@ STITCH = Op(
     name="dynamic_stitch",
     synonyms=("ParallelDynamicStitch",),
     form="routing",
-    inputs={"indices": Input(INTEGER, control=True, many=True), "data": Input(ANY, many=True)},
+    inputs={"indices": Input(INTEGER, index_like=True, many=True), "data": Input(ANY, many=True)},
     plan=plan_stitch,
     dtype_rule=lambda plan: plan.dtype,
     shape_function=lambda plan: (plan.size, *plan.row),

@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 
 from xops._backends import cuda
-from xops._backends.cpu.threads import spans
 from xops._backends.cuda import driver
-from xops._backends.places import Array, Place
+from xops._backends.device import Array, DeviceContext
+from xops._backends.tiling import split_range
+from xops._ops.debug.printing import print_from_device
 from xops._ops.debug.printout import Printout
 from xops.spec.dtypes import kind_of
 
@@ -20,16 +21,17 @@ _PER_LAUNCH = 1024
 _LONGEST_HEADER = 16384
 
 
-def print_from_device(place: Place, printout: Printout, excerpt: Array) -> Any:
+@print_from_device.register("cupy")
+def print_from_device_cuda(ctx: DeviceContext, printout: Printout, excerpt: Array) -> Any:
     if "\0" in printout.header or len(printout.header) > _LONGEST_HEADER:  # printf stops at NUL
         return NotImplemented
     texts = [f"{text}\0".encode(errors="replace") for text in printout.texts_around(excerpt)]
-    joined = place.put(np.frombuffer(b"".join(texts), np.uint8))
-    starts = place.put(np.cumsum([0, *map(len, texts)], dtype=np.int64))
-    dtype, constants = _format(place.dtype_name(excerpt.dtype), printout.options["precision"])
-    values = place.xp.ascontiguousarray(excerpt, dtype)
+    joined = ctx.to_device(np.frombuffer(b"".join(texts), np.uint8))
+    starts = ctx.to_device(np.cumsum([0, *map(len, texts)], dtype=np.int64))
+    dtype, constants = _format(ctx.dtype_name(excerpt.dtype), printout.options["precision"])
+    values = ctx.xp.ascontiguousarray(excerpt, dtype)
     sys.stdout.flush()
-    for span in spans(len(texts), _PER_LAUNCH):
+    for span in split_range(len(texts), _PER_LAUNCH):
         _PRINT(1, 1, joined, starts, values, excerpt.size, span.start, span.stop, **constants)
         driver.wait()
     return None

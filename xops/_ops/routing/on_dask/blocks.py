@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 from xops._backends.dask.blocks import as_array
 from xops._backends.dask.graphs import Index
-from xops._backends.places import Array, Place, place_of
-from xops._core.inputs import refuse_masked
+from xops._backends.device import Array, DeviceContext, context_of
+from xops._core.inputs import reject_masked
 from xops._core.specs import spec_of
 from xops._ops.routing import checks
-from xops._ops.routing.rows import as_rows
+from xops._primitives.scatter.portable import as_rows
 from xops.spec import ShapeError
 from xops.spec.dtypes import INTEGER
 
@@ -26,7 +26,7 @@ class Labels(NamedTuple):
     def admit(self, control: Array, data: Array) -> tuple[Array, Array]:
         """Blocks as arrays, unless they show a mask, or sizes that differ."""
         control, data = as_array(control), as_array(data)
-        refuse_masked(self.data, data)
+        reject_masked(self.data, data)
         if data.shape[: control.ndim] == control.shape:
             return control, data
         try:
@@ -40,11 +40,11 @@ class Labels(NamedTuple):
 
     def check(self, control: Array, limit: checks.Limit) -> int:
         """Check a run's indices or ids; give the greatest + 1."""
-        refuse_masked(self.control, control := as_array(control))
+        reject_masked(self.control, control := as_array(control))
         if control.dtype.kind not in "iu":
             INTEGER.require(self._named(self.control), spec_of(control).dtype)
         label = self._named(self.control) if self.origin is None else self.control
-        with place_of(control).current():
+        with context_of(control).current():
             return checks.check(label, control, limit, self.origin or ())
 
     def _named(self, label: str) -> str:
@@ -56,8 +56,8 @@ def admitted(labels: Sequence[Labels], blocks: Sequence[Array]) -> Iterator[tupl
     return map(Labels.admit, labels, blocks[: len(labels)], blocks[len(labels) :])
 
 
-def in_line(place: Place, blocks: Sequence[Array], controls: Sequence[Array]) -> Array:
+def in_line(ctx: DeviceContext, blocks: Sequence[Array], controls: Sequence[Array]) -> Array:
     """The rows of some runs' blocks, as one array."""
     pairs = zip(blocks, controls, strict=True)
-    rows = [as_rows(place, place.put(one), control) for one, control in pairs]
-    return rows[0] if len(rows) == 1 else place.xp.concat(rows)
+    rows = [as_rows(ctx, ctx.to_device(one), control) for one, control in pairs]
+    return rows[0] if len(rows) == 1 else ctx.xp.concat(rows)

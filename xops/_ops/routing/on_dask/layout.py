@@ -9,7 +9,7 @@ import numpy as np
 
 from xops._backends.dask.rechunk import Chunks
 from xops._backends.dask.settings import task_bytes
-from xops._backends.places import HOST, Array
+from xops._backends.device import HOST, Array
 from xops._ops.routing import checks
 from xops._ops.routing.on_dask.runs import INDEX_BYTES, Pair, chunks_of
 from xops._ops.routing.stitch import StitchPlan, index_limit

@@ -4,14 +4,14 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from xops._backends.dask.blocks import as_declared
-from xops._backends.dask.checksum import refuse_change
-from xops._backends.dask.parcels import Parcels
-from xops._backends.places import Array, Place, common_place, place_of
+from xops._backends.dask.checksum import check_unchanged
+from xops._backends.dask.shards import Shards
+from xops._backends.device import Array, DeviceContext, common_context, context_of
 from xops._core.fill import fill_array
 from xops._ops.routing import checks
 from xops._ops.routing.on_dask.blocks import Labels, admitted, in_line
 from xops._ops.routing.on_dask.layout import Layout
-from xops._ops.routing.rows import scatter_rows, split_rows
+from xops._primitives.scatter.portable import scatter_rows, split_rows
 
 # A block drops the rows that were overwritten once it holds this many for each of its own.
 _MOST_WRITES = 3
@@ -24,20 +24,20 @@ def send(
     layout: Layout,
     named_before: int | None,
     *blocks: Array,
-) -> Parcels:
+) -> Shards:
     """For each block of the result that some runs write to, the places in it and the rows."""
     indices, data = zip(*admitted(labels, blocks), strict=True)
     named = survey(limit, labels, *indices)
     if named_before is not None:
-        refuse_change(named_before, named)
+        check_unchanged(named_before, named)
     if named == 0:
         return {}
-    place = common_place([*indices, *data])
-    with place.current():
-        wide = place.dtype("int32" if max(named, layout.step) < 2**31 else "int64")
-        keys = in_line(place, [one.astype(wide, copy=False) for one in indices], indices)
-        rows = in_line(place, [as_declared("data", one, dtype) for one in data], indices)
-        return _sorted_by_block(place, keys, rows, named, layout.step)
+    ctx = common_context([*indices, *data])
+    with ctx.current():
+        wide = ctx.dtype("int32" if max(named, layout.step) < 2**31 else "int64")
+        keys = in_line(ctx, [one.astype(wide, copy=False) for one in indices], indices)
+        rows = in_line(ctx, [as_declared("data", one, dtype) for one in data], indices)
+        return _sorted_by_block(ctx, keys, rows, named, layout.step)
 
 
 def survey(limit: checks.Limit, labels: Sequence[Labels], *indices: Array) -> int:
@@ -45,18 +45,18 @@ def survey(limit: checks.Limit, labels: Sequence[Labels], *indices: Array) -> in
     return max(one.check(part, limit) for one, part in zip(labels, indices, strict=True))
 
 
-def _sorted_by_block(place: Place, keys: Array, rows: Array, named: int, step: int) -> Parcels:
+def _sorted_by_block(ctx: DeviceContext, keys: Array, rows: Array, named: int, step: int) -> Shards:
     last = (named - 1) // step
     first = last and int(keys.min()) // step
-    keys, narrow = keys - first * step, place.dtype("int32" if step < 2**31 else "int64")
+    keys, narrow = keys - first * step, ctx.dtype("int32" if step < 2**31 else "int64")
     if first == last:
-        return {first: _pruned(place, keys.astype(narrow, copy=False), rows, step)}
+        return {first: _pruned(ctx, keys.astype(narrow, copy=False), rows, step)}
     blocks = keys // step
     keys -= blocks * step
     keys = keys.astype(narrow, copy=False)
-    split: Any = [split_rows(place, one, blocks, last - first + 1) for one in (keys, rows)]
+    split: Any = [split_rows(ctx, one, blocks, last - first + 1) for one in (keys, rows)]
     return {
-        block: _pruned(place, places, parcel, step)
+        block: _pruned(ctx, places, parcel, step)
         for block, (places, parcel) in enumerate(zip(*split, strict=True), first)
         if len(places)
     }
@@ -67,26 +67,26 @@ def receive(
 ) -> Array:
     """One block of the result."""
     length = layout.rows(block)
-    place = place_of(meta)
-    with place.current():
-        xp, dtype = place.xp, meta.dtype
+    ctx = context_of(meta)
+    with ctx.current():
+        xp, dtype = ctx.xp, meta.dtype
         keys, rows = [xp.empty(0, dtype=xp.int32)], [xp.empty((0, *row), dtype=dtype)]
-        blank, held = fill_array(place, fill, dtype), 0
+        blank, held = fill_array(ctx, fill, dtype), 0
         for places, parcel in parcels:
-            keys.append(place.put(places))
-            rows.append(place.put(parcel))
+            keys.append(ctx.to_device(places))
+            rows.append(ctx.to_device(parcel))
             held += len(places)
             if held > _MOST_WRITES * length:
-                so_far = scatter_rows(place, keys, rows, length, blank)
+                so_far = scatter_rows(ctx, keys, rows, length, blank)
                 keys, rows, held = [xp.arange(length)], [so_far], length
-        return scatter_rows(place, keys, rows, length, blank)
+        return scatter_rows(ctx, keys, rows, length, blank)
 
 
-def _pruned(place: Place, keys: Array, rows: Array, length: int) -> tuple[Array, Array]:
+def _pruned(ctx: DeviceContext, keys: Array, rows: Array, length: int) -> tuple[Array, Array]:
     """Writes to a block of `length` rows; if they outnumber those, only the last to each."""
     if len(keys) <= length:
         return keys, rows
-    writes = place.xp.arange(len(keys))
-    last = scatter_rows(place, [keys], [writes], length, fill_array(place, -1, writes.dtype))
+    writes = ctx.xp.arange(len(keys))
+    last = scatter_rows(ctx, [keys], [writes], length, fill_array(ctx, -1, writes.dtype))
     last = last[last >= 0]
     return keys[last], rows[last]

@@ -12,22 +12,23 @@ from dask.task_spec import Task, TaskRef
 
 from xops._backends.dask.graphs import Graph, building
 from xops._backends.dask.settings import task_bytes
-from xops._backends.places import HOST, Array, Place, common_place, has_values
-from xops._backends.running import Deferred
+from xops._backends.device import HOST, Array, DeviceContext, common_context, has_values
+from xops._backends.execution import Deferred
 from xops._ops.routing import checks
 from xops._ops.routing.on_dask.blocks import Labels, admitted, in_line
 from xops._ops.routing.on_dask.runs import Pair, batches, chunks_of, line_up, meta_of, narrowed
-from xops._ops.routing.partition import PartitionPlan
-from xops._ops.routing.rows import count_ids, native, split_rows
+from xops._ops.routing.partition import PartitionPlan, partition
+from xops._primitives.scatter.portable import count_ids, native, split_rows
 from xops.spec import ArraySpec
 
 _Origin = tuple[int, int]
 """Where a block of an output comes from: the number of a task, and of the split within it."""
 
 
+@partition.register("dask")
 @building()
-def partition(
-    place: Place, plan: PartitionPlan, result: list[ArraySpec], data: Array, partitions: Array
+def partition_dask(
+    ctx: DeviceContext, plan: PartitionPlan, result: list[ArraySpec], data: Array, partitions: Array
 ) -> list[Array]:
     if has_values(partitions):
         checks.check("partitions", partitions, plan.limit)
@@ -69,15 +70,15 @@ def _split_each(plan: PartitionPlan, labels: Sequence[Labels], *blocks: Array) -
     splits = []
     for one, (ids, data) in zip(labels, admitted(labels, blocks), strict=True):
         one.check(ids, plan.limit)
-        with (place := common_place([ids, data])).current():
-            splits.append(split_rows(place, place.put(data), place.put(ids), plan.count))
+        with (ctx := common_context([ids, data])).current():
+            splits.append(split_rows(ctx, ctx.to_device(data), ctx.to_device(ids), plan.count))
     return splits
 
 
 def _split_as_one(plan: PartitionPlan, labels: Sequence[Labels], *blocks: Array) -> list[Any]:
     ids, data = zip(*admitted(labels, blocks), strict=True)
-    with (place := common_place(data)).current():
-        return [split_rows(place, in_line(place, data, ids), in_line(place, ids, ids), plan.count)]
+    with (ctx := common_context(data)).current():
+        return [split_rows(ctx, in_line(ctx, data, ids), in_line(ctx, ids, ids), plan.count)]
 
 
 def _output(

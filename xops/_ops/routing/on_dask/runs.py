@@ -18,7 +18,7 @@ from dask.task_spec import TaskRef
 from xops._backends.dask.graphs import Graph, Index
 from xops._backends.dask.rechunk import Chunks, rechunk
 from xops._backends.dask.settings import task_bytes
-from xops._backends.places import Array, common_place, has_values
+from xops._backends.device import Array, common_context, has_values
 from xops._ops.routing.on_dask.blocks import Labels
 
 # Data takes on the chunks of lazy indices or ids while its blocks stay below this. Arrays that
@@ -80,9 +80,9 @@ def narrowed(control: Array, stop: int) -> Array:
 
 def meta_of(arrays: Sequence[da.Array], ndim: int, dtype: Any) -> Array:
     """The meta of a result, whose blocks are on a device if those of any of `arrays` are."""
-    place = common_place(array._meta for array in arrays)
-    with place.current():
-        return place.xp.empty((0,) * ndim, dtype=dtype)
+    ctx = common_context(array._meta for array in arrays)
+    with ctx.current():
+        return ctx.xp.empty((0,) * ndim, dtype=dtype)
 
 
 def line_up(names: tuple[str, str], control: Array, data: Array, columns: Chunks) -> Pair:

@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 from dask.task_spec import List, TaskRef
 
-from xops._backends.dask.carriers import Sender
-from xops._backends.dask.exchange import Exchange
 from xops._backends.dask.graphs import Index, building
-from xops._backends.dask.reread import Source, bytes_of
+from xops._backends.dask.recompute import Source, estimate_nbytes
 from xops._backends.dask.settings import task_bytes
-from xops._backends.places import HOST, Array, Place, has_values
-from xops._backends.running import Deferred
+from xops._backends.dask.shuffle import Shuffle
+from xops._backends.dask.shuffle_methods import Sender
+from xops._backends.device import HOST, Array, DeviceContext, has_values
+from xops._backends.execution import Deferred
 from xops._core.fill import fill_array
 from xops._ops.routing import checks
 from xops._ops.routing.on_dask import layout, moving
@@ -27,13 +27,14 @@ from xops._ops.routing.on_dask.runs import (
     meta_of,
     narrowed,
 )
-from xops._ops.routing.stitch import StitchPlan, plan_stitch, result_dtype
+from xops._ops.routing.stitch import StitchPlan, plan_stitch, result_dtype, stitch
 from xops.spec import ArraySpec
 
 
+@stitch.register("dask")
 @building()
-def stitch(
-    place: Place, plan: StitchPlan, result: ArraySpec, indices: list[Array], data: list[Array]
+def stitch_dask(
+    ctx: DeviceContext, plan: StitchPlan, result: ArraySpec, indices: list[Array], data: list[Array]
 ) -> Array:
     dtype = fill_array(HOST, plan.fill, result_dtype(HOST, plan, result, data)).dtype
     cuts = layout.columns_of(plan, data)
@@ -70,7 +71,7 @@ def stitch(
     return graph.array((chunks, *columns), meta)
 
 
-class _Stitch(Exchange):
+class _Stitch(Shuffle):
     """The tasks on the way to the result's blocks. `lay_out` or `survey` comes first."""
 
     def __init__(
@@ -84,7 +85,7 @@ class _Stitch(Exchange):
         self.batches = list(_batches(pairs))
         self.source = Source(self, arrays)
         # Within the limit the data may be held anyway. Beyond it, other uses must not hold it.
-        self.apart = sum(map(bytes_of, arrays)) > self.limit
+        self.apart = sum(map(estimate_nbytes, arrays)) > self.limit
         self.layout: Any = None
         self.named: dict[int, TaskRef] = {}
 

@@ -1,0 +1,60 @@
+"""The conditions under which an op's code runs: at the call, or later in a task or callback."""
+
+import sys
+from collections.abc import Callable
+from contextvars import ContextVar
+from typing import Any, TypeVar
+
+import numpy as np
+
+from xops._backends.cpu import threads
+from xops._backends.device import Array, is_traced, to_host
+from xops.spec import XopsError
+
+T = TypeVar("T")
+
+_op: ContextVar[str] = ContextVar("op", default="xops")
+
+
+def current_op() -> str:
+    """The name of the op that is running."""
+    return _op.get()
+
+
+@np.errstate(all="ignore")
+def run_as(op: str, work: Callable[..., T], /, *args: Any, **kwargs: Any) -> T:
+    """Call `work` for `op`: errors bear its name, and NaN and infinity raise no warning."""
+    token = _op.set(op)
+    try:
+        return work(*args, **kwargs)
+    except XopsError as error:
+        error.op = error.op or op
+        raise
+    finally:
+        _op.reset(token)
+
+
+class Deferred:
+    """Work of the running op that another engine will call later: a Dask task, a JAX callback.
+
+    That engine has threads of its own, so the work stays on the one that calls it.
+    """
+
+    def __init__(self, work: Callable[..., Any], /, *args: Any, **kwargs: Any) -> None:
+        self.op, self.work, self.args, self.kwargs = current_op(), work, args, kwargs
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        with threads.single_threaded():
+            return run_as(self.op, self.work, *self.args, *args, **self.kwargs, **kwargs)
+
+    @property
+    def __name__(self) -> str:
+        return self.op
+
+
+def host_callback(work: Callable[..., None], *arrays: Array) -> None:
+    """Call `work` with host copies of small arrays: now, or under `jax.jit` when they exist."""
+    if any(map(is_traced, arrays)):
+        sys.modules["jax"].debug.callback(Deferred(host_callback, work), *arrays)
+    else:
+        work(*map(to_host, arrays))

@@ -1,5 +1,0 @@
-"""xarray's labels: taken off an op's arguments, and put on its result."""
-
-from xops._core.labelled.forms import call, infer
-
-__all__ = ["call", "infer"]

@@ -1,0 +1,109 @@
+"""Orders below `HIGH_ORDER`, which take arithmetic alone, and one logarithm for digamma.
+
+`n` is an int, or an array of int32.
+"""
+
+from functools import partial
+from itertools import zip_longest
+from math import factorial, log, pi
+from typing import Any
+
+from xops._backends.device import Array
+from xops._fusion import lookup
+from xops._ops.special import constants
+from xops._ops.special.constants import HIGH_ORDER, ROOT, precision_of
+from xops._ops.special.orders import Order, by_parity
+from xops._ops.special.series import hurwitz, polynomial
+
+# Beyond _FAR, x^-n may underflow while n! x^-n does not, so (_SCALE / x)^n is used instead. Powers
+# of two cost no accuracy, and these keep every low order well inside float32's range.
+_FAR, _SCALE = 4, 32.0
+_FACTORS = [(-1.0) ** (n + 1) * factorial(n) for n in range(HIGH_ORDER)]
+_SCALED_FACTORS = [factor / _SCALE ** (n + 1) for n, factor in enumerate(_FACTORS)]
+
+
+def digamma(xp: Any, x: Array) -> Array:
+    """psi(x) - psi(ROOT) for x >= 0, by DLMF 5.5.2 and 5.11.2, term by term.
+
+    Every difference then has the sign of x - ROOT, so nothing cancels, not even at the root.
+    """
+    precision = precision_of(xp, x)
+    u = float(1 / (ROOT + precision.shift))
+    *leading, last = precision.root
+    distance = x
+    for part in leading:
+        distance = distance - part
+    z = distance * u - last * u  # in this form, XLA cannot fold the root's parts into one
+    # log1p(z) is log(rounded) + lost / rounded, and faster so. `abs` keeps XLA from simplifying.
+    rounded = 1 + z
+    lost = z - (xp.abs(rounded) - 1)
+
+    top, bottom = constants.digamma_steps(precision.shift)
+    steps = z * polynomial(top, x) * (1 / (x * polynomial(bottom[1:], x)))
+    v = 1 / (x + precision.shift)
+    series = polynomial(constants.digamma_tail(precision.shift, precision.terms), v * v)
+    rest = v * (z * (0.5 + (u + v) * series) + lost * (1 / u)) + steps
+    # The rest has reached its limit long before its polynomials overflow.
+    return xp.log(rounded) + xp.where(x > precision.vast, -log(u), rest)
+
+
+def trigamma(xp: Any, x: Array) -> Array:
+    """Order 1 for x >= 0, which needs no scale."""
+    return hurwitz(xp, x, 1, 1, lambda y: 1 / y, lambda ratio: ratio)
+
+
+def positive(xp: Any, x: Array, n: Order) -> Array:
+    """(-1)^(n+1) n! zeta(n + 1, x) for x >= 0 and n >= 1 (DLMF 25.11.12)."""
+    far, one = x > _FAR, xp.ones_like(x)
+    scale = xp.where(far, _SCALE, one)
+    factor = xp.where(far, lookup(xp, _SCALED_FACTORS, n, x), lookup(xp, _FACTORS, n, x) * one)
+    order, to_the_n = (
+        (n, partial(_power, n))
+        if isinstance(n, int)
+        else (xp.astype(n, x.dtype), partial(_powers, xp, _bits(n)))
+    )
+    return factor * hurwitz(xp, x, order, scale, lambda y: (1 / y) * scale, to_the_n)
+
+
+def _power(n: int, base: Array) -> Array:
+    if n == 1:
+        return base
+    half = _power(n // 2, base)
+    return half * half * base if n % 2 else half * half
+
+
+def _bits(n: Array) -> list[Array]:
+    return [(n & 2**place) != 0 for place in reversed(range((HIGH_ORDER - 1).bit_length()))]
+
+
+def _powers(xp: Any, bits: list[Array], base: Array) -> Array:
+    """`_power` where each element has an exponent of its own."""
+    value = xp.where(bits[0], base, 1.0)
+    for bit in bits[1:]:
+        value = value * value
+        value = xp.where(bit, value * base, value)
+    return value
+
+
+def periodic(xp: Any, rest: Array, n: Order) -> Array:
+    """The n-th derivative of -pi cot(pi x), at `rest` in [-1/2, 1/2].
+
+    As a polynomial in the cotangent it has terms of one sign, and so an exact zero at 1/2.
+    """
+    outer = xp.abs(rest) > 0.25
+    h = xp.where(outer, xp.copysign(xp.full_like(rest, 0.5), rest) - rest, rest)
+    top, bottom = (polynomial(one, h * h) for one in constants.tangent(precision_of(xp, h).depth))
+    cot = xp.where(outer, pi**2 * h * top, bottom) / xp.where(outer, bottom, h * top)
+
+    sums = constants.cotangent_sums()
+    if isinstance(n, int):
+        coefficients = [*sums[n]]
+    else:
+        coefficients = [lookup(xp, column, n, h) for column in zip_longest(*sums, fillvalue=0.0)]
+    # Lower orders begin with zeros, which an infinite factor would turn into NaN.
+    largest = xp.finfo(h.dtype).max
+    size = xp.where(xp.abs(cot) > largest, largest, xp.abs(cot))
+    value = coefficients.pop()
+    for coefficient in reversed(coefficients):
+        value = value * size * size + coefficient
+    return lookup(xp, _FACTORS, n, h) * by_parity(xp, n, even=value * cot, odd=value)

@@ -1,0 +1,1 @@
+"""Scan: finding NaN and infinity."""

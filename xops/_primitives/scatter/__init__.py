@@ -1,0 +1,1 @@
+"""Scatter and split: moving rows by index."""

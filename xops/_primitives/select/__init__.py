@@ -1,0 +1,1 @@
+"""Selection: the values that stand at given ranks in each lane."""

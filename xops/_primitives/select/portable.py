@@ -1,0 +1,100 @@
+"""The primitive under every percentile: the values that stand at given ranks in each lane."""
+
+from collections.abc import Callable
+from functools import lru_cache
+from math import prod
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from xops._backends.device import HOST, Array, DeviceContext
+from xops._core import primitive
+from xops.spec.dtypes import FLOAT, HOLDS_NAN, TIME
+
+Ranks = Callable[[Array], Array]
+"""From counts of values, of shape (m,), to the ranks wanted among so many, of shape (k, m).
+
+Ranks count from 0, lie below their count (or are 0 where that is 0), come in any order, may
+repeat, and never fall as the count grows. They are integers, and live where the counts do.
+"""
+
+
+class Selected(NamedTuple):
+    """What `select` found. Lanes are numbered in row-major order of the axes that are kept."""
+
+    values: Array
+    """Shape (k, lanes), in the data's dtype; anything at all where a lane's count is 0."""
+    count: Array
+    """Shape (lanes,), or (1,) if known to be the same in all: the values that were ranked."""
+    has_nan: Array
+    """Shape (lanes,), or (1,) likewise: whether `where` let a NaN or NaT through."""
+
+
+def as_lanes(ctx: DeviceContext, x: Array, axes: tuple[int, ...]) -> Array:
+    """`x` with one lane to a row."""
+    order, shape = _lane_layout(tuple(x.shape), axes)
+    return ctx.xp.reshape(x if order is None else ctx.xp.permute_dims(x, order), shape)
+
+
+@lru_cache(maxsize=256)
+def _lane_layout(shape: tuple[int, ...], axes: tuple[int, ...]) -> tuple[Any, tuple[int, int]]:
+    """The order of axes that puts `axes` last, or None if they are; and the lanes' shape."""
+    kept = tuple(axis for axis in range(len(shape)) if axis not in axes)
+    order = None if kept == tuple(range(len(kept))) else kept + axes
+    return order, (prod(shape[axis] for axis in kept), prod(shape[axis] for axis in axes))
+
+
+@primitive(numpy=".cpu.driver", cupy=".cuda", torch=".torch")
+def select(
+    ctx: DeviceContext, x: Array, axes: tuple[int, ...], where: Array | None, ranks: Ranks
+) -> Selected:
+    """Rank each lane's values, leaving out NaN, NaT and those where `where` is false.
+
+    `x` is a plain array with at least one element, of any real, bool or time dtype and in any
+    layout. `axes` ascend. `where` is a bool array of `x`'s shape (often a broadcast view) in
+    the same place.
+    """
+    xp = ctx.xp
+    lanes = as_lanes(ctx, x, axes)
+    counts, has_nan = find_valid(ctx, lanes, None if where is None else as_lanes(ctx, where, axes))
+    count = np.array([lanes.shape[1]]) if counts is None else xp.count_nonzero(counts, axis=1)
+    values = at_ranks(ctx, sortable(ctx, lanes, counts), ctx.to_device(ranks(count)))
+    return Selected(xp.astype(values, x.dtype, copy=False), ctx.to_device(count), has_nan)
+
+
+@primitive(numpy=".cpu.small", jax=".jax")
+def at_ranks(ctx: DeviceContext, lanes: Array, ranks: Array) -> Array:
+    """What sorting each row would put at `ranks`, (k, lanes) or (k, 1), in any fit dtype."""
+    xp = ctx.xp
+    ranks = xp.broadcast_to(ranks, (ranks.shape[0], lanes.shape[0]))
+    return xp.take_along_axis(xp.sort(lanes, axis=1, stable=False), ranks.T, axis=1).T
+
+
+@primitive(cupy=".cuda")
+def reduce_lanes(ctx: DeviceContext, reduction: Callable[..., Array], lanes: Array) -> Array:
+    """One of the library's reductions, along the last axis."""
+    return reduction(lanes, axis=-1)
+
+
+def find_valid(ctx: DeviceContext, lanes: Array, where: Array | None) -> tuple[Array | None, Array]:
+    """Which values count (None if all do), and which lanes have a NaN that `where` lets through."""
+    if ctx.dtype_name(lanes.dtype) in HOLDS_NAN:
+        nan = lanes != lanes
+        # Looking saves the host most of the work, but would make a device wait.
+        if ctx is not HOST or np.count_nonzero(nan):
+            if where is None:
+                return ~nan, reduce_lanes(ctx, ctx.xp.any, nan)
+            return where & ~nan, reduce_lanes(ctx, ctx.xp.any, where & nan)
+    return where, ctx.to_device(np.zeros(1, bool))
+
+
+def sortable(ctx: DeviceContext, lanes: Array, counts: Array | None) -> Array:
+    """`lanes` in a dtype that has an order, with what does not count made the greatest in it."""
+    xp = ctx.xp
+    dtype = ctx.dtype_name(lanes.dtype)
+    if dtype == "bool":
+        lanes = xp.astype(lanes, xp.int8)
+    if counts is None:
+        return lanes
+    last = "NaT" if dtype in TIME else np.inf if dtype in FLOAT else xp.iinfo(lanes.dtype).max
+    return xp.where(counts, lanes, xp.asarray(last, dtype=lanes.dtype, device=ctx.device))

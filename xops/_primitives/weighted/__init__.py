@@ -1,0 +1,1 @@
+"""Weighted selection: the values at which a running sum of weights reaches given targets."""
