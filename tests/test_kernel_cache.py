@@ -1,11 +1,9 @@
 """Loading Numba, and the compiled kernels on disk."""
 
 import shutil
-from pathlib import Path
 
 import pytest
 
-import xops
 from tests.processes import finish, run, start
 
 CALL = """
@@ -33,15 +31,6 @@ def test_a_later_process_compiles_nothing(filled):
     before = contents(filled)
     run(CALL, NUMBA_CACHE_DIR=filled)
     assert contents(filled) == before
-
-
-def test_a_change_anywhere_in_the_package_compiles_anew(filled, tmp_path):
-    package = shutil.copytree(Path(xops.__file__).parent, tmp_path / "xops")
-    with (package / "spec" / "shapes.py").open("a") as far_from_any_kernel:
-        far_from_any_kernel.write("# changed\n")
-    folder = shutil.copytree(filled, tmp_path / "kernels")
-    run(f"sys.path.insert(0, {str(tmp_path)!r})" + CALL, NUMBA_CACHE_DIR=folder)
-    assert len(contents(folder)) == 2 * len(contents(filled))
 
 
 def test_damaged_files_are_replaced(filled, tmp_path):

@@ -5,28 +5,36 @@ overwrite each other's entries, misses changes to callees, and cannot hold gener
 each compiled signature is kept here as one checked file, named by a hash of all it depends on.
 """
 
-import hashlib
 import os
 import pickle
 import sys
-import tempfile
 import threading
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future
-from contextlib import suppress
 from functools import cache, lru_cache, partial
-from pathlib import Path
 from typing import Any
 
+import llvmlite
 import numba
 import numpy as np
 from numba.core import caching, compiler, imputils, serialize
 from numba.core.compiler_lock import global_compiler_lock
 from numba.extending import intrinsic
-from numba.misc.appdirs import user_cache_dir
+
+from xops._backends.cpu import disk_cache
+from xops._backends.cpu.fingerprint import NoFingerprint, fingerprint
 
 # Of the fast-math flags only fused multiply-add is safe: the others delete NaN checks.
 _OPTIONS = {"nogil": True, "error_model": "numpy", "fastmath": {"contract"}}
+# Numba's settings that change the code it generates.
+_SETTINGS = (
+    "OPT",
+    "BOUNDSCHECK",
+    "LOOP_VECTORIZE",
+    "SLP_VECTORIZE",
+    "DEBUGINFO_DEFAULT",
+    "USING_SVML",
+)
 
 
 # A child that was forked in the midst of a compile would inherit Numba's lock, held for good.
@@ -40,7 +48,10 @@ if hasattr(os, "register_at_fork"):
 
 def kernel(function: Callable[..., Any]) -> Any:
     """Compile `function` on first use, for Python to call."""
-    return _compile(function, _hash(function.__module__, function.__qualname__))
+    dispatcher = numba.njit(function, no_cfunc_wrapper=True, **_OPTIONS)
+    dispatcher._cache = _DiskCache(dispatcher)
+    dispatcher.compile = partial(_off_main_thread, dispatcher.compile)
+    return dispatcher
 
 
 def lean_kernel(function: Callable[..., Any]) -> Any:
@@ -104,19 +115,9 @@ def read_only(array: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:
 
 @lru_cache(maxsize=512)
 def _generated(source: str, name: str, scope: tuple[tuple[str, Any], ...]) -> Any:
-    key = _hash(source, name)
     names = {"__name__": __name__, **dict(scope)}
     exec(source, names)
-    # Machine code is linked by name, so that two sources must not share one.
-    names[name].__qualname__ = f"{name}_{key[:16]}"
-    return _compile(names[name], key)
-
-
-def _compile(function: Callable[..., Any], key: str) -> Any:
-    dispatcher = numba.njit(function, no_cfunc_wrapper=True, **_OPTIONS)
-    dispatcher._cache = _DiskCache(key)
-    dispatcher.compile = partial(_off_main_thread, dispatcher.compile)
-    return dispatcher
+    return kernel(names[name])
 
 
 def _off_main_thread(work: Callable[[Any], Any], signature: Any) -> Any:
@@ -138,46 +139,31 @@ def _off_main_thread(work: Callable[[Any], Any], signature: Any) -> Any:
     return compiled
 
 
-def _hash(*parts: object) -> str:
-    return hashlib.sha256(repr(parts).encode()).hexdigest()
-
-
-@cache
-def _sources() -> str:
-    """A hash of the whole package, since a kernel may take in code and constants from anywhere."""
-    paths = sorted(Path(__file__).parents[2].rglob("*.py"))
-    return hashlib.sha256(b"".join(path.read_bytes() for path in paths)).hexdigest()
-
-
 class _DiskCache(caching.NullCache):
-    """The compiled signatures of one kernel. A file that is absent or damaged is a miss."""
+    """The compiled signatures of one kernel."""
 
-    def __init__(self, key: str) -> None:
-        self.key = key
-
-    def _path(self, signature: Any, codegen: Any) -> Path:
-        versions = sys.version, numba.__version__, np.__version__, numba.config.BOUNDSCHECK
-        name = _hash(self.key, str(signature), codegen.magic_tuple(), versions, _sources())
-        return Path(numba.config.CACHE_DIR or user_cache_dir("numba"), "xops", name)
+    def __init__(self, dispatcher: Any) -> None:
+        self.dispatcher = dispatcher
+        self.names: dict[Any, str] = {}
 
     def load_overload(self, signature: Any, context: Any) -> Any:
+        versions = sys.version, numba.__version__, llvmlite.__version__, np.__version__
+        settings = [repr(getattr(numba.config, name)) for name in _SETTINGS]
+        target = context.codegen().magic_tuple()
         try:
-            stored = self._path(signature, context.codegen()).read_bytes()
-        except OSError:
+            name = fingerprint(self.dispatcher, signature, target, versions, settings)
+        except NoFingerprint:
             return None
-        digest, payload = stored[:32], stored[32:]
-        if hashlib.sha256(payload).digest() != digest:
+        self.names[signature] = name
+        # Machine code is linked by name, which closures and generated functions would share.
+        function = self.dispatcher.py_func
+        function.__qualname__ = f"{function.__name__}_{name[:16]}"
+        if (payload := disk_cache.read(name)) is None:
             return None
         context.refresh()
         return compiler.CompileResult._rebuild(context, *pickle.loads(payload))
 
     def save_overload(self, signature: Any, compiled: Any) -> None:
-        if compiled.library.has_dynamic_globals:  # addresses that hold in this process alone
-            return
-        path = self._path(signature, compiled.codegen)
-        payload = serialize.dumps(compiled._reduce())
-        with suppress(OSError):
-            path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-            with tempfile.NamedTemporaryFile(dir=path.parent, delete=False) as draft:
-                draft.write(hashlib.sha256(payload).digest() + payload)
-            os.replace(draft.name, path)
+        # Dynamic globals are addresses that hold in this process alone.
+        if signature in self.names and not compiled.library.has_dynamic_globals:
+            disk_cache.write(self.names[signature], serialize.dumps(compiled._reduce()))
