@@ -1,4 +1,4 @@
-"""Memory by address, for kernels.
+"""Scalar LLVM intrinsics for kernels: bit operations, and memory by address.
 
 Addresses let one compiled loop serve any number of arrays, of any dtype, stride and alignment.
 """
@@ -13,7 +13,7 @@ from numba.extending import intrinsic
 
 @intrinsic
 def load(typing: Any, address: Any, position: Any, like: Any) -> Any:
-    """The integer at `position` in an array of the type of the scalar `like`, as int64."""
+    """Return the integer at `position` in an array of the type of the scalar `like`, as int64."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         start = builder.inttoptr(args[0], context.get_data_type(like).as_pointer())
@@ -44,33 +44,48 @@ def copy(typing: Any, target: Any, source: Any, size: Any) -> Any:
     return types.void(types.int64, types.int64, types.int64), emit
 
 
+def emit_prefetch(builder: Any, pointer: Any, level: int) -> None:
+    """Emit a prefetch for reading, into the data cache of `level` and those beyond it."""
+    word, line = cgutils.int32_t, builder.bitcast(pointer, cgutils.voidptr_t)
+    kind = ir.FunctionType(ir.VoidType(), [line.type, word, word, word])
+    function = builder.module.declare_intrinsic("llvm.prefetch", [line.type], kind)
+    reading, locality, data_cache = word(0), word(4 - level), word(1)
+    builder.call(function, [line, reading, locality, data_cache])
+
+
 @intrinsic
 def prefetch(typing: Any, address: Any) -> Any:
     """Start to bring `address` into the cache. Any address is harmless."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        word, pointer = cgutils.int32_t, cgutils.voidptr_t
-        kind = ir.FunctionType(ir.VoidType(), [pointer, word, word, word])
-        function = builder.module.declare_intrinsic("llvm.prefetch", [pointer], kind)
-        reading, every_level, data_cache = word(0), word(3), word(1)
-        builder.call(
-            function, [builder.inttoptr(args[0], pointer), reading, every_level, data_cache]
-        )
+        emit_prefetch(builder, builder.inttoptr(args[0], cgutils.voidptr_t), level=1)
 
     return types.void(types.int64), emit
 
 
 @intrinsic
 def size_of(typing: Any, like: Any) -> Any:
-    """The bytes of an integer of the type of `like`."""
+    """Return the bytes of an integer of the type of `like`."""
     return types.int64(like), lambda *_: ir.IntType(64)(like.bitwidth // 8)
 
 
 @intrinsic
 def lowest_bit(typing: Any, bits: Any) -> Any:
-    """The position of the lowest bit that is set, of which there must be one."""
+    """Return the position of the lowest bit that is set, of which there must be one."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return builder.cttz(args[0], cgutils.true_bit)
 
     return types.int64(types.int64), emit
+
+
+@intrinsic
+def bit_count(typing: Any, bits: Any) -> Any:
+    """Return how many bits of an int64 are set."""
+    return types.int64(types.int64), lambda _, builder, __, args: builder.ctpop(args[0])
+
+
+@intrinsic
+def bswap(typing: Any, word: Any) -> Any:
+    """Return an integer of 16 bits or more with its bytes in reverse order."""
+    return word(word), lambda _, builder, __, args: builder.bswap(args[0])

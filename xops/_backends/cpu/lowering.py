@@ -1,18 +1,35 @@
-"""The vector type, and the pieces of LLVM code that its operations are built from."""
+"""The vector type of the target processor, and the LLVM code that `simd` is built from."""
 
+from collections.abc import Sequence
 from typing import Any
 
+import numba
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
+from numba.core import cgutils, codegen
 from numba.extending import models, register_model
 
-VECTOR_BYTES = 64
-I32, I64 = ir.IntType(32), ir.IntType(64)
+I8, I32, I64 = ir.IntType(8), ir.IntType(32), ir.IntType(64)
+
+
+def _target_features() -> frozenset[str]:
+    """Return the features that Numba compiles for, which NUMBA_CPU_FEATURES overrides."""
+    chosen = numba.config.CPU_FEATURES
+    features = codegen.get_host_cpu_features() if chosen is None else chosen
+    return frozenset(name[1:] for name in features.split(",") if name.startswith("+"))
+
+
+_FEATURES = _target_features()
+HAS_AVX512 = {"avx512f", "avx512bw"} <= _FEATURES
+_HAS_AVX512_VBMI2 = HAS_AVX512 and "avx512vbmi2" in _FEATURES
+_HAS_AVX2 = HAS_AVX512 or "avx2" in _FEATURES
+
+VECTOR_BYTES = 64 if HAS_AVX512 else 32
+"""One register of AVX-512 or AVX2. NEON takes two, but has twice as many as AVX2."""
 
 
 class Vector(types.Type):
-    """Signed integers of one dtype, side by side: by default, as many as fill a register."""
+    """Signed integers of one dtype, side by side: by default, as many as fill `VECTOR_BYTES`."""
 
     def __init__(self, dtype: Any, width: int | None = None) -> None:
         self.dtype, self.width = dtype, width or VECTOR_BYTES * 8 // dtype.bitwidth
@@ -29,38 +46,45 @@ class _VectorModel(models.PrimitiveModel):
 def call(builder: Any, name: str, result: Any, *values: Any) -> Any:
     """Call `llvm.<name>`, in its version for `result` if that is a vector."""
     if isinstance(result, ir.VectorType):
-        name = f"{name}.v{result.count}{result.element}"
+        name = f"{name}.v{result.count}{result.element.intrinsic_name}"
     kind = ir.FunctionType(result, [value.type for value in values])
     function = cgutils.get_or_insert_function(builder.module, kind, f"llvm.{name}")
     return builder.call(function, values)
 
 
-def shuffle(builder: Any, a: Any, b: Any, order: list[int]) -> Any:
-    """The elements of `a`, then `b`, that `order` names."""
-    return builder.shuffle_vector(a, b, ir.VectorType(I32, len(order))(order))
+def shuffle(builder: Any, a: Any, b: Any, order: Sequence[int]) -> Any:
+    """Return the elements of `a`, then `b`, that `order` names."""
+    return builder.shuffle_vector(a, b, ir.VectorType(I32, len(order))(list(order)))
 
 
 def repeat(builder: Any, value: Any, kind: Any) -> Any:
-    """A vector as it is, or an integer in each element."""
+    """Return a vector of `kind` with a scalar in each element; a vector is returned as it is."""
     if value.type == kind:
         return value
-    one = builder.insert_element(kind(None), builder.trunc(value, kind.element), I32(0))
-    return shuffle(builder, one, one, [0] * kind.count)
+    if value.type != kind.element:
+        value = builder.trunc(value, kind.element)
+    first = builder.insert_element(kind(None), value, I32(0))
+    return shuffle(builder, first, first, [0] * kind.count)
 
 
 def to_flags(builder: Any, mask: Any, width: int) -> Any:
-    """The low bits of an int64 as a vector."""
+    """Return the low bits of an int64 as a vector."""
     bits = builder.trunc(mask, ir.IntType(width))
     return builder.bitcast(bits, ir.VectorType(ir.IntType(1), width))
 
 
 def to_mask(builder: Any, flags: Any) -> Any:
-    """A vector of bits as an int64."""
+    """Return a vector of bits as an int64."""
     return builder.zext(builder.bitcast(flags, ir.IntType(flags.type.count)), I64)
 
 
+def first_flags(builder: Any, n: Any, kind: Any) -> Any:
+    """Return the flags of the first `n` elements of a vector, for `n` from 0 to its width."""
+    return builder.icmp_signed("<", kind(list(range(kind.count))), repeat(builder, n, kind))
+
+
 def index_type(array: Any) -> Any:
-    """The type of one element's index."""
+    """Return the type of one element's index."""
     return types.UniTuple(types.int64, array.ndim) if array.ndim > 1 else types.int64
 
 
@@ -72,7 +96,7 @@ class Memory:
         self.array = context.make_array(kind)(context, builder, array)
 
     def address(self, at: Any, span: Any = None) -> Any:
-        """Where element `at` is. NUMBA_BOUNDSCHECK covers the `span` elements from there."""
+        """Return where element `at` is. NUMBA_BOUNDSCHECK covers the `span` elements from there."""
         if not isinstance(at, list):
             at = cgutils.unpack_tuple(self.builder, at) if self.kind.ndim > 1 else [at]
         within = self.context, self.builder, self.kind, self.array
@@ -83,11 +107,12 @@ class Memory:
         return cgutils.get_item_pointer(*within, at, boundscheck=checked)
 
     def load(self, at: Any, kind: Any) -> Any:
+        """Return a whole vector."""
         pointer = self.builder.bitcast(self.address(at, I64(kind.count)), kind.as_pointer())
         return self.builder.load(pointer, align=1)
 
     def load_first(self, at: Any, kind: Any, n: Any) -> Any:
-        """A vector of `n` elements and then zeros; what follows them in memory is not touched."""
+        """Return a vector of `n` elements and then zeros, and touch no memory after those."""
         builder = self.builder
         loaded = cgutils.alloca_once(builder, kind)
         whole = builder.icmp_signed(">=", n, I64(kind.count))
@@ -95,12 +120,94 @@ class Memory:
             with plain:
                 builder.store(self.load(at, kind), loaded)
             with partial:
-                pointer = builder.bitcast(self.address(at, n), kind.as_pointer())
-                flags = to_flags(builder, builder.not_(builder.shl(I64(-1), n)), kind.count)
-                some = call(builder, "masked.load", kind, pointer, I32(1), flags, kind(None))
-                builder.store(some, loaded)
+                builder.store(_load_partial(builder, self.address(at, n), kind, n), loaded)
         return builder.load(loaded)
 
     def store(self, at: Any, vector: Any) -> None:
-        pointer = self.address(at, I64(vector.type.count))
-        self.builder.store(vector, self.builder.bitcast(pointer, vector.type.as_pointer()), align=1)
+        """Write a whole vector."""
+        _store(self.builder, self.address(at, I64(vector.type.count)), vector)
+
+
+def _store(builder: Any, address: Any, vector: Any) -> None:
+    builder.store(vector, builder.bitcast(address, vector.type.as_pointer()), align=1)
+
+
+def _load_partial(builder: Any, address: Any, kind: Any, n: Any) -> Any:
+    pointer = builder.bitcast(address, kind.as_pointer())
+    if HAS_AVX512 or (_HAS_AVX2 and kind.element.width >= 32):
+        flags = first_flags(builder, n, kind)
+        return call(builder, "masked.load", kind, pointer, I32(1), flags, kind(None))
+    # LLVM would make a branch of each element of a masked load.
+    padded = cgutils.alloca_once(builder, kind)
+    builder.store(kind(None), padded)
+    cgutils.raw_memcpy(builder, padded, pointer, n, kind.element.width // 8)
+    return builder.load(padded)
+
+
+def store_compressed(builder: Any, address: Any, mask: Any, vector: Any) -> None:
+    """Write the elements whose bits are set in `mask` side by side, and anything after them.
+
+    LLVM's own `vector.compress` goes element by element on AVX2, and is miscompiled for SVE.
+    """
+    element_bits = vector.type.element.width
+    if _HAS_AVX512_VBMI2 or (HAS_AVX512 and element_bits >= 32):
+        compress, piece_bits = _compress_natively, 512
+    elif _HAS_AVX2 and element_bits >= 32:
+        compress, piece_bits = _compress_by_table, 256
+    elif element_bits >= 16:
+        compress, piece_bits = _compress_by_table, 128
+    else:
+        compress, piece_bits = _compress_bytes, 64
+    width = piece_bits // element_bits
+    for start in range(0, vector.type.count, width):
+        piece = shuffle(builder, vector, vector, range(start, start + width))
+        chosen = builder.and_(builder.lshr(mask, I64(start)), I64(2**width - 1))
+        _store(builder, address, compress(builder, chosen, piece))
+        address = builder.gep(address, [builder.ctpop(chosen)])
+
+
+def _compress_natively(builder: Any, mask: Any, vector: Any) -> Any:
+    kind = vector.type
+    flags = to_flags(builder, mask, kind.count)
+    return call(builder, "x86.avx512.mask.compress", kind, vector, kind(None), flags)
+
+
+def _compress_by_table(builder: Any, mask: Any, vector: Any) -> Any:
+    """Permute by the table's row for `mask`: one `vpermd`, `pshufb` or `tbl`.
+
+    The first moves 32-bit words within 32 bytes, and the others bytes within 16.
+    """
+    width = vector.type.count
+    bits = width * vector.type.element.width
+    unit = I32 if bits == 256 else I8
+    units = ir.VectorType(unit, bits // unit.width)
+    rows = _permutations(builder.module, width, units.count)
+    order = builder.load(builder.gep(rows, [I64(0), mask]))
+    if unit != I8:
+        order = builder.zext(order, units)
+    source, permuted = builder.bitcast(vector, units), units(None)
+    for position in map(I32, range(units.count)):
+        moved = builder.extract_element(source, builder.extract_element(order, position))
+        permuted = builder.insert_element(permuted, moved, position)
+    return permuted
+
+
+def _compress_bytes(builder: Any, mask: Any, vector: Any) -> Any:
+    """Compress eight bytes as 16-bit words, since LLVM finds no permutation of half a register."""
+    words = ir.VectorType(ir.IntType(16), 8)
+    wide = builder.bitcast(_compress_by_table(builder, mask, builder.zext(vector, words)), words)
+    # Saturating keeps the upper bytes in use, and so the permutation whole.
+    return builder.trunc(call(builder, "umin", words, wide, words([255] * 8)), vector.type)
+
+
+def _permutations(module: Any, width: int, units: int) -> Any:
+    """Return the table that compresses `width` elements, which consist of `units` in all."""
+    name = f"xops_compress_{width}_of_{units}"
+    if name not in module.globals:
+        per_element, table = units // width, bytearray()
+        for mask in range(2**width):
+            chosen = [unit for unit in range(units) if mask >> unit // per_element & 1]
+            table += bytes(chosen).ljust(units, b"\0")
+        cgutils.global_constant(module, name, cgutils.make_bytearray(table)).align = units
+    rows = ir.ArrayType(ir.VectorType(I8, units), 2**width)
+    return module.globals[name].bitcast(rows.as_pointer())

@@ -1,11 +1,13 @@
-"""Vectors of 64 bytes for kernels. LLVM lowers them to whatever the processor has.
+"""Vectors of signed integers for kernels, as wide as suits the target processor.
 
-Its vectorizer would not find these loops: they compress, and count by bit masks. A mask is an
-int64 with a bit for each element; comparing a vector with an integer gives one. Loads and stores
+LLVM's vectorizer would not find these loops: they compress, and count by bit masks. A *mask* is an
+int64 with a bit for each element, and comparing a vector gives one. Vectors also have `+`, `-`,
+`&`, `^` and `>>`. An int64 beside a vector stands for a vector that repeats it. Loads and stores
 run along an array's last axis, which must be contiguous; they need no alignment.
 """
 
 import operator
+from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
@@ -13,7 +15,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, type_callable
 
-from xops._backends.cpu.jit import helper
+from xops._backends.cpu import intrinsics, lowering
 from xops._backends.cpu.lowering import (
     I32,
     I64,
@@ -26,63 +28,159 @@ from xops._backends.cpu.lowering import (
     to_mask,
 )
 
+Emit = Callable[[Any, Any, Any], Any]
+"""From an IR builder and two vectors to the result."""
 
-def _define_comparison(compare: Any, symbol: str) -> None:
-    @type_callable(compare)
-    def typer(context: Any) -> Any:
-        return lambda a, b: types.int64 if isinstance(a, Vector) else None
+# The vectors that `load_unrolled` joins, unless a mask has too few bits for that.
+_UNROLL = 4
+_MASK_BITS = 64
 
-    @lower_builtin(compare, Vector, types.Integer)
+
+def _lower_binary(emit: Emit) -> Any:
     def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        bound = repeat(builder, args[1], args[0].type)
-        return to_mask(builder, builder.icmp_signed(symbol, args[0], bound))
+        return emit(builder, args[0], repeat(builder, args[1], args[0].type))
+
+    return lower
+
+
+def _define_operator(function: Any, emit: Emit, result: Any = None) -> None:
+    """Let kernels call `function` on a vector and another. It gives a vector, or else `result`."""
+
+    @type_callable(function)
+    def typer(context: Any) -> Any:
+        return lambda a, b: (result or a) if isinstance(a, Vector) else None
+
+    for other in Vector, types.Integer:
+        lower_builtin(function, Vector, other)(_lower_binary(emit))
+
+
+def _define_comparison(function: Any, symbol: str) -> None:
+    def emit(builder: Any, a: Any, b: Any) -> Any:
+        return to_mask(builder, builder.icmp_signed(symbol, a, b))
+
+    _define_operator(function, emit, types.int64)
 
 
 _define_comparison(operator.lt, "<")
 _define_comparison(operator.le, "<=")
 _define_comparison(operator.gt, ">")
 _define_comparison(operator.eq, "==")
+_define_operator(operator.add, ir.IRBuilder.add)
+_define_operator(operator.sub, ir.IRBuilder.sub)
+_define_operator(operator.and_, ir.IRBuilder.and_)
+_define_operator(operator.xor, ir.IRBuilder.xor)
+_define_operator(operator.rshift, ir.IRBuilder.ashr)
+
+
+def _binary(emit: Emit) -> Any:
+    @intrinsic
+    def operation(typing: Any, vector: Any, other: Any) -> Any:
+        return vector(vector, other), _lower_binary(emit)
+
+    return operation
+
+
+def _reduction(name: str) -> Any:
+    @intrinsic
+    def operation(typing: Any, vector: Any) -> Any:
+        def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            element = vector.ir.element
+            return call(builder, f"vector.reduce.{name}.v{vector.width}{element}", element, *args)
+
+        return vector.dtype(vector), build
+
+    return operation
+
+
+minimum = _binary(lambda builder, a, b: call(builder, "smin", a.type, a, b))
+maximum = _binary(lambda builder, a, b: call(builder, "smax", a.type, a, b))
+minimum_unsigned = _binary(lambda builder, a, b: call(builder, "umin", a.type, a, b))
+shift_unsigned = _binary(ir.IRBuilder.lshr)
+total, least, greatest = map(_reduction, ["add", "smin", "smax"])
+
+
+def _unrolled(array: Any) -> Vector:
+    return Vector(array.dtype, min(_UNROLL * Vector(array.dtype).width, _MASK_BITS))
 
 
 @intrinsic
 def width(typing: Any, array: Any) -> Any:
-    """How many of the array's elements a vector holds."""
+    """Return how many of the array's elements a vector holds."""
     return types.int64(array), lambda *_: I64(Vector(array.dtype).width)
 
 
 @intrinsic
-def count(typing: Any, mask: Any) -> Any:
-    """How many bits are set."""
-    return types.int64(types.int64), lambda _, builder, __, args: builder.ctpop(args[0])
+def unrolled_width(typing: Any, array: Any) -> Any:
+    """Return how many of the array's elements `load_unrolled` reads: at most 64."""
+    return types.int64(array), lambda *_: I64(_unrolled(array).width)
 
 
-@helper
-def first(n: int) -> int:
-    """The mask of the first `n` elements."""
-    return -1 if n >= 64 else ~(-1 << n)
+count = intrinsics.bit_count
 
 
 @intrinsic
-def load(typing: Any, array: Any, at: Any, n: Any) -> Any:
-    """The `n` elements from `array[at]` on, as far as a vector holds them, and then zeros."""
-    kind = Vector(array.dtype)
+def first(typing: Any, n: Any) -> Any:
+    """Return the mask of the first `n` elements."""
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return Memory(context, builder, array, args[0]).load_first(args[1], kind.ir, args[2])
+        some = builder.not_(builder.shl(I64(-1), args[0]))
+        return builder.select(builder.icmp_signed(">=", args[0], I64(_MASK_BITS)), I64(-1), some)
 
-    return kind(array, index_type(array), types.int64), build
+    return types.int64(types.int64), build
+
+
+@intrinsic
+def full(typing: Any, array: Any, value: Any) -> Any:
+    """Return a vector of the array's dtype with `value` in each element."""
+    kind = Vector(array.dtype)
+    return kind(array, types.int64), lambda _, builder, __, args: repeat(builder, args[1], kind.ir)
+
+
+def _loader(vector_of: Callable[[Any], Vector]) -> Any:
+    @intrinsic
+    def load(typing: Any, array: Any, at: Any, n: Any) -> Any:
+        kind = vector_of(array)
+
+        def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            return Memory(context, builder, array, args[0]).load_first(args[1], kind.ir, args[2])
+
+        return kind(array, index_type(array), types.int64), build
+
+    return load
+
+
+load = _loader(lambda array: Vector(array.dtype))
+"""`load(array, at, n)`: the `n` elements from `at` on, as far as a vector holds, then zeros."""
+load_unrolled = _loader(_unrolled)
+"""`load` into a vector of several registers, which share the cost of work on its masks."""
 
 
 @intrinsic
 def load_mask(typing: Any, array: Any, at: Any, n: Any, like: Any) -> Any:
-    """The mask of those that are not zero among `n` bytes, one for each element of `like`."""
+    """Return the mask of the nonzero ones among `n` bytes, one for each element of `like`."""
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        kind = ir.VectorType(ir.IntType(8), like.width)
+        kind = Vector(types.int8, like.width).ir
         loaded = Memory(context, builder, array, args[0]).load_first(args[1], kind, args[2])
         return to_mask(builder, builder.icmp_signed("!=", loaded, kind(None)))
 
     return types.int64(array, index_type(array), types.int64, like), build
+
+
+@intrinsic
+def gather(typing: Any, array: Any, indices: Any) -> Any:
+    """Return the elements of a one-dimensional array at a vector of indices."""
+    kind = Vector(array.dtype, indices.width)
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        memory, gathered = Memory(context, builder, array, args[0]), kind.ir(None)
+        for position in map(I32, range(kind.width)):
+            index = builder.sext(builder.extract_element(args[1], position), I64)
+            element = builder.load(memory.address(index, I64(1)))
+            gathered = builder.insert_element(gathered, element, position)
+        return gathered
+
+    return kind(array, indices), build
 
 
 @intrinsic
@@ -94,6 +192,21 @@ def store(typing: Any, array: Any, at: Any, value: Any) -> Any:
         Memory(context, builder, array, args[0]).store(args[1], repeat(builder, args[2], kind.ir))
 
     return types.none(array, index_type(array), value), build
+
+
+@intrinsic
+def store_compressed(typing: Any, array: Any, at: Any, mask: Any, vector: Any) -> Any:
+    """Write the elements where `mask` is set from `array[at]` on, and return how many they are.
+
+    There must be room for the whole vector: what follows those elements may become anything.
+    """
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        address = Memory(context, builder, array, args[0]).address(args[1], I64(vector.width))
+        lowering.store_compressed(builder, address, args[2], args[3])
+        return builder.ctpop(builder.and_(args[2], I64(2**vector.width - 1)))
+
+    return types.int64(array, index_type(array), types.int64, vector), build
 
 
 @intrinsic
@@ -116,7 +229,7 @@ def counters(typing: Any, array: Any) -> Any:
 
 @intrinsic
 def add_mask(typing: Any, vector: Any, mask: Any) -> Any:
-    """`vector`, with one added where the mask is set."""
+    """Return `vector` with one added where the mask is set."""
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         flags = to_flags(builder, args[1], vector.width)
@@ -126,44 +239,22 @@ def add_mask(typing: Any, vector: Any, mask: Any) -> Any:
 
 
 @intrinsic
-def total(typing: Any, vector: Any) -> Any:
-    """The sum of the elements, which must fit their dtype."""
-
-    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        name = f"vector.reduce.add.v{vector.width}{vector.ir.element}"
-        return call(builder, name, vector.ir.element, args[0])
-
-    return vector.dtype(vector), build
-
-
-@intrinsic
 def within(typing: Any, vector: Any, low: Any, high: Any) -> Any:
-    """The mask of the elements from `low` to `high`, which is no less, by one comparison."""
+    """Return the mask of the elements from `low` to `high`, which is no less, by one comparison."""
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        least, most = (repeat(builder, bound, vector.ir) for bound in args[1:])
-        spans = builder.sub(args[0], least), builder.sub(most, least)
-        return to_mask(builder, builder.icmp_unsigned("<=", *spans))
+        # Moving `low` to the least integer makes the comparison signed, which is all AVX2 has.
+        offset = builder.sub(I64(-(1 << vector.dtype.bitwidth - 1)), args[1])
+        moved = builder.add(args[0], repeat(builder, offset, vector.ir))
+        bound = repeat(builder, builder.add(args[2], offset), vector.ir)
+        return to_mask(builder, builder.icmp_signed("<=", moved, bound))
 
     return types.int64(vector, types.int64, types.int64), build
 
 
 @intrinsic
-def prefetch(typing: Any, array: Any, at: Any) -> Any:
-    """Ask for the cache line of `array[at]`, which is harmless past the array's end."""
-
-    def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        address = Memory(context, builder, array, args[0]).address(args[1])
-        line = builder.bitcast(address, cgutils.voidptr_t)
-        for_reading, second_level, data = I32(0), I32(2), I32(1)
-        call(builder, "prefetch.p0", ir.VoidType(), line, for_reading, second_level, data)
-
-    return types.none(array, index_type(array)), build
-
-
-@intrinsic
 def blend(typing: Any, mask: Any, vector: Any, other: Any) -> Any:
-    """`vector` where the mask is set, else `other`, a vector or an integer."""
+    """Return `vector` where the mask is set, else `other`."""
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         flags = to_flags(builder, args[0], vector.width)
@@ -173,13 +264,17 @@ def blend(typing: Any, mask: Any, vector: Any, other: Any) -> Any:
 
 
 @intrinsic
-def xor(typing: Any, vector: Any, bits: Any) -> Any:
-    """Each element with `bits` flipped."""
+def prefetch(typing: Any, array: Any, at: Any) -> Any:
+    """Ask for `array[at]` in the second-level cache, which is harmless past the array's end."""
 
-    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.xor(args[0], repeat(builder, args[1], vector.ir))
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        address = Memory(context, builder, array, args[0]).address(args[1])
+        intrinsics.emit_prefetch(builder, address, level=2)
 
-    return vector(vector, bits), build
+    return types.none(array, index_type(array)), build
+
+
+xor = _binary(ir.IRBuilder.xor)
 
 
 @intrinsic
@@ -187,19 +282,9 @@ def compress(typing: Any, mask: Any, vector: Any) -> Any:
     """The elements where the mask is set, moved to the front; the rest are anything."""
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        flags, rest = to_flags(builder, args[0], vector.width), vector.ir(ir.Undefined)
-        return call(builder, "experimental.vector.compress", vector.ir, args[1], flags, rest)
+        slot = cgutils.alloca_once(builder, vector.ir)
+        address = builder.bitcast(slot, vector.ir.element.as_pointer())
+        lowering.store_compressed(builder, address, *args)
+        return builder.load(slot)
 
     return vector(types.int64, vector), build
-
-
-@intrinsic
-def compresses_at_once(typing: Any, vector: Any) -> Any:
-    """Whether `compress` is one instruction here, rather than a few for each element."""
-    feature = "+avx512f" if vector.dtype.bitwidth >= 32 else "+avx512vbmi2"
-
-    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        _, _, features = context.codegen().magic_tuple()
-        return cgutils.bool_t(feature in features.split(","))
-
-    return types.boolean(vector), build

@@ -200,8 +200,8 @@ def _sift(
                 for at in range(0, stop - start, width):
                     keys = simd.load(tile, at, width)
                     inside = simd.within(keys, low, high)
-                    if low < high and (simd.compresses_at_once(keys) or inside):
-                        simd.store(room, kept + within, simd.compress(inside, keys))
+                    if low < high:
+                        simd.store_compressed(room, kept + within, inside, keys)
                     within += simd.count(inside)
                     below = simd.add_mask(below, keys < low)
                 mine[bracket, 0] += simd.total(below)
