@@ -10,6 +10,7 @@ import pytest
 
 import xops
 from tests.processes import run
+from xops._backends.cpu import float_mode
 from xops._backends.cpu import threads as cpu_threads
 from xops._backends.cpu.threads import parallel_map, single_threaded
 from xops._backends.tiling import split_shape
@@ -30,6 +31,41 @@ def test_the_default_follows_omp_num_threads(asked):
 def test_the_default_follows_affinity():
     pinned = "os.sched_setaffinity(0, [min(os.sched_getaffinity(0))]); "
     assert run(pinned + COUNT, OMP_NUM_THREADS="") == "1"
+
+
+@affinity
+def test_the_default_follows_a_cpu_quota():
+    code = """
+        import builtins, io
+
+        quota, exists, open_file = "/sys/fs/cgroup/cpu.max", os.path.exists, open
+        os.path.exists = lambda path: path == quota or exists(path)
+        builtins.open = lambda path, *args, **kwargs: (
+            io.StringIO("100000 100000") if path == quota else open_file(path, *args, **kwargs)
+        )
+        import xops
+        print(xops.get_num_threads())
+    """
+    assert run(code, OMP_NUM_THREADS="") == "1"
+
+
+def test_threads_that_start_under_flush_to_zero_keep_subnormals(torch, monkeypatch):
+    monkeypatch.setattr(cpu_threads, "_pool", cpu_threads._Pool())
+    monkeypatch.setattr(cpu_threads, "_count", 3)
+    tiny, together = np.float32(1e-40), threading.Barrier(3, timeout=60)
+
+    def keeps_subnormals(_):
+        together.wait()
+        return bool(tiny * 2 > 0)
+
+    assert torch.set_flush_denormal(True)
+    try:
+        assert sorted(parallel_map(keeps_subnormals, range(3))) == [False, True, True]
+        assert float_mode.call_in_default(parallel_map, keeps_subnormals, range(3)) == [True] * 3
+        assert not float_mode.is_default()
+    finally:
+        torch.set_flush_denormal(False)
+    assert parallel_map(keeps_subnormals, range(3)) == [True] * 3
 
 
 @pytest.mark.parametrize("n", [0, -1, 1.5, "2", None])
@@ -98,7 +134,7 @@ xops.set_num_threads(3)
 
 @posix
 def test_a_forked_child_has_its_own_pool():
-    run(FORK + "xops.median(x, axis=1); fork_and_call(); xops.median(x, axis=1)")
+    run(FORK + "xops.median(x, axis=1); fork_and_call(); xops.median(x, axis=1)", XOPS_JIT="always")
 
 
 @posix
@@ -119,44 +155,49 @@ begun = threading.Event()
 threading.Thread(target=compile_slowly).start()
 begun.wait()
 fork_and_call()
-"""
+""",
+        XOPS_JIT="always",
     )
 
 
 def test_a_call_while_python_exits():
     call = "print((xops.median(x, axis=1) == medians).all())"
-    assert run(f"import atexit, xops; atexit.register(lambda: {call})") == "True"
+    assert run(f"import atexit, xops; atexit.register(lambda: {call})", XOPS_JIT="always") == "True"
 
 
 @posix
 def test_ctrl_c_stops_a_long_call():
-    # Each call has 65,536 pieces to read, in one lane, in four, or in many.
-    run("""
+    # Each call has 2**33 values to read, in one lane, in four, or in many.
+    code = """
         import signal, threading
         import xops
-        from xops._ops.percentile.on_numpy.compiled import packing
+        from xops._backends.cpu import threads
 
         xops.set_num_threads(3)
-        pack, pieces = packing._packer, []
+        begin, pieces = threads._Job.__init__, []
 
-        def interrupt_once(*layout):
-            pieces.append(token := object())
-            if len(pieces) > 50 and pieces[50] is token:
-                signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
-            return pack(*layout)
+        def count_pieces(job, work, waiting):
+            def interrupt_once(piece):
+                pieces.append(token := object())
+                if len(pieces) > 50 and pieces[50] is token:
+                    signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+                return work(piece)
+
+            begin(job, interrupt_once, waiting)
 
         signal.signal(signal.SIGINT, signal.default_int_handler)
-        packing._packer = interrupt_once
+        threads._Job.__init__ = count_pieces
         for shape in (1, 2**19), (4, 2**17), (2**13, 2**6):
             pieces.clear()
             try:
                 xops.median(np.broadcast_to(x[0, : 2**14], (*shape, 2**14)), axis=(1, 2))
             except KeyboardInterrupt:
-                assert len(pieces) < 10_000
+                assert len(pieces) < 1000
             else:
                 raise AssertionError("not interrupted")
         assert (xops.median(x, axis=1) == medians).all()
-    """)
+    """
+    run(code, XOPS_JIT="always")
 
 
 @posix
@@ -173,7 +214,7 @@ def test_ctrl_c_while_a_kernel_loads():
             signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
 
         signal.signal(signal.SIGINT, signal.default_int_handler)
-        add_one = jit.generated("def add_one(n): return n + 1", "add_one")
+        add_one = jit.kernel(lambda n: n + 1)
         lock.acquire = interrupt_once
         try:
             add_one(1)
@@ -195,14 +236,14 @@ def test_boxes_cover_an_array_in_row_major_order(rng):
         np.testing.assert_array_equal(np.concatenate(pieces), x.ravel())
 
 
-def test_a_helper_that_is_late_keeps_no_array_alive(monkeypatch):
+def test_a_worker_that_is_late_keeps_no_array_alive(monkeypatch):
     pool = cpu_threads._Pool()
     pool.size = 8  # threads that never come
     monkeypatch.setattr(cpu_threads, "_pool", pool)
     monkeypatch.setattr(cpu_threads, "_count", 2)
     source = np.arange(4)
     results = parallel_map(source.take, [[0], [1]])
-    watched = [weakref.ref(one) for one in (source, *results)]
+    watched = [weakref.ref(array) for array in (source, *results)]
     del source, results
     assert not pool.calls.empty()
-    assert [one() for one in watched] == [None] * 3
+    assert [reference() for reference in watched] == [None] * 3

@@ -186,7 +186,7 @@ def _instructions(code: CodeType) -> tuple[tuple[str, Any], ...]:
 def _globals_read(code: CodeType, scope: Mapping[str, Any]) -> Iterator[Any]:
     """Yield the value of each global that `code` reads; of a module, just the attribute."""
     value: Any = None
-    for action, argument in [*_instructions(code), ("", None)]:
+    for action, argument in [*_instructions(code), ("END", "")]:
         if isinstance(value, ModuleType) and action in ("LOAD_ATTR", "LOAD_METHOD"):
             value = getattr(value, argument, None)
             continue

@@ -17,17 +17,16 @@ _CONTAINER_LIMITS = "/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.l
 
 @cache
 def machine_memory() -> int:
-    """The bytes of the machine, or the limit of the container or process if that is less.
+    """Return the machine's memory in bytes, or the container's or process's limit if less."""
+    import psutil
 
-    It is 16 GiB where the system does not say.
-    """
-    if not hasattr(os, "sysconf"):
-        return 2**34
-    import resource
+    sizes = [psutil.virtual_memory().total]
+    if os.name == "posix":
+        import resource
 
-    limits = (resource.getrlimit(kind)[0] for kind in (resource.RLIMIT_AS, resource.RLIMIT_DATA))
-    sizes = [limit for limit in limits if limit != resource.RLIM_INFINITY]
-    sizes.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
+        for kind in resource.RLIMIT_AS, resource.RLIMIT_DATA:
+            if (limit := resource.getrlimit(kind)[0]) != resource.RLIM_INFINITY:
+                sizes.append(limit)
     for path in _CONTAINER_LIMITS:
         with suppress(OSError, ValueError):  # no such file, or "max"
             sizes.append(int(Path(path).read_text()))
@@ -35,9 +34,10 @@ def machine_memory() -> int:
 
 
 def aligned_empty(shape: tuple[int, ...], dtype: np.dtype[Any]) -> np.ndarray[Any, Any]:
-    """An empty array of plain bytes that starts on a cache line, which NumPy's need not.
+    """Return an uninitialized array that starts on a cache line, which NumPy's need not.
 
     A vector across two lines takes twice as long, and JAX copies a result that starts elsewhere.
     """
-    room = np.empty(prod(shape) * dtype.itemsize + CACHE_LINE, np.uint8)
-    return np.ndarray(shape, dtype, room, -addressof(c_char.from_buffer(room.data)) % CACHE_LINE)
+    buffer = np.empty(prod(shape) * dtype.itemsize + CACHE_LINE, np.uint8)
+    address = addressof(c_char.from_buffer(buffer.data))
+    return np.ndarray(shape, dtype, buffer, offset=-address % CACHE_LINE)
