@@ -55,8 +55,16 @@ def keys_of(lanes: Lanes) -> tuple[Array, Array, Array]:
     x, number = lanes.x, lanes.number
     keys = rows_for(number, x.size // number, key_type(x.dtype))
     bits, where = packed_lanes(lanes, across=False, room=keys)
-    count, has_nan = np.empty(number, np.int64), np.empty(number, bool)
-    whole = _encode_rows(bits, where, coding_of(x.dtype), keys, count, has_nan)
+    return encode_rows(bits, where, coding_of(x.dtype), keys)
+
+
+def encode_rows(
+    bits: Array, where: Array, coding: Coding, keys: Array | None = None
+) -> tuple[Array, Array, Array]:
+    """Return `keys_of` rows of bits."""
+    keys = rows_for(len(bits), bits.shape[1], bits.dtype) if keys is None else keys
+    count, has_nan = np.empty(len(bits), np.int64), np.empty(len(bits), bool)
+    whole = _encode_rows(bits, where, coding, keys, count, has_nan)
     return keys, count[:1] if whole else count, has_nan
 
 
