@@ -20,7 +20,6 @@ PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 EXAMPLES = ROOT / "docs/examples"
 SMALL = {
     "cloud_free_composite.py": ["--size", "8"],
-    "daily_thresholds.py": ["--size", "2"],
     "dirichlet_fit.py": ["--size", "10"],
     "normalise_stack.py": [],
     "tour.py": ["--pixels", "1"],

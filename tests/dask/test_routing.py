@@ -124,7 +124,7 @@ def test_eager_ids_give_sizes_and_leave_out_blocks():
 def test_shuffled_eager_indices_spill_too(rng):
     indices = rng.permutation(200)
     out = xops.dynamic_stitch([indices], [da.from_array(indices, 20)])
-    assert "depot" in steps(out)
+    assert "spill" in steps(out)
     assert_equal([out], [np.arange(200)])
 
 

@@ -1,1 +1,1 @@
-"""Patterns for cutting work up with Dask. Importing one of these modules loads Dask."""
+"""Building Dask graphs: alignment, shuffles and recomputing. Importing a module here loads Dask."""

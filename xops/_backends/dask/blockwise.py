@@ -1,36 +1,44 @@
-"""A task for each block, which Dask merges with the blockwise steps before and after it."""
+"""A task for each block, which Dask fuses with the blockwise steps before and after it."""
 
 from collections.abc import Callable, Sequence
 from math import prod
 from typing import Any
 
 import dask.array as da
-from dask.task_spec import Task
 
+from xops._backends.dask.blocks import pack_masked, unpack_block
+from xops._backends.dask.compat import prevent_fusion
 from xops._backends.dask.settings import task_bytes
 
 
-class Unfused(Task):
-    """A task that Dask does not fuse with the one that it depends on.
-
-    Fusing two tasks leaves two, the pair and an alias of it, even if the first was only data.
-    """
-
-    __slots__ = ()
-    block_fusion = True
-
-
 def has_small_blocks(arrays: Sequence[da.Array]) -> bool:
-    """Whether a block of each, taken together, is less than a task's fill."""
-    return sum(prod(one.chunksize) * one.itemsize for one in arrays) < task_bytes()
+    """Return whether one block of each array, taken together, is too little work for a task."""
+    return sum(prod(array.chunksize) * array.itemsize for array in arrays) < task_bytes()
 
 
 def blockwise(
-    work: Callable[..., Any], axes: Sequence[int], *args: Any, **options: Any
+    function: Callable[..., Any], axes: Sequence[int], *args: Any, **options: Any
 ) -> da.Array:
-    """`dask.array.blockwise`, with no more than one task for a small block."""
-    result = da.blockwise(work, axes, *args, **options)
-    if has_small_blocks([one for one in args if isinstance(one, da.Array)]):
-        layer = result.dask.layers[result.name]
-        layer.task = Unfused(layer.task.key, layer.task.func, *layer.task.args)
+    """Call `dask.array.blockwise`, but with one task for a small block and no mask in transit."""
+    arrays = [arg for arg in args if isinstance(arg, da.Array)]
+    if len(arrays) > 1:  # their blocks may lie on different workers
+        if options.pop("align_arrays", True):
+            _, aligned = da.unify_chunks(*args)
+            args = tuple(item for pair in zip(aligned, args[1::2], strict=True) for item in pair)
+        args = tuple(pack_masked(arg) if isinstance(arg, da.Array) else arg for arg in args)
+        function, options["align_arrays"] = _Unpacking(function), False
+    result = da.blockwise(function, axes, *args, **options)
+    if has_small_blocks(arrays):
+        # Fusing two tasks leaves two, the pair and its alias, even if the first was only data.
+        prevent_fusion(result)
     return result
+
+
+class _Unpacking:
+    """A function of blocks that takes packed ones too."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self.function, self.__name__ = function, function.__name__
+
+    def __call__(self, *blocks: Any) -> Any:
+        return self.function(*map(unpack_block, blocks))

@@ -1,11 +1,14 @@
-"""Noticing that an array which is computed once for each pass did not come out the same."""
+"""Noticing that an array which is computed more than once did not come out the same."""
 
 import zlib
 from typing import Any
 
 import numpy as np
+from dask.base import tokenize
 
-from xops._backends.device import HOST, Array, context_of, to_host
+from xops._backends.dask.blocks import unpack_block
+from xops._backends.device import HOST, Array, context_of, library_of, to_host
+from xops._backends.masked import split_mask
 from xops.spec import DomainError
 
 # Words are summed in this many columns, which takes no longer than reading them, and the sums are
@@ -14,23 +17,48 @@ _COLUMNS = 4099
 
 
 def checksum(values: Array, seed: int = 0) -> int:
-    """A hash of a contiguous vector, continuing from `seed`."""
+    """Hash a contiguous vector of real numbers, continuing from `seed`."""
     if values.itemsize > 8:  # a longdouble, whose padding holds anything
         rounded = values.astype(np.float64)
         return checksum((values - rounded).astype(np.float64), checksum(rounded, seed))
     # The widest words are summed fastest, but only the host can read them from any address.
     width = 8 if context_of(values) is HOST else values.itemsize
-    whole = values.size - values.size % (_COLUMNS * width // values.itemsize)
-    if whole:
-        sums = values[:whole].view(f"u{width}").reshape(-1, _COLUMNS).sum(axis=0)
+    summed = values.size - values.size % (_COLUMNS * width // values.itemsize)
+    if summed:
+        sums = values[:summed].view(f"u{width}").reshape(-1, _COLUMNS).sum(axis=0)
         seed = zlib.crc32(to_host(sums).tobytes(), seed)
-    return zlib.crc32(to_host(values[whole:]).tobytes(), seed)
+    return zlib.crc32(to_host(values[summed:]).tobytes(), seed)
+
+
+@np.errstate(all="ignore")
+def fingerprint(result: Any) -> Any:
+    """Summarize the data in any task's result. Other objects, such as open files, give None."""
+    result = unpack_block(result)
+    library = library_of(type(result))
+    if isinstance(result, list | tuple | dict):
+        return [*map(fingerprint, result.values() if isinstance(result, dict) else result)]
+    if isinstance(result, int | float | complex | str | bytes) or library in ("pandas", "xarray"):
+        return tokenize(result)
+    if library not in ("numpy", "cupy") or not hasattr(result, "ravel"):
+        return None
+    data, mask = split_mask(result)
+    if mask is not None:  # anything may lie under a mask
+        return fingerprint([result.filled(np.zeros((), result.dtype)), mask])
+    if data.dtype.kind == "c":
+        return fingerprint([data.real, data.imag])
+    if data.dtype.names:  # and between fields
+        return fingerprint([data[name] for name in data.dtype.names])
+    if data.dtype.kind in "OSTU":
+        return tokenize(data)
+    with context_of(data).current():
+        return data.shape, checksum(data.ravel())
 
 
 def check_unchanged(first: Any, again: Any) -> None:
-    """Raise unless two passes found the same."""
+    """Raise unless two reads found the same."""
     if first != again:
         raise DomainError(
             "the data changed between two reads; a large Dask array is computed once for each "
-            "pass over it, so call persist() on one that does not always come out the same"
+            "pass over it and for its other uses, so call persist() on one that does not always "
+            "come out the same"
         )

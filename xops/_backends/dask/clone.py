@@ -1,133 +1,106 @@
-"""Copies of the tasks that make some arrays, under new names."""
+"""Graph clones: the tasks that make some blocks once more, under new keys."""
 
-from collections.abc import Container, Iterator, Sequence
-from functools import cached_property
-from typing import Any, NamedTuple
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping
+from contextvars import ContextVar
+from typing import Any
 
-import dask
-import dask.array as da
-from dask._task_spec import convert_legacy_graph
-from dask.highlevelgraph import HighLevelGraph
-from dask.task_spec import DataNode, Task, TaskRef
+from dask.task_spec import DataNode, GraphNode, Task
+from dask.utils import key_split
 
-from xops._backends.dask.blockwise import Unfused
+from xops._backends.dask.compat import data_producer, is_p2p_barrier
 from xops._backends.dask.graphs import wait_for
-from xops._backends.device import Array
+
+Tasks = Mapping[Any, GraphNode]
+
+_recomputing: ContextVar[bool] = ContextVar("recomputing", default=False)
 
 
-class Request(NamedTuple):
-    """A block, with all that it needs, once more for each `token`."""
-
-    key: Any
-    token: str
-    after: Any
-    """A reference to what the copies wait for, or None."""
+def is_recomputing() -> bool:
+    """Return whether the running task repeats another, and so must have no effect, like a print."""
+    return _recomputing.get()
 
 
-def renamed(key: Any, token: str) -> Any:
-    """The key of a task's copy."""
+class _Repeat(Task):
+    """A task during which `is_recomputing`."""
+
+    __slots__ = ()
+
+    def __call__(self, values: Any = ()) -> Any:
+        token = _recomputing.set(True)
+        try:
+            return super().__call__(values)
+        finally:
+            _recomputing.reset(token)
+
+
+def as_repeat(task: GraphNode) -> Task:
+    """Mark `task` as the repetition of another."""
+    if task.data_producer:
+        return data_producer(_Repeat, task.key, wait_for, None, task)
+    return _Repeat(task.key, wait_for, None, task)
+
+
+def clone_key(key: Any, token: str) -> Any:
+    """Return the key of a task's clone."""
     return (f"{key[0]}-{token}", *key[1:]) if isinstance(key, tuple) else f"{key}-{token}"
 
 
-class Copies:
-    """The tasks that `requests` ask for. Those of the arrays named in `shared` are not copied."""
-
-    def __init__(self, arrays: Sequence[Array], shared: set[str]) -> None:
-        self.whole = HighLevelGraph.merge(*(array.dask for array in arrays))
-        self.arrays, self.shared = arrays, shared
-        self.annotated = {
-            kind for one in self.whole.layers.values() for kind in one.annotations or ()
-        }
-        self.requests: list[Request] = []
-
-    def tasks(self) -> dict[Any, Any]:
-        """The copies, and the shared tasks as they are, since Dask may fuse those away."""
-        return {key: task for key, (task, _) in self._made.items()}
-
-    def annotations(self, kind: str) -> dict[Any, Any]:
-        """What each of the `tasks` inherits from its original, if anything."""
-        layers = (one for one in self._optimized.layers.values() if kind in (one.annotations or ()))
-        values = {key: layer.annotations[kind] for layer in layers for key in layer}
-        return {
-            key: values[old](old) if callable(values[old]) else values[old]
-            for key, (_, old) in self._made.items()
-            if old in values
-        }
-
-    @cached_property
-    def _made(self) -> dict[Any, tuple[Any, Any]]:
-        """By its key, each task and the key of its original."""
-        made: dict[Any, tuple[Any, Any]] = {}
-        passes: dict[str, dict[Any, Any]] = {}
-        for wanted, token, after in self.requests:
-            names = passes.setdefault(token, {})
-            copied: set[Any] = set()
-            for key in self._upstream(wanted, names, self._shared):
-                if key in self._shared or key not in self._tasks:
-                    names[key] = key
-                    continue
-                task, names[key] = self._tasks[key], renamed(key, token)
-                copy = task.substitute(names, key=names[key])
-                if after is not None and copied.isdisjoint(task.dependencies):
-                    copy = _waiting(names[key], after, copy)
-                made[names[key]] = copy, key
-                copied.add(key)
-            # Only the first request counts, since a later one may wait for this very block.
-            if names[wanted] == wanted and (new := renamed(wanted, token)) not in made:
-                made[new] = _waiting(new, after, TaskRef(wanted)), None
-        kept: set[Any] = set()
-        for key in (old for names in passes.values() for old, new in names.items() if old == new):
-            for one in self._upstream(key, kept):
-                kept.add(one)
-        return made | {key: (self._tasks[key], key) for key in kept if key in self._tasks}
-
-    @cached_property
-    def _optimized(self) -> Any:
-        """The arrays' graph as Dask would run it. Copies that wait can no longer be optimized."""
-        keys = [array.__dask_keys__() for array in self.arrays]
-        keys += [[*self.whole.layers[name].get_output_keys()] for name in self.shared]
-        # Fusing single tasks would lose the layers, and their annotations.
-        with dask.config.set({"optimization.fuse.active": False} if self.annotated else {}):
-            return da.optimize(self.whole, keys)
-
-    @cached_property
-    def _tasks(self) -> dict[Any, Any]:
-        """Every task by its key. A future on a cluster has none."""
-        return convert_legacy_graph(dict(self._optimized.items()))
-
-    @cached_property
-    def _shared(self) -> set[Any]:
-        """The results that all passes use: in memory anyway, small, or not repeatable."""
-        # The barrier of a P2P shuffle blocks fusion, and what follows it can run just once.
-        barriers = {
-            key
-            for key, task in self._tasks.items()
-            if task.block_fusion and not isinstance(task, Unfused)
-        }
-        return {
-            key
-            for key, task in self._tasks.items()
-            if isinstance(task, DataNode)
-            or (isinstance(key, tuple) and key[0] in self.shared)
-            or not barriers.isdisjoint(task.dependencies)
-        }
-
-    def _upstream(self, key: Any, seen: Container[Any], ends: Container[Any] = ()) -> Iterator[Any]:
-        """`key` and all it needs, each after its own needs; the caller adds them to `seen`."""
-        stack = [key]
-        while stack:
-            top = stack[-1]
-            if top in seen:
-                stack.pop()
-                continue
-            is_end = top in ends or top not in self._tasks
-            needs = [] if is_end else [k for k in self._tasks[top].dependencies if k not in seen]
-            if needs:
-                stack += needs
-            else:
-                yield stack.pop()
+def shared_keys(tasks: Tasks, arrays: Container[str]) -> set[Any]:
+    """Return the keys never to clone: blocks of the named `arrays`, data, and what runs once."""
+    barriers = {key for key, task in tasks.items() if is_p2p_barrier(task)}
+    return {
+        key
+        for key, task in tasks.items()
+        if isinstance(task, DataNode)
+        or (isinstance(key, tuple) and key[0] in arrays)
+        or not barriers.isdisjoint(task.dependencies)
+        or key_split(key) == "empty_like"  # a template, whose values differ but do not matter
+    }
 
 
-def _waiting(key: Any, after: Any, node: Any) -> Task:
-    # A cluster runs producers of data only as fast as their results are used.
-    return Task(key, wait_for, after, node, _data_producer=True)
+def upstream(
+    tasks: Tasks, keys: Iterable[Any], seen: set[Any], stop: Container[Any] = ()
+) -> Iterator[Any]:
+    """Yield `keys` and all that they need, dependencies first, and add them to `seen`.
+
+    What is in `seen` or `stop`, or has no task, is passed over with all that lies behind it.
+    """
+
+    def is_new(key: Any) -> bool:
+        return key not in seen and key not in stop and key in tasks
+
+    stack = list(keys)
+    while stack:
+        if not is_new(stack[-1]):
+            stack.pop()
+        elif needed := list(filter(is_new, tasks[stack[-1]].dependencies)):
+            stack += needed
+        else:
+            seen.add(stack[-1])
+            yield stack.pop()
+
+
+def clone_tasks(
+    tasks: Tasks,
+    requests: Iterable[tuple[Any, Any]],
+    shared: Container[Any],
+    rename: Callable[[Any], Any],
+) -> dict[Any, GraphNode]:
+    """Clone the requested keys and all that they need. Return the clones by their originals' keys.
+
+    A request is a key, and None or a reference that its clones wait for. A task that several
+    requests need waits only as the first says, since a later one may wait for this very task.
+    """
+    clones: dict[Any, GraphNode] = {}
+    new_keys: dict[Any, Any] = {}
+    seen: set[Any] = set()
+    for wanted, after in requests:
+        in_request: set[Any] = set()
+        for key in upstream(tasks, [wanted], seen, shared):
+            new_keys[key] = rename(key)
+            clone = tasks[key].substitute(new_keys, key=new_keys[key])
+            if after is not None and in_request.isdisjoint(tasks[key].dependencies):
+                clone = data_producer(Task, new_keys[key], wait_for, after, clone)
+            clones[key] = clone
+            in_request.add(key)
+    return clones

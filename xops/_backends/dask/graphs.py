@@ -1,7 +1,7 @@
 """Task graphs built by hand, for the patterns that `blockwise` and `reduction` cannot express."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import ContextDecorator
 from functools import cached_property, partial
 from typing import Any
 
@@ -16,13 +16,13 @@ from xops._backends.device import Array
 from xops._backends.execution import current_op
 
 Index = tuple[int, ...]
+"""The position of a block in its array."""
 
+building: Callable[[], ContextDecorator] = disable_gc
+"""Pause the garbage collector, whose sweeps over new tasks take as long as making them."""
 
-@contextmanager
-def building() -> Iterator[None]:
-    """Pause the garbage collector, whose sweeps over new tasks take as long as making them."""
-    with disable_gc():
-        yield
+# How many results a node of a tree combines. More would hold more at once.
+FAN_IN = 4
 
 
 class Graph:
@@ -32,71 +32,79 @@ class Graph:
     """
 
     def __init__(self, sources: Sequence[Array], *options: Any) -> None:
-        """`sources` and `options` must decide the result, as they decide its name."""
+        """Start a graph. `sources` and `options` must decide the result, as they name it."""
         self.sources = sources
         self.op = current_op()
         # An array keeps its name when its unknown sizes are found.
-        self.token = tokenize(self.op, [f"{one.name}{one.shape}" for one in sources], options)
+        names = [f"{source.name}{source.shape}" for source in sources]
+        self.token = tokenize(self.op, names, options)
         self.name = f"{self.op}-{self.token}"
         self.tasks: dict[Any, Any] = {}
         self.later: list[Callable[[], dict[Any, Any]]] = []
         """Functions that make more tasks, when Dask first asks for any."""
         self.annotations: dict[str, Callable[[], dict[Any, Any]]] = {}
         """For each kind of annotation, a function for the values of tasks that have their own."""
+        self.ancestors: set[str] = set()
+        """The arrays upstream of the sources that tasks refer to. Dask must not fuse them away."""
 
-    def add(self, step: str, index: Index, work: Callable[..., Any], *args: Any) -> Any:
-        """A reference to the result of `work(*args)`. Arguments may be such references."""
-        return self._add((f"{self.op}-{step}-{self.token}", *index), work, args)
+    def add(self, step: str, index: Index, function: Callable[..., Any], *args: Any) -> Any:
+        """Add the task `function(*args)` and return its reference. Arguments may be references."""
+        key = f"{self.op}-{step}-{self.token}", *index
+        self.tasks[key] = Task(key, function, *args)
+        return TaskRef(key)
 
-    def output(self, index: Index, work: Callable[..., Any], *args: Any) -> None:
-        """Let `work(*args)` be a block of the result."""
-        self._add((self.name, *index), work, args)
+    def output(self, index: Index, function: Callable[..., Any], *args: Any) -> None:
+        """Add the task `function(*args)` as a block of the result."""
+        key = self.name, *index
+        self.tasks[key] = Task(key, function, *args)
 
     def tree(
-        self, step: str, index: Index, merge: Callable[..., Any], parts: Sequence[Any], fan_in: int
+        self,
+        step: str,
+        index: Index,
+        combine: Callable[..., Any],
+        parts: Sequence[Any],
+        fan_in: int = FAN_IN,
     ) -> Any:
-        """A reference to all `parts` merged in order, by calls of `merge` on a few at a time."""
+        """Add a tree of tasks that `combine` all `parts` in order, and return its root."""
         level = 0
         while len(parts) > 1:
             parts = [
-                self.add(step, (*index, level, start), merge, *parts[start : start + fan_in])
+                self.add(step, (*index, level, start), combine, *parts[start : start + fan_in])
                 for start in range(0, len(parts), fan_in)
             ]
             level += 1
         return parts[0]
 
     def barrier(self, step: str, index: Index, parts: Sequence[Any]) -> Any:
-        """A reference that is ready once all `parts` are, and brings none of them together."""
-        marks = [self.add(step, (*index, n), _forget, part) for n, part in enumerate(parts)]
-        return self.add(step, index, _forget, *marks)
+        """Return a reference that is ready once all `parts` are, without moving any of them."""
+        marks = [self.add(step, (*index, n), _discard, part) for n, part in enumerate(parts)]
+        return self.add(step, index, _discard, *marks)
 
     def array(self, chunks: tuple[tuple[Any, ...], ...], meta: Array) -> Array:
-        """The array whose blocks were given to `output`."""
+        """Return the array whose blocks were given to `output`."""
         general = get_annotations()
-        own = {
-            kind: partial(_annotation, _Unfinished({}, [make]), general.get(kind))
+        by_task = {
+            kind: partial(_annotation, _LazyMapping({}, [make]), general.get(kind))
             for kind, make in self.annotations.items()
         }
-        tasks = _Unfinished(self.tasks, self.later) if self.later else self.tasks
-        layer = MaterializedLayer(tasks, general | own)
+        tasks = _LazyMapping(self.tasks, self.later) if self.later else self.tasks
+        layer = MaterializedLayer(tasks, general | by_task)
         graph = HighLevelGraph.from_collections(self.name, layer, self.sources)
+        graph.dependencies[self.name] |= self.ancestors
         return da.Array(graph, self.name, chunks, meta=meta)
 
-    def _add(self, key: Any, work: Callable[..., Any], args: tuple[Any, ...]) -> Any:
-        self.tasks[key] = Task(key, work, *args)
-        return TaskRef(key)
 
-
-class _Unfinished(Mapping[Any, Any]):
+class _LazyMapping(Mapping[Any, Any]):
     """Entries of which some are made on first use, as the tasks of Dask's own layers are."""
 
-    def __init__(self, made: dict[Any, Any], later: list[Callable[[], dict[Any, Any]]]) -> None:
-        self.made, self.later = made, later
+    def __init__(self, ready: dict[Any, Any], makers: list[Callable[[], dict[Any, Any]]]) -> None:
+        self.ready, self.makers = ready, makers
 
     @cached_property
     @building()
     def _entries(self) -> dict[Any, Any]:
-        return self.made | {key: one for make in self.later for key, one in make().items()}
+        return self.ready | {key: value for make in self.makers for key, value in make().items()}
 
     def __getitem__(self, key: Any) -> Any:
         return self._entries[key]
@@ -112,15 +120,15 @@ class _Unfinished(Mapping[Any, Any]):
 
 
 def wait_for(first: Any, value: Any) -> Any:
-    """`value`, in a task that waits for `first`."""
+    """Return `value`. As a task, this waits for `first`."""
     return value
 
 
 def _annotation(values: Mapping[Any, Any], general: Any, key: Any) -> Any:
-    """Dask annotates whole layers, but lets the value be a function of the task's key."""
+    """Return one task's annotation. Dask annotates whole layers, but takes a function of keys."""
     value = values.get(key, general)
     return value(key) if callable(value) else value
 
 
-def _forget(*parts: Any) -> None:
+def _discard(*parts: Any) -> None:
     pass

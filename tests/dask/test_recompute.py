@@ -9,15 +9,16 @@ import pytest
 
 from tests.backends import BACKENDS
 from tests.dask.watched import Watched
+from xops._backends import tuning
 from xops._backends.dask import recompute
 from xops._backends.dask.checksum import checksum
 from xops._backends.dask.graphs import Graph
 
 
 @pytest.fixture(autouse=True)
-def nothing_is_small(monkeypatch):
-    monkeypatch.setattr(recompute, "HELD_BYTES", 0)
-    monkeypatch.setattr(recompute, "SHARED_BYTES", 8)
+def nothing_is_small(request):
+    with tuning.force(**{} if "small_array" in request.node.name else {"recompute": "always"}):
+        yield
 
 
 def squares_about_the_total(x):
@@ -27,7 +28,7 @@ def squares_about_the_total(x):
     sums = [graph.add("sum", index, np.sum, source.block(x, index)) for index in indices]
     total = graph.tree("add", (), add, sums, 3)
     squares = [
-        graph.add("square", index, square, total, source.block(x, index, 1, total))
+        graph.add("square", index, square, total, source.cloned_block(x, index, 1, total))
         for index in indices
     ]
     graph.output((), add, *squares)
@@ -73,13 +74,14 @@ def test_each_pass_reads_anew_and_holds_little(make):
     assert stored.most_alive < 10
 
 
-def test_no_block_of_the_second_pass_is_read_early():
+@pytest.mark.parametrize("read", [recompute.Source.block, recompute.Source.cloned_block])
+def test_no_block_of_the_second_pass_is_read_early(read):
     stored, seen = Watched(80, 6), []
     x = stored.lazy((2, 6))
     graph = Graph([x])
     source = recompute.Source(graph, [x])
     gate = graph.add("gate", (), lambda: threading.Event().wait(0.05) or seen.extend(stored.reads))
-    graph.output((), add, *(source.block(x, (n, 0), 1, gate) for n in range(40)))
+    graph.output((), add, *(read(source, x, (n, 0), 1, gate) for n in range(40)))
     graph.array((), np.empty(())).compute(num_workers=4)
     assert (seen, stored.passes) == ([], 1)
 
@@ -92,12 +94,11 @@ def test_another_use_of_the_array_is_not_held_up():
     assert stored.most_alive < 10
 
 
-def test_a_small_array_is_read_once(monkeypatch):
-    monkeypatch.setattr(recompute, "HELD_BYTES", 80 * 6 * 8)
-    for make in SOURCES["stored"], SOURCES["filtered"]:
-        stored = Watched(80, 6)
-        squares_about_the_total(make(stored)).compute()
-        assert stored.passes == 1
+@pytest.mark.parametrize("source", ["stored", "filtered"])
+def test_a_small_array_is_read_once(source):
+    stored = Watched(80, 6)
+    squares_about_the_total(SOURCES[source](stored)).compute()
+    assert stored.passes == 1
 
 
 def test_a_small_ingredient_is_computed_once():
@@ -117,17 +118,18 @@ def test_other_sources(tmp_path):
 
 
 @pytest.mark.parametrize("sent", [False, True])
-def test_copies_keep_annotations_and_readable_names(sent):
+def test_clones_keep_annotations_and_readable_names(sent):
     with dask.annotate(retries=3, priority=lambda key: key[1]):
-        x = da.ones(4, chunks=2)
+        x = da.ones(8, chunks=4)
     with dask.annotate(retries=1):
         result = squares_about_the_total(x)
     layer = result.dask.layers[result.name]
     layer = cloudpickle.loads(cloudpickle.dumps(layer)) if sent else layer
     retries, priority = layer.annotations["retries"], layer.annotations["priority"]
     assert Counter((dask.utils.key_split(key), retries(key), priority(key)) for key in layer) == {
-        ("ones_like", 3, 0): 2,
-        ("ones_like", 3, 1): 2,
+        ("ones_like", 3, 0): 1,
+        ("ones_like", 3, 1): 1,
+        ("read", 1, None): 2,
         ("xops-sum", 1, None): 2,
         ("xops-add", 1, None): 1,
         ("xops-square", 1, None): 2,

@@ -1,0 +1,113 @@
+"""Cutting arrays into matching blocks, and merging blocks that are too small for a task each."""
+
+from collections.abc import Mapping, Sequence
+from itertools import pairwise
+from math import isnan, nan
+
+import dask.array as da
+
+from xops._backends.dask.blockwise import blockwise
+from xops._backends.dask.graphs import Index
+from xops._backends.dask.rechunk import Sizes, rechunk
+from xops._backends.dask.settings import task_bytes
+from xops._backends.device import Array
+from xops._backends.execution import Deferred
+from xops._backends.tiling import ceil_div
+from xops.spec import ShapeError
+
+
+def align(x: Array, others: Mapping[str, Array]) -> list[Array]:
+    """Return `x` and the named arrays that broadcast to it as Dask arrays of one rank.
+
+    Along each axis they have the blocks of `x`, less empty ones, or one block to broadcast. Any
+    of them may be NumPy's.
+    """
+    x = _as_lazy(x, "auto")
+    arrays = [x, *(_lazy_beside(x, other) for other in others.values())]
+    chunks = {axis: _common_sizes(arrays, axis) for axis in range(x.ndim)}
+    x, *aligned = (rechunk_axes(array, chunks) for array in arrays)
+    axes = tuple(range(x.ndim))
+    for name, other in zip(others, aligned, strict=True):
+        if isnan(x.size * other.size):
+            check = Deferred(_check_block_shape, name, other.numblocks)
+            x = blockwise(check, axes, x, axes, other, axes, meta=x._meta, align_arrays=False)
+    return [x, *aligned]
+
+
+def rechunk_axes(array: Array, chunks: Mapping[int, Sizes | None]) -> Array:
+    """Rechunk along some axes, unless `array` broadcasts there. None stands for one block."""
+    new = list(array.chunks)
+    for axis, sizes in chunks.items():
+        new[axis] = (array.shape[axis],) if sizes is None or array.shape[axis] == 1 else sizes
+    return rechunk(array, tuple(new))
+
+
+def broadcast_index(array: Array, index: Index) -> Index:
+    """Return the block of an aligned array that meets the block of `x` at `index`."""
+    return tuple(min(at, count - 1) for at, count in zip(index, array.numblocks, strict=True))
+
+
+def batch_blocks(nbytes: Sequence[float]) -> list[slice]:
+    """Group neighboring blocks of these sizes into the work of one task each."""
+    starts, most, held = [], task_bytes(), nan
+    for number, size in enumerate(nbytes):
+        held += size
+        if not held <= most:  # so one of unknown size stays by itself
+            starts.append(number)
+            held = size
+    return [slice(*ends) for ends in pairwise([*starts, len(nbytes)])]
+
+
+def merge_small_chunks(x: Array, axes: Sequence[int], block_bytes: float) -> dict[int, Sizes]:
+    """Return sizes along `axes` that join the batches of blocks of `block_bytes` each."""
+    chunks = {}
+    for axis in reversed(axes):
+        sizes = x.chunks[axis]
+        if not isnan(sum(sizes)):
+            batches = batch_blocks([block_bytes] * len(sizes))
+            chunks[axis] = tuple(sum(sizes[batch]) for batch in batches)
+            block_bytes *= batches[0].stop
+    return chunks
+
+
+def split_chunks(sizes: Sizes, most: int) -> Sizes:
+    """Cut each of `sizes` into about equal parts of at most `most`."""
+    counts = [ceil_div(size, most) for size in sizes]
+    pairs = zip(sizes, counts, strict=True)
+    return tuple((size + part) // count for size, count in pairs for part in range(count))
+
+
+def _as_lazy(array: Array, chunks: object) -> Array:
+    if isinstance(array, da.Array):
+        return array
+    return da.from_array(array, chunks if array.size else -1, asarray=False)
+
+
+def _lazy_beside(x: Array, other: Array) -> Array:
+    """Return `other` as a Dask array of `x`'s rank."""
+    if other.ndim < x.ndim:
+        other = other.reshape((1,) * x.ndim) if other.shape == () else other
+        other = other[(None,) * (x.ndim - other.ndim)]
+    pairs = zip(x.chunks, other.shape, strict=True)
+    return _as_lazy(other, tuple(sizes if sum(sizes) == size else -1 for sizes, size in pairs))
+
+
+def _common_sizes(arrays: Sequence[Array], axis: int) -> Sizes | None:
+    """Return the first array's sizes along `axis`. Unknown sizes can match only block for block."""
+    sizes = arrays[0].chunks[axis]
+    each = [sizes, *(other.chunks[axis] for other in arrays[1:] if other.shape[axis] != 1)]
+    unknown = [isnan(sum(theirs)) for theirs in each]
+    if not any(unknown):
+        return tuple(filter(None, sizes)) or None
+    return sizes if all(unknown) and len(set(map(len, each))) == 1 else None
+
+
+def _check_block_shape(name: str, numblocks: Index, x: Array, other: Array) -> Array:
+    """Return the block `x`, or raise if the block `other` does not broadcast to it."""
+    for size, wanted, count in zip(other.shape, x.shape, numblocks, strict=True):
+        if size != wanted and (size, count) != (1, 1):
+            raise ShapeError(
+                f"a block of {name} has shape {other.shape}, and that of x {x.shape}; unknown "
+                "chunk sizes must match, or else be found first with compute_chunk_sizes()"
+            )
+    return x
