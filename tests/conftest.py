@@ -1,3 +1,4 @@
+from contextlib import nullcontext
 from importlib import import_module
 
 import numpy as np
@@ -6,7 +7,7 @@ import pytest
 import xops
 from tests.backends import BACKENDS
 from tests.cuda.devices import gpu  # noqa: F401
-from xops._core.op import OPS
+from xops._backends import tuning
 
 
 @pytest.fixture(params=BACKENDS)
@@ -42,11 +43,8 @@ def jax():
 
 
 @pytest.fixture(autouse=True)
-def unstaged(request):
-    """A test that patches a threshold must neither meet staged calls nor leave any behind."""
-    ops = OPS.values() if "monkeypatch" in request.fixturenames else ()
-    for op in ops:
-        op._staged.clear()
-    yield
-    for op in ops:
-        op._staged.clear()
+def own_specializations(request):
+    """A test that patches the package must neither meet cached calls nor leave any behind."""
+    patches = "monkeypatch" in request.fixturenames
+    with tuning.force(test=request.node.nodeid) if patches else nullcontext():
+        yield

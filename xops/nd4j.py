@@ -180,7 +180,7 @@ def _dispatch(
     op = OPS.get(name) if isinstance(name, str) else None
     if op is None or op.name not in _CONVENTIONS:
         raise DomainError(f"nd4j: name is {name!r}; it must be one of {', '.join(_CONVENTIONS)}")
-    if inplace and op.form != "identity":
+    if inplace and not op.passes_through:
         raise DomainError(f"{op.name}: only check_numerics and print_variable accept inplace")
     lists = {"inputs": inputs, "t_args": t_args, "i_args": i_args, "b_args": b_args}
     for kind, given in lists.items():

@@ -20,12 +20,6 @@ EXAMPLE = {
     "num_partitions": 2,
 }
 DTYPES = ("float32", "float64", "float16", "int16", "uint8", "bool", "complex64", "datetime64[s]")
-SHAPE_RULES = {
-    "elementwise": "That of the inputs, broadcast together",
-    "reduction": "That of `q`, if there is one, then the axes that are not reduced",
-    "identity": "That of `x`",
-    "routing": "The number of rows, then the shape of a row",
-}
 
 
 def on_page_markdown(markdown, page, **_):
@@ -63,11 +57,24 @@ def entry(name, thing):
 
 
 def as_markdown(docstring):
-    """Turn Google-style sections, such as `Args:`, into a bold title and a list."""
-    text = re.sub(r"\n {8}", " ", docstring)
-    text = re.sub(r"^ {4}(\w+): ", r"- `\1`: ", text, flags=re.MULTILINE)
-    text = re.sub(r"^(\w+):$", r"**\1**\n", text, flags=re.MULTILINE)
-    return re.sub(r"^ {4}", "", text, flags=re.MULTILINE)
+    """Turn numpydoc's sections into bold titles, each over a list or a code block."""
+    summary, *rest = re.split(r"^(\w[\w ]*)\n-+\n", docstring, flags=re.MULTILINE)
+    sections = [summary]
+    for title, body in zip(rest[::2], rest[1::2], strict=True):
+        if title == "Examples":
+            body = f"```pycon\n{body.strip()}\n```"
+        elif title != "Notes":
+            items = re.findall(r"^(\S.*)((?:\n(?: .*)?)*)", body, flags=re.MULTILINE)
+            body = "\n".join(as_item(title, head, text) for head, text in items)
+        sections.append(f"**{title}**\n\n{body}")
+    return "\n\n".join(section.strip() for section in sections)
+
+
+def as_item(section, head, text):
+    name, _, detail = head.partition(" : ")
+    if detail and section != "See Also":
+        detail = f"({detail})"
+    return " ".join(["-", f"`{name}`", *detail.split(), *text.split()])
 
 
 def declaration(op):
@@ -80,7 +87,6 @@ def declaration(op):
         "Synonyms": ", ".join(f"`{name}`" for name in op.synonyms) or "none",
         **{f"Dtypes of `{name}`": declared.dtypes for name, declared in op.inputs.items()},
         "Result's dtype": dtype_rule(op, main, dtypes),
-        "Result's shape": SHAPE_RULES[op.form],
         "For example": f"`{call}` gives `{shown(xops.infer(op.name, **arguments))}`",
     }
     lines = (f"| {title} | {text} |" for title, text in rows.items())

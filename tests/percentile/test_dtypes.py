@@ -10,7 +10,7 @@ import pytest
 import xops
 from tests.backends import BACKENDS
 from tests.percentile.truth import METHODS, PICKING
-from xops._ops.quantile.quantiles import Quantiles
+from xops._ops.quantile.ranks import Quantiles
 
 INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
 

@@ -11,7 +11,7 @@ import pytest
 import xops
 from tests.percentile.truth import METHODS, PICKING, exact_quantile
 from xops._backends.device import HOST, context_of, to_host
-from xops._ops.quantile.quantiles import Quantiles
+from xops._ops.quantile.ranks import Quantiles
 from xops._primitives.select.portable import at_ranks
 
 # Many of their ranks are whole or half numbers that float64 misses by a hair.

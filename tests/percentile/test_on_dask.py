@@ -12,7 +12,7 @@ from tests.dask.helpers import steps
 from xops._backends.dask import recompute, settings
 from xops._backends.device import HOST
 from xops._ops.quantile.methods import METHODS
-from xops._ops.quantile.quantiles import Quantiles
+from xops._ops.quantile.ranks import Quantiles
 from xops._primitives.select import dask as on_dask
 from xops._primitives.select.dask import radix, sketch, tails, whole_lanes
 from xops._primitives.select.dask.counting import count_digits

@@ -9,7 +9,7 @@ import pytest
 import xops
 from xops._backends import cpu
 from xops._backends.device import HOST
-from xops._ops.quantile.quantiles import Quantiles
+from xops._ops.quantile.ranks import Quantiles
 from xops._primitives.select.cpu import (
     algorithms,
     floyd_rivest,
@@ -234,8 +234,8 @@ def test_groups_and_kernels_give_the_bits_of_plain_calls(force, dtype, axis, rng
     where = np.ma.array(rng.random(90) < 0.9, mask=rng.random(90) < 0.1)
 
     def results():
-        xops.nanquantile.op._staged.clear()
-        xops.quantile.op._staged.clear()
+        xops.nanquantile.op._specialized.clear()
+        xops.quantile.op._specialized.clear()
         for q in 0.37, [[0.1, 0.5, 1]]:
             yield xops.quantile(x, q, axis)
             yield xops.nanquantile(masked, q, axis, keepdims=True)

@@ -102,8 +102,8 @@ def test_a_bad_weight_matters_only_on_a_value_that_counts(bad, length):
 def planned(x, q, axis, skip_nan):
     spec = xops.ArraySpec(x.shape, x.dtype)
     return make_plan(
-        spec, q, axis, False, None, None, "inverted_cdf", spec, top=1, skip_nan=skip_nan
-    )
+        spec, q, axis, False, None, None, "inverted_cdf", spec, q_max=1, skip_nan=skip_nan
+    ).reduction.weighted_query
 
 
 def bfloat16():

@@ -35,6 +35,10 @@ class DeviceContext:
     def _dtypes(self) -> dict[str, Any]:
         return self.xp.__array_namespace_info__().dtypes(device=self.device)
 
+    @cached_property
+    def has_float64(self) -> bool:
+        return "float64" in self._dtypes
+
     def canonicalize_dtype(self, dtype: str) -> str:
         """`dtype`, or its 32-bit counterpart on a device that lacks it."""
         if dtype == "float16" and self.library != "dask" and not hasattr(self.xp, dtype):

@@ -17,7 +17,7 @@ _op: ContextVar[str] = ContextVar("op", default="xops")
 
 
 def current_op() -> str:
-    """The name of the op that is running."""
+    """Return the name of the op that is running."""
     return _op.get()
 
 
@@ -32,6 +32,18 @@ def run_as(op: str, work: Callable[..., T], /, *args: Any, **kwargs: Any) -> T:
         raise
     finally:
         _op.reset(token)
+
+
+def is_being_compiled() -> bool:
+    """Return whether `torch.compile` is tracing the caller. It cannot follow plans or kernels."""
+    # Another thread may be halfway through importing PyTorch.
+    compiler = getattr(sys.modules.get("torch"), "compiler", None)
+    return compiler is not None and compiler.is_compiling()
+
+
+def run_uncompiled(op: str, work: Callable[..., T], /, *args: Any) -> T:
+    """Call `run_as` outside the graph that `torch.compile` is tracing."""
+    return sys.modules["torch"].compiler.disable(run_as)(op, work, *args)
 
 
 class Deferred:

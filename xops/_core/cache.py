@@ -1,52 +1,55 @@
-"""Keys under which what a call has settled is kept for the next one like it."""
+"""Keys under which a call's plan and specialized function are kept for the next call like it."""
 
 from collections.abc import Hashable, Mapping, Sequence
 from operator import attrgetter
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
-from xops._backends import views
+from xops._backends import tuning, views
 from xops._backends.device import Array, DeviceContext, jax_has_64_bits, library_of
 from xops._core.inputs import Input, as_array, category_of
 from xops.spec import XopsError
 
+if TYPE_CHECKING:
+    from xops._core.op import Op
+
 T = TypeVar("T")
-Signed = tuple[Hashable, list[Any]]
-"""All that a staged call may depend on, and the arrays as NumPy's, in the order of the inputs."""
 
 # Calls kept per op. A program uses a few shapes over and over, or else never repeats one.
-_KEPT_CALLS = 256
+_MAX_CALLS = 256
 # Where calls take long lists, about so many of their shapes are kept in all.
-_KEPT_SHAPES = 2**17
+_MAX_SHAPES = 2**17
 # Items in an option, such as a grid of q, beyond which its plan is too large to keep.
-_LONGEST_OPTION = 1024
+_MAX_OPTION_SIZE = 1024
 
-_SELF_EVIDENT = frozenset({type(None), str, int, bool})
+_EXACT_TYPES = frozenset({type(None), str, int, bool})
+"""Types whose values are the same whenever they compare equal."""
 _shape, _dtype = attrgetter("shape"), attrgetter("dtype")
-_layout = attrgetter("shape", "dtype", "strides", "flags.num")
+layout_key = attrgetter("shape", "dtype", "strides", "flags.num")
+"""Return all that a specialized function may depend on of a NumPy array, but for its type."""
 
 
 class NoKey(Exception):
     """No key can stand for an argument."""
 
 
-def keep(kept: dict[Hashable, T], key: Hashable, value: T, arrays: Mapping[str, Any]) -> T:
-    """`value`, which a call on `arrays` settled, and which is now kept if there is a key."""
-    listed = sum(len(one) for one in arrays.values() if isinstance(one, list))
+def store(entries: dict[Hashable, T], key: Hashable, value: T, arrays: Mapping[str, Any]) -> None:
+    """Keep `value` for a call on `arrays`, unless `key` is None. A full cache starts afresh."""
     if key is not None:
-        if len(kept) >= _KEPT_CALLS or len(kept) * listed > _KEPT_SHAPES:
-            kept.clear()
-        kept[key] = value
-    return value
+        listed = sum(len(array) for array in arrays.values() if isinstance(array, list))
+        if len(entries) >= _MAX_CALLS or len(entries) * listed > _MAX_SHAPES:
+            entries.clear()
+        entries[key] = value
 
 
 def plan_key(
-    ctx: DeviceContext, arguments: Mapping[str, Any], arrays: Mapping[str, Any]
+    op: "Op[Any]", ctx: DeviceContext, arguments: Mapping[str, Any], arrays: Mapping[str, Any]
 ) -> Hashable:
-    """All that a plan may depend on: the options, and the arrays' shapes and dtypes. Or None."""
+    """Return all that a plan may depend on: options, shapes and dtypes. None if there is no key."""
+    key: list[Any] = [ctx]
     try:
-        key = [option_key(value) for name, value in arguments.items() if name not in arrays]
+        _add_options(op, arguments, key)
     except NoKey:
         return None
     for value in arrays.values():
@@ -54,80 +57,88 @@ def plan_key(
             key.append((*map(type, value), *map(_shape, value), *map(_dtype, value)))
         else:
             key.append(None if value is None else (type(value), value.shape, value.dtype))
-    return ctx, *key
+    return tuple(key)
 
 
-def signature(inputs: Mapping[str, Input], arguments: dict[str, Any]) -> Signed | None:
-    """None unless all arrays are on the host and all options have keys.
+def host_signature(op: "Op[Any]", arguments: Mapping[str, Any]) -> tuple[Hashable, list[Any]]:
+    """Return all that a specialized function may depend on, and the inputs as NumPy arrays.
 
-    Every call pays for this, so the common cases come first and call nothing.
+    The key is None unless all arrays are on the host and all options have keys. Every call pays
+    for this, so the common cases come first and call nothing.
     """
-    options, arrays = arguments.copy(), []
-    key: list[Any] = []
+    key: list[Any] = [tuning.overrides]
+    arrays = []
     try:
-        for name, declared in inputs.items():
-            value = options.pop(name)
+        for name, declared in op.inputs.items():
+            value = arguments[name]
             if declared.many:
-                value = _signed_list(declared, value, key)
+                value = _add_list(op, declared, value, key)
             elif type(value) is np.ndarray:
-                key.append(_layout(value))
+                key.append(layout_key(value))
             elif value is None:
                 key.append(None)
             else:
                 key.append(_origin(type(value)))
-                (value,) = _on_host(declared, type(value), (value,))
-                key.append(_layout(value))
+                (value,) = _as_numpy(op, declared, type(value), (value,))
+                key.append(layout_key(value))
             arrays.append(value)
-        for value in options.values():
-            kind = type(value)
-            key += kind, value if kind in _SELF_EVIDENT else option_key(value)
-    except (NoKey, views.NoView, XopsError):  # the way without staging has the whole message
-        return None
+        _add_options(op, arguments, key)
+    except (NoKey, views.NoView, XopsError):  # the error comes again, with the argument's name
+        return None, []
     return tuple(key), arrays
 
 
 def option_key(option: Any) -> Any:
-    """A key that tells apart options that only compare equal: 1, 1.0 and True; 0.0 and -0.0."""
+    """Return a key that tells apart options that only compare equal: 1, 1.0 and True; ±0.0."""
     kind = type(option)
     if kind is float:
         return kind, option.hex()
-    if kind in _SELF_EVIDENT:
+    if kind in _EXACT_TYPES:
         return kind, option
-    if (kind is tuple or kind is list) and len(option) <= _LONGEST_OPTION:
+    if (kind is tuple or kind is list) and len(option) <= _MAX_OPTION_SIZE:
         return kind, *map(option_key, option)
-    small = kind is np.ndarray and option.size <= _LONGEST_OPTION
-    if (small or isinstance(option, np.generic)) and option.dtype.kind in "biufmM":
+    is_small_array = kind is np.ndarray and option.size <= _MAX_OPTION_SIZE
+    if (is_small_array or isinstance(option, np.generic)) and option.dtype.kind in "biufmM":
         return kind, option.dtype, option.shape, option.tobytes()
     raise NoKey
 
 
-def _signed_list(declared: Input, arrays: Any, key: list[Any]) -> Sequence[Array]:
-    """A list, which may hold thousands, as NumPy's arrays. Adds what tells it apart to `key`."""
+def _add_options(op: "Op[Any]", arguments: Mapping[str, Any], key: list[Any]) -> None:
+    inputs, dynamic = op.inputs, op.dynamic_options
+    for name, value in arguments.items():
+        if name not in inputs:
+            key.append(kind := type(value))
+            if name not in dynamic:
+                key.append(value if kind in _EXACT_TYPES else option_key(value))
+
+
+def _add_list(op: "Op[Any]", declared: Input, arrays: Any, key: list[Any]) -> Sequence[Array]:
+    """Add a list, which may hold thousands of arrays, to `key`, and return them as NumPy's."""
     if type(arrays) is not list and type(arrays) is not tuple:
         raise NoKey
     if len(kinds := {*map(type, arrays)}) != 1:
-        key.append(tuple(_origin(type(one)) for one in arrays))
-        arrays = [_on_host(declared, type(one), (one,))[0] for one in arrays]
+        key.append(tuple(_origin(type(array)) for array in arrays))
+        arrays = [_as_numpy(op, declared, type(array), (array,))[0] for array in arrays]
     elif (kind := kinds.pop()) is not np.ndarray:
         key.append(_origin(kind))
-        arrays = _on_host(declared, kind, arrays)
+        arrays = _as_numpy(op, declared, kind, arrays)
     sizes: list[int | None] = []
     for array in arrays:  # a tuple for each would set the garbage collector off
         sizes += array.shape
         sizes.append(None)
     dtypes = [*map(_dtype, arrays)]
-    alike = dtypes and dtypes.count(dtypes[0]) == len(dtypes)
-    key.append((tuple(sizes), dtypes[0] if alike else tuple(dtypes)))
+    has_one_dtype = dtypes and dtypes.count(dtypes[0]) == len(dtypes)
+    key.append((tuple(sizes), dtypes[0] if has_one_dtype else tuple(dtypes)))
     return arrays
 
 
 def _origin(kind: type) -> Any:
-    """What a NumPy view no longer shows. JAX's dtypes follow a switch, and so does its place."""
+    """Return what a NumPy view no longer shows: the type, and JAX's switch for 64 bits."""
     return (kind, jax_has_64_bits()) if library_of(kind) == "jax" else kind
 
 
-def _on_host(declared: Input, kind: type, values: Sequence[Any]) -> list[Array]:
-    if library_of(kind) in views.LIBRARIES:
+def _as_numpy(op: "Op[Any]", declared: Input, kind: type, values: Sequence[Any]) -> list[Array]:
+    if op.numpy_views and library_of(kind) in views.LIBRARIES:
         return views.all_as_numpy(values)
     if category_of(kind) in ("numpy", "literal"):
         return [as_array("", value, declared) for value in values]

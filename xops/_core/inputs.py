@@ -32,6 +32,8 @@ class Input:
     """The argument is a sequence of arrays."""
     optional: bool = False
     """The argument may be None."""
+    masked: bool = True
+    """It may be a masked array."""
     partial_read: bool = False
     """Only a few of its values are read, so it may be of any size."""
 
@@ -69,11 +71,11 @@ def each(inputs: Mapping[str, Input], arrays: Mapping[str, Any]) -> Iterator[tup
 
 
 def convert_inputs(
-    inputs: Mapping[str, Input], given: Mapping[str, Any], specs: bool = True, masks: bool = True
+    inputs: Mapping[str, Input], given: Mapping[str, Any], specs: bool = True
 ) -> tuple[DeviceContext, dict[str, Any]]:
     """The place where a call runs, and its array arguments as arrays.
 
-    `specs` and `masks` say whether `ArraySpec`s and masked arrays are taken. Lists and scalars of
+    `specs` says whether `ArraySpec`s are taken. Lists and scalars of
     data move to the place, except beside Dask, whose ops cut NumPy arrays up as suits them.
     """
     if plain := _plain(inputs, given):
@@ -99,7 +101,7 @@ def convert_inputs(
 
     arrays: dict[str, Any] = {name: [] if one.many else None for name, one in inputs.items()}
     for name, label, array in found:
-        if moves or not masks:
+        if moves or not inputs[name].masked:
             reject_masked(label, array)
         if moves and isinstance(array, np.ndarray) and not inputs[name].index_like:
             array = _moved(ctx, label, array)

@@ -1,4 +1,4 @@
-"""From the arrays of a call to their specs."""
+"""From the arrays of a call to their specs, and maps over a call's arrays and outputs."""
 
 from collections.abc import Callable, Mapping
 from functools import lru_cache
@@ -13,7 +13,7 @@ from xops.spec import ArraySpec
 
 
 def spec_of(array: Array) -> ArraySpec:
-    """The shape and dtype of an array of any library."""
+    """Return the shape and dtype of an array of any library."""
     if type(array) is np.ndarray:
         return _spec(HOST, array.shape, array.dtype)
     if isinstance(array, ArraySpec):
@@ -21,31 +21,41 @@ def spec_of(array: Array) -> ArraySpec:
     return _spec(context_of(array), array.shape, array.dtype)
 
 
-def allowed_specs(inputs: Mapping[str, Input], arrays: dict[str, Any]) -> dict[str, Any]:
-    """The specs of a call's arrays, once each has a dtype that its input allows."""
-    given = map_arrays(spec_of, arrays)
+def checked_specs(inputs: Mapping[str, Input], arrays: dict[str, Any]) -> dict[str, Any]:
+    """Return the specs of a call's arrays, and raise for a dtype that its input does not allow."""
+    specs = map_arrays(spec_of, arrays)
     for name, declared in inputs.items():
-        specs = given[name] if declared.many else [given[name]]
-        if not all(dtype in declared.dtypes for dtype in {one.dtype for one in specs if one}):
-            for _, label, spec in each({name: declared}, given):
+        listed = specs[name] if declared.many else [specs[name]]
+        if not all(dtype in declared.dtypes for dtype in {spec.dtype for spec in listed if spec}):
+            for _, label, spec in each({name: declared}, specs):
                 declared.dtypes.require(label, spec.dtype)
-    return given
+    return specs
 
 
 def same_specs(first: Any, second: Any) -> bool:
-    """Whether two arrays, or two lists of them, have the same specs. None fits any."""
+    """Return whether two arrays, or two lists of them, have the same specs. None fits any."""
     if isinstance(second, list):
         return all(map(is_, first, second)) or all(map(same_specs, first, second))
-    return second is None or spec_of(first) == spec_of(second)
+    return second is None or first is second or spec_of(first) == spec_of(second)
 
 
-def map_arrays(change: Callable[[Array], Any], arrays: dict[str, Any]) -> dict[str, Any]:
-    """A call's arrays, those in lists too, each put through `change`."""
+def map_arrays(function: Callable[[Array], Any], arrays: dict[str, Any]) -> dict[str, Any]:
+    """Apply `function` to each of a call's arrays, those in lists too."""
+    return {
+        name: None if value is None else map_outputs(function, value)
+        for name, value in arrays.items()
+    }
 
-    def changed(value: Any) -> Any:
-        return [*map(change, value)] if isinstance(value, list) else change(value)
 
-    return {name: None if value is None else changed(value) for name, value in arrays.items()}
+def map_outputs(function: Callable[[Any], Any], outputs: Any) -> Any:
+    """Apply `function` to one output, or to each in a list, named tuple or dict of them."""
+    if isinstance(outputs, list):
+        return [*map(function, outputs)]
+    if isinstance(outputs, tuple):
+        return type(outputs)(*map(function, outputs))
+    if isinstance(outputs, dict):  # what `infer` gives for a Dataset
+        return {name: map_outputs(function, output) for name, output in outputs.items()}
+    return function(outputs)
 
 
 @lru_cache(maxsize=4096)

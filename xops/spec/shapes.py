@@ -1,6 +1,7 @@
 """Shape rules that ops share. A size of None is unknown, and fits any other."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from math import prod
 from operator import index
 from typing import Any
 
@@ -25,6 +26,12 @@ def agree(first: Shape, second: Shape) -> bool:
     return len(first) == len(second) and all(
         a is None or b is None or a == b for a, b in zip(first, second, strict=True)
     )
+
+
+def size(shape: Sequence[int | None]) -> int | None:
+    """Return the number of elements, or None if a size is unknown."""
+    known = [length for length in shape if length is not None]
+    return prod(known) if len(known) == len(shape) else None
 
 
 def broadcast(shapes: Mapping[str, Shape]) -> Shape:

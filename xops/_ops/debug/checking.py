@@ -8,8 +8,7 @@ from typing import Any, NoReturn, TypeVar
 import numpy as np
 
 from xops._backends.device import HOST, Array, DeviceContext, context_of, has_values, to_host
-from xops._backends.execution import run_as
-from xops._core import Input, Op, primitive
+from xops._core import Input, Op, dims, primitive
 from xops._primitives.scan.cpu import staged_scan
 from xops._primitives.scan.portable import Index, any_found, tally, walk
 from xops.spec import ArraySpec, NumericsError, options
@@ -52,13 +51,15 @@ def _run(ctx: DeviceContext, check: Check, result: ArraySpec, x: Array) -> Array
     return guard(ctx, check, x) if check.nan or check.inf else x
 
 
-def _stage(check: Check, result: ArraySpec, x: Array) -> Callable[[Array], Any]:
-    if not (check.nan or check.inf):
-        return lambda x: None
-    scan = staged_scan(x, check.nan, check.inf)
+def _specialize(
+    ctx: DeviceContext, check: Check, result: ArraySpec, x: Array
+) -> Callable[[Array], Array]:
+    scan = (
+        staged_scan(x, check.nan, check.inf) if ctx is HOST and (check.nan or check.inf) else None
+    )
     if scan is None:
-        return partial(run_as, CHECK_NUMERICS.name, verify, HOST, check)
-    return lambda x: scan(x) and run_as(CHECK_NUMERICS.name, _refuse, HOST, check, x)
+        return partial(_run, ctx, check, result)
+    return lambda x: _refuse(HOST, check, x) if scan(x) else x
 
 
 @primitive(dask=".on_dask", jax=".on_jax", torch=".on_torch")
@@ -124,14 +125,13 @@ def _read(check: Check, result: ArraySpec, x: Array) -> ArraySpec:
 
 CHECK_NUMERICS: Op[Check] = Op(
     name="check_numerics",
-    form="identity",
     inputs={"x": Input(BOOL | REAL | COMPLEX)},
     plan=_plan,
-    dtype_rule=lambda check: check.x.dtype,
-    shape_function=lambda check: check.x.shape,
-    run=_run,
-    stage=_stage,
-    read=_read,
+    outputs=lambda check: check.x,
+    specialize=_specialize,
+    check_values=_read,
+    dims=dims.DimsRule(follows="x", caption="message"),
+    passes_through="x",
 )
 
 

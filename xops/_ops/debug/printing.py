@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, TypeVar
 
 import array_api_compat
@@ -11,7 +12,7 @@ from xops._backends import views
 from xops._backends.device import HOST, Array, DeviceContext, is_traced
 from xops._backends.execution import host_callback
 from xops._backends.masked import is_masked
-from xops._core import Input, Op, primitive
+from xops._core import Input, Op, dims, primitive
 from xops._ops.debug.printout import Printout
 from xops.spec import ArraySpec, options
 from xops.spec.dtypes import ANY
@@ -89,13 +90,13 @@ def write(text: str) -> None:
 
 PRINT_VARIABLE = Op(
     name="print_variable",
-    form="identity",
     inputs={"x": Input(ANY, partial_read=True)},
     plan=_plan,
-    dtype_rule=lambda plan: plan.x.dtype,
-    shape_function=lambda plan: plan.x.shape,
-    run=show,
-    through_numpy=False,  # the header names the array's own library
+    outputs=lambda plan: plan.x,
+    specialize=lambda ctx, plan, result, x: partial(show, ctx, plan, result),
+    dims=dims.DimsRule(follows="x", caption="message"),
+    passes_through="x",
+    numpy_views=False,  # the header names the array's own library
 )
 
 

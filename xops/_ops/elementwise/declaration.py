@@ -1,24 +1,22 @@
 """The op of a user's formula, and the way of Python's numbers through it."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from operator import attrgetter
 from typing import Any
 
-import numpy as np
-
 from xops import _fusion as fusion
 from xops._backends.device import HOST, Array, DeviceContext
-from xops._backends.execution import run_as
-from xops._core import Input, Op
+from xops._core import Input, Op, dims
 from xops._ops.elementwise.evaluation import evaluate
 from xops._ops.elementwise.planning import NUMBERS, VERSION, Call, plan
 from xops._ops.elementwise.surroundings import UNKNOWN, Surroundings
 from xops.spec import ArraySpec, DomainError
 from xops.spec.dtypes import BOOL, COMPLEX, REAL
 
-_SCALARS = "the numbers that meet an array"
+_VALUES = "for each operand, None or a Python number"
 # How it shows that numbers do not fit a plan that was made for their types.
 _UNFIT = fusion.Unfusable, ArithmeticError, TypeError, ValueError
 
@@ -27,14 +25,14 @@ def declare(function: Callable[..., Any], operands: list[str]) -> Op[Call]:
     """The op of `function(xp, *operands, **options)`."""
     return _FormulaOp(
         name=getattr(function, "__name__", "elementwise"),
-        form="elementwise",
         inputs=dict.fromkeys(operands, Input(BOOL | REAL | COMPLEX, optional=True)),
-        plan=partial(plan, function, operands, {}),
+        plan=partial(_plan, function, operands, {}),
         surroundings=Surroundings(function),
-        dtype_rule=attrgetter("result.dtype"),
-        shape_function=attrgetter("result.shape"),
-        run=_run,
-        stage=_stage,
+        outputs=attrgetter("result"),
+        specialize=_specialize,
+        dims=dims.BROADCAST,
+        dynamic_options=(_VALUES,),
+        check_values=_check_numbers,
     )
 
 
@@ -49,15 +47,14 @@ class _FormulaOp(Op[Call]):
         return declare, (self.surroundings.function, [*self.inputs]), {"function": self.function}
 
     def call(self, arguments: dict[str, Any]) -> Any:
-        arguments[VERSION] = self.surroundings.version()
-        try:
-            return Op.call(self, arguments)
-        except fusion.Unfusable:  # the staged call does not fit these numbers
-            return run_as(self.name, self._run, arguments)
+        return self._with_numbers(super().call, arguments)
 
-    def _prepare(
-        self, arguments: dict[str, Any], specs: bool
-    ) -> tuple[DeviceContext, Any, Call, Any]:
+    def infer(self, arguments: dict[str, Any]) -> Any:
+        return self._with_numbers(super().infer, arguments)
+
+    def _with_numbers(self, run: Callable[[dict[str, Any]], Any], arguments: dict[str, Any]) -> Any:
+        if _VALUES in arguments:  # a wrapper's call on the bare arrays
+            return run(arguments)
         numbers: list[Any] = []
         types: list[Any] = []
         hidden: dict[str, Any] = {}
@@ -72,18 +69,35 @@ class _FormulaOp(Op[Call]):
         version = self.surroundings.version()
         # One plan serves all numbers of the same types, unless the formula needs their values.
         by_type = version is not UNKNOWN and len(hidden) < len(numbers)
-        hidden[VERSION] = version
-        hidden[NUMBERS] = types if by_type else numbers
-        ctx, arrays, call, spec = super()._prepare(arguments | hidden, specs)
+        arguments = arguments | hidden | {VERSION: version, _VALUES: numbers}
+        if by_type:
+            with suppress(_Unfit):
+                return run(arguments | {NUMBERS: types})
         try:
-            arrays[_SCALARS] = call.scalars(numbers)
-        except _UNFIT:
-            hidden[NUMBERS] = numbers
-            ctx, arrays, call, spec = super()._prepare(arguments | hidden, specs)
-            arrays[_SCALARS] = call.scalars(numbers)
-        if ctx is not HOST:
-            _require_fit(ctx, arrays[_SCALARS])
-        return ctx, arrays, call, spec
+            return run(arguments | {NUMBERS: numbers})
+        except _Unfit as error:
+            raise error.args[0] from None
+
+
+class _Unfit(Exception):
+    """The numbers of a call do not fit its plan."""
+
+
+def _plan(*args: Any, **arguments: Any) -> Call:
+    del arguments[_VALUES]
+    return plan(*args, **arguments)
+
+
+def _scalars(call: Call, numbers: list[Any]) -> list[Array]:
+    try:
+        return call.scalars(numbers)
+    except _UNFIT as error:
+        raise _Unfit(error) from None
+
+
+def _check_numbers(call: Call, result: ArraySpec, /, **arguments: Any) -> ArraySpec:
+    _scalars(call, arguments[_VALUES])
+    return result
 
 
 def _require_fit(ctx: DeviceContext, scalars: list[Array]) -> None:
@@ -95,31 +109,20 @@ def _require_fit(ctx: DeviceContext, scalars: list[Array]) -> None:
             raise DomainError(f"a Python number is out of range: {one} does not fit {held}")
 
 
-def _run(ctx: DeviceContext, call: Call, result: ArraySpec, /, **operands: Array) -> Array:
-    scalars = operands.pop(_SCALARS)
-    arrays = [one for one in operands.values() if one is not None]
-    return evaluate(ctx, call, arrays + scalars, result.dtype)
+def _specialize(
+    ctx: DeviceContext, call: Call, result: ArraySpec, /, **operands: Array
+) -> Callable[..., Array]:
+    specialized: list[Callable[..., Array]] = []
 
+    def run(*given: Any) -> Array:
+        scalars = _scalars(call, given[-1])
+        arrays = [array for array in given[:-1] if array is not None] + scalars
+        if ctx is not HOST or result != call.result:
+            _require_fit(ctx, scalars)
+        if ctx is not HOST or call.formula is None:
+            return evaluate(ctx, call, arrays, result.dtype)
+        if not specialized:
+            specialized.append(fusion.specialize(call.formula, *arrays, dtype=result.dtype))
+        return specialized[0](*arrays)
 
-def _stage(call: Call, result: ArraySpec, /, **operands: Array) -> Callable[..., Array] | None:
-    """Numbers reach it as 0-d arrays, of which the signature shows only the type."""
-    # On a device that narrows the result, each call's numbers must also be checked against that.
-    if call.formula is None or call.numbers is None or result != call.result:
-        return None
-    is_number = call.numbers
-
-    @np.errstate(all="ignore")
-    def converted(*given: Array) -> list[Array]:
-        arrays, numbers = [], [*given]
-        for position, one in enumerate(given):
-            if is_number[position]:
-                numbers[position] = one.item()
-            else:
-                arrays.append(one)
-        try:
-            return arrays + call.scalars(numbers)
-        except _UNFIT:
-            raise fusion.Unfusable from None
-
-    fill = fusion.specialize(call.formula, *converted(*operands.values()), dtype=result.dtype)
-    return (lambda *given: fill(*converted(*given))) if any(is_number) else fill
+    return run

@@ -43,7 +43,7 @@ def elementwise(function: Callable[..., Any]) -> Callable[..., Any]:
         return op.call(bound.arguments)
 
     vars(call)["__signature__"] = own
-    return op.describe(call)
+    return op.attach(call)
 
 
 def _without_namespace(function: Callable[..., Any]) -> Signature:

@@ -1,42 +1,18 @@
-"""The six public functions, and their declarations."""
+"""The six public functions."""
 
-from functools import partial
-from operator import attrgetter
 from typing import Any
 
 from xops._backends.device import Array
-from xops._core import Input, Op
-from xops._ops.quantile.plan import Plan, make_plan
-from xops._ops.quantile.steps import check, stage, start
-from xops.spec.dtypes import BOOL, REAL, TIME
+from xops._ops.quantile.declarations import (
+    MEDIAN,
+    NANMEDIAN,
+    NANPERCENTILE,
+    NANQUANTILE,
+    PERCENTILE,
+    QUANTILE,
+)
 
 Axis = int | str | tuple[int | str, ...] | None
-
-_UNWEIGHTED = {"x": Input(BOOL | REAL | TIME), "where": Input(BOOL, index_like=True, optional=True)}
-_WEIGHTED = _UNWEIGHTED | {"weights": Input(BOOL | REAL, index_like=True, optional=True)}
-
-
-def _declare(name: str, inputs: dict[str, Input], **settled: Any) -> Op[Plan]:
-    return Op(
-        name=name,
-        form="reduction",
-        coordinate=None if "q" in settled else name.removeprefix("nan"),
-        inputs=inputs,
-        plan=partial(make_plan, **settled),
-        dtype_rule=attrgetter("dtype"),
-        shape_function=attrgetter("shape"),
-        run=start,
-        stage=stage,
-        read=check,
-    )
-
-
-PERCENTILE = _declare("percentile", _WEIGHTED, top=100, skip_nan=False)
-QUANTILE = _declare("quantile", _WEIGHTED, top=1, skip_nan=False)
-MEDIAN = _declare("median", _UNWEIGHTED, q=0.5, top=1, skip_nan=False)
-NANPERCENTILE = _declare("nanpercentile", _WEIGHTED, top=100, skip_nan=True)
-NANQUANTILE = _declare("nanquantile", _WEIGHTED, top=1, skip_nan=True)
-NANMEDIAN = _declare("nanmedian", _UNWEIGHTED, q=0.5, top=1, skip_nan=True)
 
 
 @PERCENTILE.public

@@ -4,16 +4,27 @@ The numbers are the definitions in Hyndman and Fan, "Sample quantiles in statist
 """
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from xops._backends.device import Array
+from xops._primitives.select.arithmetic import rank_tolerance
 
-SLACK_ULPS = 4
-"""A rank this close to a whole or half number is that number: 0.28 * 25 is 7, not a hair more."""
-
-# Adding this part of a float64 to it gives the next one up, in kernels that have no `nextafter`.
-_OVER_HALF_AN_ULP = 2.0**-53 + 2.0**-105
-
+MethodName = Literal[
+    "inverted_cdf",
+    "averaged_inverted_cdf",
+    "closest_observation",
+    "interpolated_inverted_cdf",
+    "hazen",
+    "weibull",
+    "linear",
+    "median_unbiased",
+    "normal_unbiased",
+    "lower",
+    "higher",
+    "midpoint",
+    "nearest",
+    "nearest_lower",
+]
 Rounding = Callable[[Any, Array], Array]
 
 
@@ -25,7 +36,7 @@ def _up(xp: Any, rank: Array) -> Array:
     return xp.ceil(rank)
 
 
-def _beyond(xp: Any, rank: Array) -> Array:
+def _strictly_up(xp: Any, rank: Array) -> Array:
     return xp.floor(rank) + 1
 
 
@@ -38,21 +49,21 @@ def _half_down(xp: Any, rank: Array) -> Array:
 
 
 class Method(NamedTuple):
-    """Quantile `q` of `n` values has rank `(n + stretch) * q + shift`, counted from `first`."""
+    """Among `n` values, `q` has rank `(n + count_offset) * q + shift`, counted from `first`."""
 
-    stretch: float
+    count_offset: float
     shift: float
     first: int
     below: Rounding
     above: Rounding | None = None
-    """None for a method that picks one of the values."""
-    halfway: bool = False
+    """None for a discontinuous method, which picks one of the values."""
+    averages: bool = False
     """It takes the mean of the two neighbors, wherever between them the rank falls."""
 
 
-METHODS = {
+METHODS: dict[MethodName, Method] = {
     "inverted_cdf": Method(0, 0, 1, _up),  # 1
-    "averaged_inverted_cdf": Method(0, 0, 1, _up, _beyond, halfway=True),  # 2
+    "averaged_inverted_cdf": Method(0, 0, 1, _up, _strictly_up, averages=True),  # 2
     "closest_observation": Method(0, 0, 1, _half_to_even),  # 3
     "interpolated_inverted_cdf": Method(0, 0, 1, _down, _up),  # 4
     "hazen": Method(0, 1 / 2, 1, _down, _up),  # 5
@@ -62,42 +73,28 @@ METHODS = {
     "normal_unbiased": Method(1 / 4, 3 / 8, 1, _down, _up),  # 9
     "lower": Method(-1, 0, 0, _down),
     "higher": Method(-1, 0, 0, _up),
-    "midpoint": Method(-1, 0, 0, _down, _up, halfway=True),
+    "midpoint": Method(-1, 0, 0, _down, _up, averages=True),
     "nearest": Method(-1, 0, 0, _half_to_even),
     "nearest_lower": Method(-1, 0, 0, _half_down),
 }
 
 
-def slack(xp: Any, rank: Array) -> Array:
-    """How far rounding errors may have moved a float64 rank."""
-    return SLACK_ULPS * ((rank + rank * _OVER_HALF_AN_ULP) - rank)
+def locate(method: Method, xp: Any, q: Array, count: Array) -> tuple[Array, Array, Array]:
+    """Return the neighbors of a float64 `q` among `count` values, and the weight `gamma`.
 
-
-def neighbor(method: Method, xp: Any, q: Array, count: Array, upper: Array) -> Array:
-    """The index, from 0, of the value below `q` among `count` values, or where `upper` above it."""
-    _, below, above = _locate(method, xp, q, count)
-    return xp.where(upper, above, below)
-
-
-def share(method: Method, xp: Any, q: Array, count: Array) -> Array:
-    """The upper neighbor's share of the result, which is never 0 or 1.
-
-    A rank that falls on a value has it for both neighbors, so no infinity is multiplied by zero.
+    The neighbors are indices from 0, as floats. `gamma` is the upper one's weight, and is never 0
+    or 1: a rank that falls on a value has it for both neighbors, so that no infinity is multiplied
+    by zero.
     """
-    rank, below, above = _locate(method, xp, q, count)
-    return xp.where((below == above) | method.halfway, 0.5, rank - xp.floor(rank))
-
-
-def _locate(method: Method, xp: Any, q: Array, count: Array) -> tuple[Array, Array, Array]:
-    """The rank of a float64 `q`, and the indices of its neighbors."""
     count = xp.astype(count, xp.float64)
-    rank = (count + method.stretch) * q + method.shift
-    mark = xp.round(2 * rank) / 2
-    rank = xp.where(xp.abs(rank - mark) <= slack(xp, mark), mark, rank)
+    rank = (count + method.count_offset) * q + method.shift
+    nearest_half = xp.round(2 * rank) / 2
+    rank = xp.where(xp.abs(rank - nearest_half) <= rank_tolerance(nearest_half), nearest_half, rank)
 
     def index(rounding: Rounding) -> Array:
-        inside = xp.minimum(rounding(xp, rank) - method.first, count - 1)
-        return xp.where(inside > 0, inside, 0.0)
+        capped = xp.minimum(rounding(xp, rank) - method.first, count - 1)
+        return xp.where(capped > 0, capped, 0.0)
 
     below = index(method.below)
-    return rank, below, below if method.above is None else index(method.above)
+    above = below if method.above is None else index(method.above)
+    return below, above, xp.where((below == above) | method.averages, 0.5, rank - xp.floor(rank))

@@ -1,46 +1,33 @@
-"""What a call's options, shapes and dtypes settle before any of `x` is read."""
+"""What a call's options, shapes and dtypes decide before any of `x` is read."""
 
-from dataclasses import dataclass
 from math import prod
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from xops._backends.device import has_values, library_of, to_host
 from xops._core.fill import resolve_fill
-from xops._core.inputs import category_of, reject_masked
+from xops._core.numbers import read_numbers
+from xops._ops.quantile.finalize import Finalizer
 from xops._ops.quantile.methods import METHODS
-from xops._ops.quantile.quantiles import Quantiles
-from xops.spec import ArraySpec, DomainError, DTypeError, ShapeError, dtypes, options, shapes
+from xops._ops.quantile.ranks import Quantiles
+from xops._primitives.select.reduction import Reduction
+from xops.spec import ArraySpec, DomainError, ShapeError, dtypes, options, shapes
 from xops.spec.dtypes import FLOAT, HOLDS_NAN, REAL, TIME
 from xops.spec.shapes import Shape
 
+# From so many results, one kernel for interpolation repays the wait for its compiler.
+_FUSED_RESULTS = 2**13
 
-@dataclass(frozen=True)
-class Plan:
+
+class Plan(NamedTuple):
     """One call, less its arrays."""
 
-    quantiles: Quantiles
-    q_shape: Shape
-    axes: tuple[int, ...]
-    """The axes that are reduced, ascending."""
-    keepdims: bool
-    skip_nan: bool
+    reduction: Reduction
+    finalizer: Finalizer
     shape: Shape
-    dtype: str
-    """The result's, before a device narrows it."""
-    nan: Any
-    """NaN or NaT, whichever the result's dtype has, or None."""
-    fill_value: Any
-    """What an empty lane gives; None if nothing will do."""
-    all_count: bool
-    """Only a mask can leave values out."""
+    """The result's."""
     weight_axes: tuple[int, ...]
     """The axis of `x` that each axis of the weights runs along."""
-
-    def is_whole(self, masked: bool) -> bool:
-        """Whether all lanes have a known count above zero, but for those that a NaN spoils."""
-        return self.all_count and not masked and bool(self.quantiles.longest)
 
 
 def make_plan(
@@ -53,10 +40,10 @@ def make_plan(
     method: Any = "linear",
     weights: ArraySpec | None = None,
     *,
-    top: int,
+    q_max: int,
     skip_nan: bool,
 ) -> Plan:
-    """Check a call whose `q` runs from 0 to `top`."""
+    """Validate a call whose `q` runs from 0 to `q_max`, and describe it as a reduction."""
     if not isinstance(method, str) or method not in METHODS:
         raise DomainError(f"method is {method!r}; it must be one of {', '.join(METHODS)}")
     keepdims = options.switch("keepdims", keepdims)
@@ -65,51 +52,50 @@ def make_plan(
     if weights is not None and method != "inverted_cdf":
         raise DomainError(f"method is {method!r}; with weights it must be 'inverted_cdf'")
     axes = shapes.reduced_axes(axis, x.ndim)
-    sizes = [size for size in (x.shape[axis] for axis in axes) if size is not None]
-    q_shape, fractions = _read_q(q, top)
-    quantiles = Quantiles(fractions, method, prod(sizes) if len(sizes) == len(axes) else None)
-    dtype = x.dtype if quantiles.picks or x.dtype in TIME else dtypes.floating(x.dtype)
+    q_shape, fractions = _read_q(q, q_max)
+    shape = q_shape + shapes.reduce(x.shape, axes, keepdims)
+
+    lane_length = shapes.size([x.shape[axis] for axis in axes])
+    may_skip = where is not None or weights is not None or (skip_nan and x.dtype in HOLDS_NAN)
+    quantiles = Quantiles(
+        fractions,
+        method,
+        lane_length,
+        no_missing=bool(lane_length) and not may_skip,
+        fuse=prod(filter(None, shape)) >= _FUSED_RESULTS,
+    )
+    dtype = x.dtype if x.dtype in TIME or not quantiles.interpolates else dtypes.floating(x.dtype)
     nan = np.array("NaT", dtype)[()] if dtype in TIME else np.nan if dtype in FLOAT else None
-    return Plan(
-        quantiles=quantiles,
-        q_shape=q_shape,
+    fill_value = nan if fill_value is None else resolve_fill(fill_value, dtype)
+    finalizer = Finalizer(quantiles, dtype, nan, fill_value, skip_nan)
+    reduction = Reduction(
         axes=tuple(sorted(axes)),
         keepdims=keepdims,
-        skip_nan=skip_nan,
-        shape=q_shape + shapes.reduce(x.shape, axes, keepdims),
+        ranks=quantiles,
+        finalize=finalizer,
         dtype=dtype,
-        nan=nan,
-        fill_value=nan if fill_value is None else resolve_fill(fill_value, dtype),
-        all_count=where is None and weights is None and not (skip_nan and x.dtype in HOLDS_NAN),
-        weight_axes=() if weights is None else _weight_axes(weights.shape, x.shape, axes),
+        leading_shape=q_shape,
+        skip_nan=skip_nan,
+        fractions=fractions,
     )
+    weight_axes = () if weights is None else _weight_axes(weights.shape, x.shape, axes)
+    return Plan(reduction, finalizer, shape, weight_axes)
 
 
-def _read_q(given: Any, top: int) -> tuple[Shape, tuple[float, ...]]:
-    """The shape of `q`, and its values as fractions of 1. A spec has none to give."""
+def _read_q(given: Any, q_max: int) -> tuple[Shape, tuple[float, ...]]:
+    """Return the shape of `q`, and its values as fractions of 1. A spec has none to give."""
+    if type(given) in (float, int) and 0 <= given <= q_max:
+        return (), (given / q_max,)
     if isinstance(given, ArraySpec):
         REAL.require("q", given.dtype)
         return given.shape, ()
-    if category_of(type(given)) == "labeled":
-        given = given.data
-    reject_masked("q", given)
-    if category_of(type(given)) == "array":
-        if not has_values(given):
-            raise DTypeError(
-                f"q is a {library_of(type(given))} array with no values yet; it must be known at "
-                "the call (computed on Dask, static under jax.jit)"
-            )
-        given = to_host(given)
-    try:
-        q = np.asarray(given)
-    except ValueError as error:
-        raise ShapeError(f"q does not form an array: {error}") from None
-    REAL.require("q", dtypes.name_of(q.dtype))
-    flat = q.astype(np.float64).ravel()
-    outside = flat[~((flat >= 0) & (flat <= top))]
+    q = read_numbers("q", given)
+    flat = q.ravel()
+    outside = flat[~((flat >= 0) & (flat <= q_max))]
     if outside.size:
-        raise DomainError(f"q {'holds' if q.ndim else 'is'} {outside[0]}; it must be in [0, {top}]")
-    return q.shape, tuple((flat / top).tolist())
+        verb = "holds" if q.ndim else "is"
+        raise DomainError(f"q {verb} {outside[0]}; it must be in [0, {q_max}]")
+    return q.shape, tuple((flat / q_max).tolist())
 
 
 def _weight_axes(weights: Shape, x: Shape, axes: tuple[int, ...]) -> tuple[int, ...]:

@@ -74,16 +74,23 @@ def read_partition(
     return [ArraySpec((size, *plan.row), result[0].dtype) for size in sizes]
 
 
+def _specialize(ctx: DeviceContext, plan: PartitionPlan, result: Any, **arrays: Any) -> Any:
+    if ctx is HOST:
+        return stage_partition(ctx, plan, result, **arrays)
+    return partial(partition, ctx, plan, result)
+
+
 PARTITION = Op(
     name="dynamic_partition",
-    form="routing",
-    inputs={"data": Input(ANY), "partitions": Input(INTEGER, index_like=True)},
+    inputs={
+        "data": Input(ANY, masked=False),
+        "partitions": Input(INTEGER, index_like=True, masked=False),
+    },
     plan=plan_partition,
-    dtype_rule=lambda plan: plan.dtype,
-    shape_function=lambda plan: [(None, *plan.row)] * plan.count,
-    run=partition,
-    stage=partial(stage_partition, HOST),
-    read=read_partition,
+    outputs=lambda plan: [ArraySpec((None, *plan.row), plan.dtype)] * plan.count,
+    specialize=_specialize,
+    dims=None,
+    check_values=read_partition,
 )
 
 

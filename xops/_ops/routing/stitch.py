@@ -129,17 +129,24 @@ def read_stitch(
     return result
 
 
+def _specialize(ctx: DeviceContext, plan: StitchPlan, result: ArraySpec, **arrays: Any) -> Any:
+    if ctx is HOST:
+        return stage_stitch(ctx, plan, result, **arrays)
+    return partial(stitch, ctx, plan, result)
+
+
 STITCH = Op(
     name="dynamic_stitch",
     synonyms=("ParallelDynamicStitch",),
-    form="routing",
-    inputs={"indices": Input(INTEGER, index_like=True, many=True), "data": Input(ANY, many=True)},
+    inputs={
+        "indices": Input(INTEGER, index_like=True, many=True, masked=False),
+        "data": Input(ANY, many=True, masked=False),
+    },
     plan=plan_stitch,
-    dtype_rule=lambda plan: plan.dtype,
-    shape_function=lambda plan: (plan.size, *plan.row),
-    run=stitch,
-    stage=partial(stage_stitch, HOST),
-    read=read_stitch,
+    outputs=lambda plan: ArraySpec((plan.size, *plan.row), plan.dtype),
+    specialize=_specialize,
+    dims=None,
+    check_values=read_stitch,
 )
 
 

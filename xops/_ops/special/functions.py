@@ -1,11 +1,10 @@
 """polygamma and digamma, and their declarations."""
 
 from functools import partial
-from operator import attrgetter
 from typing import Any
 
-from xops._backends.device import Array, DeviceContext, context_of, has_values
-from xops._core import Input, Op
+from xops._backends.device import HOST, Array, DeviceContext, context_of, has_values
+from xops._core import Input, Op, dims
 from xops._ops.special import orders
 from xops._ops.special.evaluation import of_any_order, psi, staged
 from xops.spec import ArraySpec
@@ -40,25 +39,27 @@ def _read(plan: ArraySpec, result: ArraySpec, n: Array, x: Array) -> ArraySpec:
 POLYGAMMA = Op(
     name="polygamma",
     synonyms=("polyGamma", "PolyGamma"),
-    form="elementwise",
     inputs={"n": Input(REAL, index_like=True), "x": Input(REAL)},
     plan=_plan,
-    dtype_rule=attrgetter("dtype"),
-    shape_function=attrgetter("shape"),
-    run=_run_polygamma,
-    stage=lambda plan, result, n, x: partial(of_any_order, result.dtype, {}),
-    read=_read,
+    outputs=lambda plan: plan,
+    dims=dims.BROADCAST,
+    specialize=lambda ctx, plan, result, n, x: (
+        partial(of_any_order, result.dtype, {})
+        if ctx is HOST
+        else partial(_run_polygamma, ctx, plan, result)
+    ),
+    check_values=_read,
 )
 
 DIGAMMA = Op(
     name="digamma",
-    form="elementwise",
     inputs={"x": Input(REAL)},
     plan=_plan,
-    dtype_rule=attrgetter("dtype"),
-    shape_function=attrgetter("shape"),
-    run=_run_digamma,
-    stage=lambda plan, result, x: staged(0, x, result.dtype),
+    outputs=lambda plan: plan,
+    dims=dims.BROADCAST,
+    specialize=lambda ctx, plan, result, x: (
+        staged(0, x, result.dtype) if ctx is HOST else partial(_run_digamma, ctx, plan, result)
+    ),
 )
 
 

@@ -14,8 +14,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from xops._backends.device import Array, DeviceContext, is_traced
-from xops._ops.quantile.quantiles import by_way_of_host
 from xops._primitives.select import portable as selection
+from xops._primitives.select.arithmetic import compute_on_host
 from xops._primitives.select.portable import at_ranks
 from xops._primitives.weighted import portable as weights
 from xops._primitives.weighted.fixed_point import FixedPoint
@@ -29,8 +29,8 @@ _LONGEST_TABLE = 4096
 _PASSES_PER_BIT = 12
 
 
-@by_way_of_host.register("jax")
-def by_way_of_host_jax(
+@compute_on_host.register("jax")
+def compute_on_host_jax(
     ctx: DeviceContext, work: Callable[[Any], Any], counts: Array, most: int | None = None
 ) -> Array:
     if not is_traced(counts):

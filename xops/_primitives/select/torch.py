@@ -11,33 +11,28 @@ import torch
 from xops._backends import views
 from xops._backends.cpu import should_compile
 from xops._backends.device import HOST, Array, DeviceContext
-from xops._ops.quantile import steps
-from xops._ops.quantile.plan import Plan
-from xops._ops.quantile.steps import run
 from xops._primitives.select.cpu.locating import positions
 from xops._primitives.select.portable import Ranks, Selected, as_lanes, select
-from xops._primitives.weighted.portable import weighted_select
-from xops.spec import ArraySpec
+from xops._primitives.select.reduction import Reduction, specialize_reduction
+from xops._primitives.weighted.portable import WeightedQuery, weighted_select
 
 # PyTorch cannot gather from these.
 _SIGNED = {torch.uint16: torch.int16, torch.uint32: torch.int32, torch.uint64: torch.int64}
 
 
-@run.register("torch")
-def run_torch(
+@specialize_reduction.register("torch")
+def specialize_reduction_torch(
     ctx: DeviceContext,
-    plan: Plan,
-    result: ArraySpec,
+    reduction: Reduction,
     x: Array,
-    where: Array | None,
-    weights: Array | None,
+    where: Array | None = None,
+    weights: Array | None = None,
 ) -> Any:
-    """A result that no value of `x` goes into stays in its graph, so that `backward` works."""
-    if not x.requires_grad or (x.numel() and plan.quantiles.q):
+    """Keep a result that no value of `x` goes into in its graph, so that `backward` works."""
+    if not x.requires_grad or (x.numel() and 0 not in reduction.leading_shape):
         return NotImplemented
-    return (
-        steps.run.portable(ctx, plan, result, x, where, weights) - x.flatten()[:0].sum()
-    )  # keeps -0.0
+    reduce = specialize_reduction.portable(ctx, reduction, x, where, weights)
+    return lambda x, *others: reduce(x, *others) - x.flatten()[:0].sum()  # keeps -0.0
 
 
 @select.register("torch")
@@ -55,13 +50,13 @@ def select_torch(
 
 @weighted_select.register("torch")
 def weighted_select_torch(
-    ctx: DeviceContext, plan: Plan, x: Array, where: Array | None, weights: Array
+    ctx: DeviceContext, query: WeightedQuery, x: Array, where: Array | None, weights: Array
 ) -> Any:
     others = where, weights
     if x.dtype in _SIGNED:
-        return _as_signed(x, lambda signed: weighted_select(ctx, plan, signed, *others))
-    on_host = partial(weighted_select, HOST, plan)
-    return _by_way_of_views(ctx, plan.axes, on_host, x, *others)
+        return _as_signed(x, lambda signed: weighted_select(ctx, query, signed, *others))
+    on_host = partial(weighted_select, HOST, query)
+    return _by_way_of_views(ctx, query.axes, on_host, x, *others)
 
 
 def _by_way_of_views(

@@ -12,8 +12,7 @@ from typing import Any, Self
 import numpy as np
 
 from xops._backends.device import HOST, Array, DeviceContext
-from xops._ops.quantile.methods import slack
-from xops._ops.quantile.quantiles import by_way_of_host, has_float64
+from xops._primitives.select.arithmetic import compute_on_host, rank_tolerance
 from xops.spec import ShapeError
 
 _PRECISION = 64  # the least number of bits kept below a lane's greatest weight
@@ -54,8 +53,8 @@ class FixedPoint:
 
     def targets(self, ctx: DeviceContext, total: Array, q: tuple[float, ...]) -> Array:
         """From lanes' totals, (places, lanes), the sum that each `q` needs: (places, q, lanes)."""
-        if not has_float64(ctx):
-            return by_way_of_host(ctx, partial(self.targets, HOST, q=q), total)
+        if not ctx.has_float64:
+            return compute_on_host(ctx, partial(self.targets, HOST, q=q), total)
         xp = ctx.xp
         fractions = ctx.to_device(np.array(q)[:, None])
         parts = xp.astype(total, fractions.dtype)
@@ -63,7 +62,7 @@ class FixedPoint:
         for digit in reversed(range(self.places)):
             whole = (whole + parts[digit, :]) / 2.0**self.bits
         rank = fractions * whole
-        needed = self._split(ctx, xp.maximum(rank - slack(xp, rank), self._floor(0 * rank)))
+        needed = self._split(ctx, xp.maximum(rank - rank_tolerance(rank), self._floor(0 * rank)))
         return xp.where(fractions == 1, total[:, None, :], needed)
 
     def reached(self, sums: Array, targets: Array) -> Array:

@@ -5,13 +5,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from xops._backends.device import HOST, Array, DeviceContext, context_of
+from xops._backends.device import HOST, Array, DeviceContext
 from xops._backends.execution import host_callback
 from xops._core import primitive
 from xops._fusion import Formula
-from xops._ops.quantile import fusing
-from xops._ops.quantile.plan import Plan
-from xops._ops.quantile.quantiles import has_float64
+from xops._primitives.select import arithmetic
 from xops._primitives.select.portable import Selected, as_lanes, find_valid, reduce_lanes, sortable
 from xops._primitives.weighted.fixed_point import FixedPoint
 from xops.spec import DomainError
@@ -21,6 +19,16 @@ from xops.spec import DomainError
 _PROBES = 2048
 
 _SAME = Formula(lambda xp, weights: weights)
+
+
+class WeightedQuery(NamedTuple):
+    """Where in each lane to select by weight."""
+
+    axes: tuple[int, ...]
+    fractions: tuple[float, ...]
+    """Of the lane's total weight."""
+    skip_nan: bool
+    """Whether a NaN's weight is ignored, and so may be anything."""
 
 
 class Survey(NamedTuple):
@@ -36,28 +44,23 @@ class Survey(NamedTuple):
 
 @primitive(numpy=".cpu", torch="xops._primitives.select.torch")
 def weighted_select(
-    ctx: DeviceContext, plan: Plan, x: Array, where: Array | None, weights: Array
+    ctx: DeviceContext, query: WeightedQuery, x: Array, where: Array | None, weights: Array
 ) -> Selected:
     """`select` for a call with weights, which have the shape of `x`."""
-    lanes, weights, survey = weigh(ctx, plan, x, where, weights)
+    lanes, weights, survey = weigh(ctx, query, x, where, weights)
     form = FixedPoint.for_lanes(ctx, lanes.shape[1])
     digits = form.digits(ctx, weights, survey.least, survey.most)
-    targets = form.targets(ctx, reduce_lanes(ctx, ctx.xp.sum, digits), plan.quantiles.q)
+    targets = form.targets(ctx, reduce_lanes(ctx, ctx.xp.sum, digits), query.fractions)
     values = reach(ctx, form, lanes, digits, targets)
     return Selected(ctx.xp.astype(values, x.dtype, copy=False), survey.count, survey.has_nan)
 
 
-def align_weights(ctx: DeviceContext, plan: Plan, weights: Array, ndim: int) -> Array:
-    """`weights` made ready to broadcast to `x`, which has `ndim` axes, in `ctx`."""
-    along = plan.weight_axes
-    if along != tuple(range(ndim)):
-        order = tuple(sorted(range(len(along)), key=along.__getitem__))
-        widened = tuple(slice(None) if axis in along else None for axis in range(ndim))
-        weights = context_of(weights).xp.permute_dims(weights, order)[(*widened, ...)]
+def weights_for_device(ctx: DeviceContext, weights: Array, axes: tuple[int, ...]) -> Array:
+    """Return `weights` in a dtype that `ctx` has, if they are NumPy's. `axes` are reduced."""
     if ctx is HOST or not isinstance(weights, np.ndarray):
         return weights
-    if not has_float64(ctx):
-        return _narrow(weights, plan.axes)
+    if not ctx.has_float64:
+        return _narrow(weights, axes)
     return weights.astype(np.float64) if weights.itemsize > 8 else weights  # no device is wider
 
 
@@ -71,20 +74,20 @@ def _narrow(weights: Array, axes: tuple[int, ...]) -> Array:
 
 
 def weigh(
-    ctx: DeviceContext, plan: Plan, x: Array, where: Array | None, weights: Array
+    ctx: DeviceContext, query: WeightedQuery, x: Array, where: Array | None, weights: Array
 ) -> tuple[Array, Array, Survey]:
     """Values that can be sorted and checked float weights, a lane to a row, and their survey.
 
     What is left out has weight zero.
     """
     xp = ctx.xp
-    lanes = as_lanes(ctx, x, plan.axes)
-    weights = fusing.evaluate(ctx, _SAME, as_lanes(ctx, weights, plan.axes), dtype="float64")
+    lanes = as_lanes(ctx, x, query.axes)
+    weights = arithmetic.evaluate(ctx, _SAME, as_lanes(ctx, weights, query.axes), dtype="float64")
     present = weights != 0
     if where is not None:
-        present = present & as_lanes(ctx, where, plan.axes)
+        present = present & as_lanes(ctx, where, query.axes)
     counts, has_nan = find_valid(ctx, lanes, present)
-    weighs = counts if plan.skip_nan else present
+    weighs = counts if query.skip_nan else present
     least = reduce_lanes(ctx, xp.min, xp.where(weighs, weights, inf))
     weights = xp.where(weighs, weights, 0.0)
     most = reduce_lanes(ctx, xp.max, weights)

@@ -1,18 +1,19 @@
-"""The way from a large array to the route that suits its lanes, and back to a result."""
+"""Selection on the host, from an array to the algorithm that suits its lanes and back.
 
+Lanes go in groups that fit the cache, and threads share out the groups.
+"""
+
+from collections.abc import Callable
 from functools import partial
-from typing import Any
+from math import prod
+from typing import Any, TypeVar
 
 import numpy as np
 
-from xops._backends.cpu import should_compile
+from xops._backends.cpu import tiered
 from xops._backends.cpu.memory import aligned_empty
 from xops._backends.device import HOST, DeviceContext
 from xops._backends.masked import attach_mask, is_masked, split_mask
-from xops._ops.quantile.finishing import Finisher
-from xops._ops.quantile.plan import Plan
-from xops._ops.quantile.steps import Call, prepare, staged
-from xops._primitives.select.cpu import longdouble
 from xops._primitives.select.cpu.groups import (
     GROUP_BYTES,
     Route,
@@ -22,90 +23,136 @@ from xops._primitives.select.cpu.groups import (
 )
 from xops._primitives.select.cpu.layout import Arrangement, Array, Lanes
 from xops._primitives.select.portable import Ranks, Selected, select
-from xops._primitives.weighted import cpu
-from xops.spec import ArraySpec
-from xops.spec.shapes import Shape
+from xops._primitives.select.reduction import Reduction, prepare, specialize_reduction
+from xops.spec.dtypes import HOLDS_NAN, name_of
 
-
-@staged.register("numpy")
-def staged_cpu(
-    ctx: DeviceContext, plan: Plan, result: ArraySpec, x: Array, where: Array | None, weights: Any
-) -> Any:
-    if not x.size or not plan.quantiles.q:
-        return NotImplemented
-    masked = any(map(is_masked, (x, where, weights)))
-    if weights is not None:
-        return _by_weight(plan, result.shape, x, masked)
-    return NotImplemented if _is_small(x) else _by_groups(plan, result.shape, x, masked)
-
-
-def _by_weight(plan: Plan, shape: Shape, x: Array, masked: bool) -> Call:
-    select, finish = cpu.stage(plan, np.asarray(x)), Finisher(HOST, plan, masked)
-    return lambda *arrays: finish.shaped(select(*prepare(HOST, *arrays)[:3]), shape)
-
-
-def _by_groups(plan: Plan, shape: Shape, x: Array, masked: bool) -> Call:
-    """Each group of lanes is finished as soon as it is selected in, while it is in the cache."""
-    rows = len(plan.quantiles.q)
-    arrangement = Arrangement(x, plan.axes)
-    model = arrangement.lanes(np.asarray(x), None)
-    select, size = _route(model, plan.quantiles, plan.is_whole(masked))
-    finish, number = Finisher(HOST, plan, masked, should_compile(x.size)), model.number
-
-    def finished(lanes: Lanes) -> tuple[Array, ...]:
-        found = select(lanes)
-        return (finish(found), finish.hidden(found)) if masked else (finish(found),)
-
-    def in_groups(lanes: Lanes) -> tuple[Array, ...]:
-        values = aligned_empty((rows, number), np.dtype(plan.dtype))
-        outputs = (values, np.empty((rows, number), bool)) if masked else (values,)
-        fill_by_groups(outputs, lanes, size, finished)
-        return outputs
-
-    work = finished if number <= size else in_groups
-
-    def call(x: Array, where: Array | None, weights: None = None) -> Any:
-        x, mask = split_mask(x) if masked else (x, None)
-        where = None if where is None else prepare(HOST, x, where).where
-        values, *hidden = work(arrangement.lanes(x, where, mask))
-        values = arrangement.restore(values, shape)
-        if masked:
-            return attach_mask(values, arrangement.restore(hidden[0], shape), finish.masked_fill)
-        return values
-
-    return call
+T = TypeVar("T")
+ChooseRoute = Callable[[Lanes, Ranks, bool], Route]
 
 
 @select.register("numpy")
 def select_cpu(
     ctx: DeviceContext, x: Array, axes: tuple[int, ...], where: Array | None, ranks: Ranks
+) -> Selected:
+    def in_groups(choose_route: ChooseRoute) -> Callable[[], Selected]:
+        return partial(_select_in_groups, choose_route, x, axes, where, ranks)
+
+    return _tiered(x, lambda: partial(select.portable, HOST, x, axes, where, ranks), in_groups)()
+
+
+@specialize_reduction.register("numpy")
+def specialize_reduction_cpu(
+    ctx: DeviceContext,
+    reduction: Reduction,
+    x: Array,
+    where: Array | None = None,
+    weights: Array | None = None,
 ) -> Any:
-    if _is_small(x):
+    if weights is not None or not x.size or 0 in reduction.leading_shape:
         return NotImplemented
+    masked = is_masked(x) or is_masked(where)
+    skips_nan = reduction.skip_nan and name_of(x.dtype) in HOLDS_NAN
+    no_missing = where is None and not masked and not skips_nan
+    shape = reduction.result_shape(x.shape)
+
+    def at_once(x: Array, where: Array | None = None, weights: None = None) -> Any:
+        x, where, _, masked = prepare(HOST, x, where)
+        selected = select.portable(HOST, x, reduction.axes, where, reduction.ranks)
+        return reduction.result(HOST, selected, masked, shape)
+
+    arrangement = Arrangement(x, reduction.axes)
+    in_groups = partial(_GroupedReduction, reduction, arrangement, shape, masked, no_missing)
+    return _tiered(x, lambda: at_once, in_groups)
+
+
+def _tiered(
+    x: Array,
+    at_once: Callable[[], Callable[..., T]],
+    in_groups: Callable[[ChooseRoute], Callable[..., T]],
+) -> Callable[..., T]:
+    """Start with NumPy's calls, in groups if that saves memory, and compile once it pays."""
+    plain = at_once() if x.nbytes <= GROUP_BYTES else in_groups(_numpy_route)
+    if x.itemsize > 8:  # no kernel reads longdouble
+        return plain
+    return tiered(("select", x.itemsize), x.size, plain, partial(in_groups, _compiled_route))
+
+
+def _numpy_route(lanes: Lanes, ranks: Ranks, no_missing: bool) -> Route:
+    keep_freed_memory()
+    return Route(partial(select_portably, ranks=ranks), max(GROUP_BYTES // lanes.lane_bytes, 1))
+
+
+def _compiled_route(lanes: Lanes, ranks: Ranks, no_missing: bool) -> Route:
+    from xops._primitives.select.cpu.algorithms import route_for
+
+    keep_freed_memory()
+    return route_for(lanes, ranks, no_missing)
+
+
+def _select_in_groups(
+    choose_route: ChooseRoute, x: Array, axes: tuple[int, ...], where: Array | None, ranks: Ranks
+) -> Selected:
     arrangement = Arrangement(x, axes)
     lanes = arrangement.lanes(np.asarray(x), where)
-    route, number = _route(lanes, ranks, whole=False), lanes.number
+    route, number = choose_route(lanes, ranks, False), lanes.number
     if number <= route.size and arrangement.back is None:
         values, count, has_nan = route.select(lanes)
         return Selected(values, count.astype(np.int64), has_nan)
     values = np.empty((len(ranks(np.array([lanes.length]))), number), x.dtype.newbyteorder("="))
-    found = values, np.empty(number, np.int64), np.empty(number, bool)
-    fill_by_groups(found, lanes, route.size, route.select)
-    return Selected(*(arrangement.restore(array, array.shape) for array in found))
+    outputs = values, np.empty(number, np.int64), np.empty(number, bool)
+    fill_by_groups(outputs, lanes, route.size, route.select)
+    return Selected(*(arrangement.restore(output, output.shape) for output in outputs))
 
 
-def _is_small(x: Array) -> bool:
-    """Whether the portable code serves as it is. Without Numba, groups still save memory."""
-    return not should_compile(x.size) and x.nbytes <= GROUP_BYTES
+class _GroupedReduction:
+    """A reduction that finalizes each group of lanes while it is in the cache.
 
+    It chooses its route at the first call, so that nothing keeps the arrays alive until then.
+    """
 
-def _route(lanes: Lanes, ranks: Ranks, whole: bool) -> Route:
-    keep_freed_memory()
-    if not should_compile(lanes.x.size):
-        return Route(partial(select_portably, ranks=ranks), max(GROUP_BYTES // lanes.lane_bytes, 1))
-    from xops._primitives.select.cpu.algorithms import route_for
+    def __init__(
+        self,
+        reduction: Reduction,
+        arrangement: Arrangement,
+        shape: tuple[int, ...],
+        masked: bool,
+        no_missing: bool,
+        choose_route: ChooseRoute,
+    ) -> None:
+        self.reduction, self.arrangement, self.shape = reduction, arrangement, shape
+        self.masked, self.no_missing, self.choose_route = masked, no_missing, choose_route
+        self.route: Route | None = None
 
-    select, size = route_for(lanes, ranks, whole)
-    if lanes.x.itemsize > 8:
-        select = partial(longdouble.select_by_rounding, ranks=ranks, select=select)
-    return Route(select, size)
+    def __call__(self, x: Array, where: Array | None = None, weights: None = None) -> Any:
+        x, mask = split_mask(x) if self.masked else (x, None)
+        where = None if where is None else prepare(HOST, x, where).where
+        lanes = self.arrangement.lanes(x, where, mask)
+        if self.route is None:
+            self.route = self.choose_route(lanes, self.reduction.ranks, self.no_missing)
+        if lanes.number <= self.route.size:
+            results = self._reduce_group(self.route, lanes)
+        else:
+            results = self._reduce_groups(self.route, lanes)
+        results = self.arrangement.restore(results, self.shape)
+        return results[()] if self.masked else results
+
+    def _reduce_group(self, route: Route, lanes: Lanes) -> Any:
+        return self.reduction.finalize(HOST, route.select(lanes), self.masked)
+
+    def _reduce_groups(self, route: Route, lanes: Lanes) -> Any:
+        shape = prod(self.reduction.leading_shape), lanes.number
+        values = aligned_empty(shape, np.dtype(self.reduction.dtype))
+        if not self.masked:
+            fill_by_groups(
+                [values], lanes, route.size, lambda group: [self._reduce_group(route, group)]
+            )
+            return values
+        mask, fill_values = np.empty(shape, bool), []
+
+        def reduce_masked(group: Lanes) -> tuple[Array, Array]:
+            results = self._reduce_group(route, group)
+            fill_values.append(results.fill_value)
+            return results.data, results.mask
+
+        fill_by_groups([values, mask], lanes, route.size, reduce_masked)
+        return attach_mask(values, mask, fill_values[0])

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import product
 from math import isnan, prod
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 import dask.array as da
 import numpy as np
@@ -22,10 +22,9 @@ from xops._backends.execution import Deferred
 from xops._backends.masked import is_masked
 from xops._backends.tiling import split_range
 from xops._core.inputs import reject_masked
-from xops._ops.quantile.plan import Plan
+from xops._primitives.select.reduction import Reduction
 from xops.spec import ShapeError
 
-T = TypeVar("T")
 Sizes = tuple[Any, ...]
 """The chunks along one axis. They are NaN if unknown."""
 
@@ -34,17 +33,19 @@ Sizes = tuple[Any, ...]
 class Call:
     """Dask arrays of one rank. Along an axis each has the blocks of `x`, or one to broadcast."""
 
-    plan: Plan
+    reduction: Reduction
     x: Array
     where: Array | None
     weights: Array | None
 
     @classmethod
-    def aligned(cls, plan: Plan, x: Array, where: Array | None, weights: Array | None) -> Self:
+    def aligned(
+        cls, reduction: Reduction, x: Array, where: Array | None, weights: Array | None
+    ) -> Self:
         """The call on these arrays, any of which may be NumPy's."""
         x = _lazy(x, "auto")
         others = [None if one is None else _beside(x, one) for one in (where, weights)]
-        call = cls(plan, x, *others)
+        call = cls(reduction, x, *others)
         call = call.rechunked({axis: call._common_sizes(axis) for axis in range(x.ndim)})
         x = call.x
         for name, other in (("where", call.where), ("weights", call.weights)):
@@ -52,7 +53,7 @@ class Call:
                 fits = Deferred(_if_fitting, name, other.numblocks)
                 axes = tuple(range(x.ndim))
                 x = da.blockwise(fits, axes, x, axes, other, axes, meta=x._meta, align_arrays=False)
-        return cls(plan, x, call.where, call.weights)
+        return cls(reduction, x, call.where, call.weights)
 
     @property
     def arguments(self) -> tuple[Array, Array | None, Array | None]:
@@ -64,11 +65,20 @@ class Call:
 
     @property
     def kept(self) -> list[int]:
-        return [axis for axis in range(self.x.ndim) if axis not in self.plan.axes]
+        return [axis for axis in range(self.x.ndim) if axis not in self.reduction.axes]
+
+    @property
+    def results_per_lane(self) -> int:
+        return prod(self.reduction.leading_shape)
+
+    @property
+    def lane_length(self) -> Any:
+        """NaN if it is unknown."""
+        return prod(self.x.shape[axis] for axis in self.reduction.axes)
 
     @property
     def crosses_blocks(self) -> bool:
-        return any(self.x.numblocks[axis] > 1 for axis in self.plan.axes)
+        return any(self.x.numblocks[axis] > 1 for axis in self.reduction.axes)
 
     @property
     def lanes_per_block(self) -> Any:
@@ -84,7 +94,7 @@ class Call:
     @property
     def block_bytes(self) -> float:
         """The mean size of that column's blocks."""
-        return self.column_bytes / prod(self.x.numblocks[axis] for axis in self.plan.axes)
+        return self.column_bytes / prod(self.x.numblocks[axis] for axis in self.reduction.axes)
 
     @property
     def meta(self) -> Array:
@@ -92,7 +102,10 @@ class Call:
         metas = [one._meta for one in self.arrays]
         ctx = common_context(metas)
         with ctx.current():
-            meta = ctx.xp.empty((0,) * len(self.plan.shape), dtype=ctx.dtype(self.plan.dtype))
+            meta = ctx.xp.empty(
+                (0,) * len(self.reduction.result_shape(self.x.shape)),
+                dtype=ctx.dtype(self.reduction.dtype),
+            )
         return np.ma.asarray(meta) if any(map(is_masked, metas)) else meta
 
     def rechunked(self, chunks: Mapping[int, Sizes | None]) -> Self:
@@ -106,7 +119,7 @@ class Call:
             return rechunk(array, tuple(new))
 
         return type(self)(
-            self.plan, *(one if one is None else recut(one) for one in self.arguments)
+            self.reduction, *(one if one is None else recut(one) for one in self.arguments)
         )
 
     def merged(self, axes: Sequence[int], block_bytes: float) -> dict[int, Sizes | None]:
@@ -140,10 +153,12 @@ class Call:
         ]
 
     def result_index(self, index: Sequence[int]) -> Index:
-        return laid_out(self.plan, [0] * len(self.plan.q_shape), index, 0)
+        return self.reduction.arrange([0] * len(self.reduction.leading_shape), index, 0)
 
     def result_chunks(self, chunks: Sequence[Sizes]) -> tuple[Sizes, ...]:
-        return laid_out(self.plan, [(size,) for size in self.plan.q_shape], chunks, (1,))
+        return self.reduction.arrange(
+            [(size,) for size in self.reduction.leading_shape], chunks, (1,)
+        )
 
     def _common_sizes(self, axis: int) -> Sizes | None:
         """Those of `x`, less empty blocks. Unknown sizes can match only block for block."""
@@ -153,17 +168,6 @@ class Call:
         if not any(unknown):
             return tuple(filter(None, sizes)) or None
         return sizes if all(unknown) and len(set(map(len, cuts))) == 1 else None
-
-
-def laid_out(plan: Plan, for_q: Sequence[T], for_x: Sequence[T], reduced: T) -> tuple[T, ...]:
-    """An item for each of the result's axes, from one for each of `q`'s and `x`'s."""
-    axes = (axis for axis in range(len(for_x)) if plan.keepdims or axis not in plan.axes)
-    return *for_q, *(reduced if axis in plan.axes else for_x[axis] for axis in axes)
-
-
-def result_shape(plan: Plan, shape: Sizes) -> Sizes:
-    """The shape of the result for the lanes of a block."""
-    return laid_out(plan, plan.q_shape, shape, 1)
 
 
 def cut_up(sizes: Sizes, most: int) -> Sizes:

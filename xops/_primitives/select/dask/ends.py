@@ -8,12 +8,9 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from xops._backends.device import Array, DeviceContext, context_of
-from xops._ops.quantile.finishing import finish
-from xops._ops.quantile.plan import Plan
-from xops._ops.quantile.quantiles import Quantiles
-from xops._ops.quantile.steps import prepare
-from xops._primitives.select.dask.call import Sizes, located, result_shape
-from xops._primitives.select.portable import Selected, as_lanes, select
+from xops._primitives.select.dask.call import Sizes, located
+from xops._primitives.select.portable import Ranks, Selected, as_lanes, select
+from xops._primitives.select.reduction import Reduction, prepare
 
 
 @dataclass(frozen=True)
@@ -24,7 +21,7 @@ class Ends:
     high: int
 
     @classmethod
-    def holding(cls, quantiles: Quantiles, length: int) -> Self:
+    def holding(cls, quantiles: Ranks, length: int) -> Self:
         """The ends in which the ranks of `quantiles` lie, among `length` values or fewer."""
         ranks = quantiles(np.array([length]))[:, 0].tolist()
         low = max((rank + 1 for rank in ranks if 2 * rank < length), default=0)
@@ -66,7 +63,7 @@ class _Rows(NamedTuple):
 class Folding:
     """The tasks of the plan. They take the lanes in slabs, which are slices along `axis`."""
 
-    plan: Plan
+    reduction: Reduction
     dtype: np.dtype[Any]
     ends: Ends
     axis: int
@@ -85,19 +82,21 @@ class Folding:
     def finish(self, shape: Sizes, tails: Tails) -> Array:
         values, count, has_nan = tails.found
         with (ctx := context_of(values)).current():
-            ranks = self.plan.quantiles(count)
+            ranks = self.reduction.ranks(count)
             rows = ranks - (ranks >= self.ends.low) * self.ends.dropped(count)
             rows = ctx.xp.broadcast_to(rows, (rows.shape[0], values.shape[1]))
             found = Selected(ctx.xp.take_along_axis(values, rows, axis=0), count, has_nan)
-            return finish(ctx, self.plan, found, result_shape(self.plan, shape), tails.masked)
+            return self.reduction.result(
+                ctx, found, tails.masked, self.reduction.result_shape(shape)
+            )
 
     def _rows(self, slab: slice, arrays: list[Array]) -> _Rows:
         ctx, arrays = located(self.dtype, *arrays)
         key = (slice(None),) * self.axis + (slab,)
         cut = (one if one is None or one.shape[self.axis] == 1 else one[key] for one in arrays)
         x, where, _, masked = prepare(ctx, *cut)
-        where = None if where is None else as_lanes(ctx, where, self.plan.axes).T
-        return _Rows(as_lanes(ctx, x, self.plan.axes).T, where, masked)
+        where = None if where is None else as_lanes(ctx, where, self.reduction.axes).T
+        return _Rows(as_lanes(ctx, x, self.reduction.axes).T, where, masked)
 
     def _ends_of(self, ctx: DeviceContext, earlier: list[Tails], rows: list[_Rows]) -> Tails:
         xp, size = ctx.xp, self.ends.size

@@ -14,14 +14,12 @@ from xops._backends.dask.recompute import Source
 from xops._backends.device import HOST, Array, DeviceContext, context_of
 from xops._backends.execution import Deferred
 from xops._backends.tiling import split_range
-from xops._ops.quantile.finishing import finish
-from xops._ops.quantile.plan import Plan
-from xops._ops.quantile.steps import prepare
-from xops._primitives.select.dask.call import Call, Sizes, located, result_shape
+from xops._primitives.select.dask.call import Call, Sizes, located
 from xops._primitives.select.dask.radix import ByDigits
 from xops._primitives.select.dask.segments import Census, Search, stretch_of
 from xops._primitives.select.dask.sketch import ByBrackets
 from xops._primitives.select.portable import Selected, as_lanes
+from xops._primitives.select.reduction import Reduction, prepare
 
 # Each stretch makes a device wait for the host a few times, so there they are longer.
 _LONGER_ON_DEVICE = 32
@@ -44,7 +42,7 @@ class _Finding(NamedTuple):
 def searched(call: Call) -> Array:
     """Narrow down each column's ranks pass by pass, reading its blocks anew for each."""
     dtype = call.x.dtype.newbyteorder("=")
-    work = _Pass(call.plan, dtype, _search_for(call, dtype))
+    work = _Pass(call.reduction, dtype, _search_for(call, dtype))
     graph = Graph(call.arrays, work, call.where is None)
     source = Source(graph, call.arrays)
     look, merge, conclude = Deferred(work.look), Deferred(work.merge), Deferred(work.conclude)
@@ -62,20 +60,20 @@ def searched(call: Call) -> Array:
 
 
 def _search_for(call: Call, dtype: np.dtype[Any]) -> Search:
-    quantiles, lanes, weighted = call.plan.quantiles, call.lanes_per_block, call.weights is not None
-    if not weighted and (by_digits := ByDigits.fitting(quantiles, dtype, lanes)):
+    ranks, lanes, weighted = call.reduction.ranks, call.lanes_per_block, call.weights is not None
+    if not weighted and (by_digits := ByDigits.fitting(ranks, dtype, lanes)):
         return by_digits
     # The second pass keeps a few times length / size values for each q. This balances the two.
     length = int(call.column_bytes) // (lanes * dtype.itemsize)
-    size = isqrt(length * len(quantiles.q)) // 2 + 1
-    return ByBrackets(quantiles, dtype, weighted, size)
+    size = isqrt(length * call.results_per_lane) // 2 + 1
+    return ByBrackets(ranks, call.reduction.fractions, dtype, weighted, size)
 
 
 @dataclass(frozen=True)
 class _Pass:
     """The tasks of a pass. They take `search` through the lanes, and keep the census."""
 
-    plan: Plan
+    reduction: Reduction
     dtype: np.dtype[Any]
     search: Search
 
@@ -84,7 +82,7 @@ class _Pass:
         with ctx.current():
             block = prepare(ctx, *arrays)
             given = block.x.astype(self.dtype, copy=False), block.where, block.weights
-            axes = self.plan.axes
+            axes = self.reduction.axes
             rows: list[Array] = [one if one is None else as_lanes(ctx, one, axes) for one in given]
             lanes = [
                 self._look(ctx, _taken(rows, n), None if clues is None else clues.lanes[n][1])
@@ -111,18 +109,20 @@ class _Pass:
 
     def finish(self, shape: Sizes, last: _Finding) -> Array:
         with (ctx := context_of(last.like)).current():
-            nothing = ctx.xp.zeros(self.plan.quantiles(np.array([1])).size, dtype=self.dtype)
+            nothing = ctx.xp.zeros(self.reduction.ranks(np.array([1])).size, dtype=self.dtype)
             values = [nothing if found is _NOTHING else found for _, found in last.lanes]
             count = ctx.to_device(np.array([census.counted for census, _ in last.lanes]))
             has_nan = ctx.to_device(np.array([census.has_nan for census, _ in last.lanes]))
             found = Selected(ctx.xp.stack(values, axis=1), count, has_nan)
-            return finish(ctx, self.plan, found, result_shape(self.plan, shape), last.masked)[()]
+            return self.reduction.result(
+                ctx, found, last.masked, self.reduction.result_shape(shape)
+            )[()]
 
     def _look(self, ctx: DeviceContext, lane: list[Array], clue: Any) -> _Lane:
         longest = self.search.stretch * (1 if ctx is HOST else _LONGER_ON_DEVICE)
         found = []
         for span in split_range(lane[0].size, longest):
-            stretch = stretch_of(ctx, self.plan, *_taken(lane, span))
+            stretch = stretch_of(ctx, self.reduction, *_taken(lane, span))
             tells = stretch.values.size and clue is not _NOTHING
             part = self.search.look(ctx, stretch, clue) if tells else _NOTHING
             found.append((stretch.census, part))

@@ -6,9 +6,9 @@ from typing import Any, ClassVar, NamedTuple, Self
 import numpy as np
 
 from xops._backends.device import Array, DeviceContext, to_host
-from xops._ops.quantile.quantiles import Quantiles
 from xops._primitives.select.dask.counting import FIRST_BITS, count_digits
 from xops._primitives.select.dask.segments import Census, Stretch, as_keys
+from xops._primitives.select.portable import Ranks
 
 # The most counts that a task makes tables for. More would spare a pass, but take longer to add up.
 MOST_CELLS = 2**21
@@ -29,14 +29,14 @@ class _Leads(NamedTuple):
 class ByDigits:
     """The `Search` for unweighted values of up to 32 bits."""
 
-    quantiles: Quantiles
+    quantiles: Ranks
     dtype: np.dtype[Any]
     widths: tuple[int, ...]
     # Each stretch needs a table of its own, and some bytes for each value if any are left out.
     stretch: ClassVar[int] = 2**21
 
     @classmethod
-    def fitting(cls, quantiles: Quantiles, dtype: np.dtype[Any], lanes: int) -> Self | None:
+    def fitting(cls, quantiles: Ranks, dtype: np.dtype[Any], lanes: int) -> Self | None:
         """The search with the fewest passes whose tables for so many lanes are not too large."""
         ranks = quantiles(np.array([1])).size
         for first, *later in _WIDTHS.get(dtype.itemsize, []):

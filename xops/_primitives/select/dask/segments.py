@@ -1,14 +1,13 @@
 """What a pass needs to know of a stretch of one lane: the values that count, and their census."""
 
-from dataclasses import replace
 from typing import Any, ClassVar, NamedTuple, Protocol
 
 import numpy as np
 
 from xops._backends.dask.checksum import checksum
 from xops._backends.device import HOST, Array, DeviceContext
-from xops._ops.quantile.plan import Plan
 from xops._primitives.select.portable import find_valid
+from xops._primitives.select.reduction import Reduction
 from xops._primitives.weighted.portable import weigh
 from xops.spec.dtypes import FLOAT, name_of
 
@@ -65,7 +64,9 @@ class Search(Protocol):
         """The next clue; or after the last pass, the values at the ranks."""
 
 
-def stretch_of(ctx: DeviceContext, plan: Plan, x: Array, where: Array, weights: Array) -> Stretch:
+def stretch_of(
+    ctx: DeviceContext, reduction: Reduction, x: Array, where: Array, weights: Array
+) -> Stretch:
     """What counts of a vector `x` that is not empty. `where` and `weights` may be None."""
     xp, length, x = ctx.xp, x.shape[0], _packed(ctx, x)
     if weights is None:
@@ -73,7 +74,9 @@ def stretch_of(ctx: DeviceContext, plan: Plan, x: Array, where: Array, weights: 
         values = x if counts is None else xp.compress(counts[0], x)
         census = Census(length, values.size, bool(has_nan[0]), 1.0, 1.0, checksum(values))
         return Stretch(values, None, census)
-    lanes, weights, survey = weigh(ctx, replace(plan, axes=(0,)), x, where, weights)
+    lanes, weights, survey = weigh(
+        ctx, reduction.weighted_query._replace(axes=(0,)), x, where, weights
+    )
     count, has_nan, least, most = (one.item() for one in survey)
     values, weights = lanes[0].astype(x.dtype, copy=False), _packed(ctx, weights[0])
     if count < length:

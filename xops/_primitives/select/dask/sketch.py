@@ -11,8 +11,8 @@ import numpy as np
 
 from xops._backends.device import Array, DeviceContext, to_host
 from xops._backends.tiling import split_range
-from xops._ops.quantile.quantiles import Quantiles
 from xops._primitives.select.dask.segments import Census, Stretch, as_keys, from_keys
+from xops._primitives.select.portable import Ranks
 from xops._primitives.weighted.fixed_point import FixedPoint
 from xops._primitives.weighted.portable import reach
 
@@ -56,7 +56,8 @@ class _Tally(NamedTuple):
 class ByBrackets:
     """The `Search` whose sketches hold about `size` keys."""
 
-    quantiles: Quantiles
+    ranks: Ranks
+    fractions: tuple[float, ...]
     dtype: np.dtype[Any]
     weighted: bool
     size: int
@@ -95,7 +96,7 @@ class ByBrackets:
         xp = ctx.xp
         if self.weighted:
             form, digits = FixedPoint.for_lanes(ctx, census.length), whole.digits[:, None, :]
-            targets = form.targets(ctx, xp.sum(digits, axis=2), self.quantiles.q)
+            targets = form.targets(ctx, xp.sum(digits, axis=2), self.fractions)
             keys = reach(ctx, form, whole.keys[None], digits, targets)[:, 0]
         else:
             ranks = ctx.to_device(self._ranks(census))
@@ -103,7 +104,7 @@ class ByBrackets:
         return from_keys(xp.ascontiguousarray(keys), self.dtype)
 
     def _ranks(self, census: Census) -> Array:
-        return self.quantiles(np.array([census.counted]))[:, 0]
+        return self.ranks(np.array([census.counted]))[:, 0]
 
     def _sketch(
         self, ctx: DeviceContext, keys: Array, weights: Array | None, unit: float
@@ -131,7 +132,7 @@ class ByBrackets:
 
     def _brackets(self, ctx: DeviceContext, sketch: _Sketch, census: Census) -> _Brackets:
         upto = np.cumsum(to_host(sketch.mass))
-        q, margin = np.array(self.quantiles.q), upto[-1] * census.length * _ROUNDING
+        q, margin = np.array(self.fractions), upto[-1] * census.length * _ROUNDING
         needed = q * upto[-1] if self.weighted else self._ranks(census) + 1
         low = np.searchsorted(upto, needed - margin - sketch.slack)
         high = np.minimum(np.searchsorted(upto, needed + margin), upto.size - 1)

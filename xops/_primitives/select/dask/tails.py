@@ -1,7 +1,7 @@
 """The plan for quantiles near the ends of many lanes: one read, keeping only those ends."""
 
 from itertools import accumulate, pairwise
-from math import ceil, prod
+from math import ceil, isnan, prod
 from typing import Any
 
 from dask.system import CPU_COUNT
@@ -31,10 +31,10 @@ _FAN_IN = 4
 
 def ends_to_keep(call: Call) -> Ends | None:
     """What the plan would keep of each lane, or None if it does not suit the call."""
-    length = call.plan.quantiles.longest
-    if length is None or call.weights is not None:
+    length = call.lane_length
+    if isnan(length) or call.weights is not None:
         return None
-    ends = Ends.holding(call.plan.quantiles, length)
+    ends = Ends.holding(call.reduction.ranks, length)
     held = ends.size * call.lanes_per_block * call.x.itemsize * (1 + 2 * _BATCH_SHARE)
     return ends if held <= holding_limit() and ends.size <= length * LARGEST_SHARE else None
 
@@ -49,10 +49,10 @@ class _Folds:
 
     def __init__(self, call: Call, ends: Ends) -> None:
         self.call, chunks, limit = call, call.x.chunks, holding_limit()
-        self.graph = Graph(call.arrays, call.plan, limit)
+        self.graph = Graph(call.arrays, call.reduction, limit)
         self.source = Source(self.graph, call.arrays)
         row_bytes = call.lanes_per_block * call.x.itemsize
-        thickness = prod(max(chunks[axis]) for axis in call.plan.axes)
+        thickness = prod(max(chunks[axis]) for axis in call.reduction.axes)
         # Blocks that shrink a lot by themselves are folded where they lie, and merged in a tree.
         # A tree of larger tails would hold many at once, so those take their blocks in turn.
         self.in_turn = _FAN_IN * ends.size > thickness
@@ -66,7 +66,7 @@ class _Folds:
         slabs = min(ceil(ends.size * row_bytes / SLAB_BYTES), _MOST_SLABS) if self.in_turn else 1
         self.axis = max(call.kept, key=lambda axis: min(max(chunks[axis]), slabs))
         self.width = ceil(max(chunks[self.axis]) / slabs)
-        self.folding = Folding(call.plan, call.x.dtype, ends, self.axis)
+        self.folding = Folding(call.reduction, call.x.dtype, ends, self.axis)
         self.fold = Deferred(self.folding.fold)
 
     def result(self) -> Array:

@@ -17,7 +17,6 @@ from xops._backends.cpu import simd, threads
 from xops._backends.cpu.jit import dense, helper
 from xops._backends.device import HOST
 from xops._backends.tiling import split_shape
-from xops._ops.quantile.plan import Plan
 from xops._primitives.select.cpu.calling import vector_kernel
 from xops._primitives.select.cpu.keys import Coding, recode
 from xops._primitives.select.cpu.layout import Array, Index
@@ -26,6 +25,7 @@ from xops._primitives.weighted import portable
 from xops._primitives.weighted.cpu import cells, quickselect, weighing
 from xops._primitives.weighted.cpu.vectors import WIDTH
 from xops._primitives.weighted.fixed_point import FixedPoint
+from xops._primitives.weighted.portable import WeightedQuery
 
 Tile = tuple[Array, Array, Array, Coding, bool, Array]
 """The operands, `skip_nan`, and rows for `weighing` to fill."""
@@ -41,15 +41,17 @@ _HASH_BITS = 12
 _GOLDEN = 0x1E3779B97F4A7C15  # 2**64 over the golden ratio, less its sign bit
 
 
-def select(plan: Plan, form: FixedPoint, x: Array, where: Array | None, weights: Array) -> Selected:
+def select(
+    query: WeightedQuery, form: FixedPoint, x: Array, where: Array | None, weights: Array
+) -> Selected:
     """Selection in the one lane that the arrays hold. Their axes come by falling step."""
-    tiles, axes, q = split_shape(x.shape, _TILE), tuple(range(x.ndim)), plan.quantiles.q
+    tiles, axes, q = split_shape(x.shape, _TILE), tuple(range(x.ndim)), query.fractions
     wide, step = weighing.wide_type(x.dtype), x.size // _SAMPLE | 1
 
     def tile_at(box: Index) -> Tile:
         cut = x[box], None if where is None else where[box], weights[box]
         rows = np.empty((1 + form.places, _RUN + WIDTH), np.int64)
-        return *weighing.operands(axes, *cut), plan.skip_nan, rows
+        return *weighing.operands(axes, *cut), query.skip_nan, rows
 
     def look_over(box: Index) -> tuple[Any, ...]:
         sample = np.empty(_TILE // step + 1, np.int64)

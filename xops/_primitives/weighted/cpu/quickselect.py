@@ -13,8 +13,7 @@ import numpy as np
 from xops._backends.cpu import simd, threads
 from xops._backends.cpu.jit import dense, helper
 from xops._backends.tiling import split_shape
-from xops._ops.quantile.methods import slack
-from xops._ops.quantile.plan import Plan
+from xops._primitives.select.arithmetic import rank_tolerance
 from xops._primitives.select.cpu.calling import vector_kernel
 from xops._primitives.select.cpu.keys import Coding, coding_of, recode
 from xops._primitives.select.cpu.layout import Array
@@ -22,7 +21,7 @@ from xops._primitives.select.portable import Selected
 from xops._primitives.weighted.cpu import vectors, weighing
 from xops._primitives.weighted.cpu.vectors import WIDTH
 from xops._primitives.weighted.fixed_point import FixedPoint
-from xops._primitives.weighted.portable import check_bounds
+from xops._primitives.weighted.portable import WeightedQuery, check_bounds
 
 # Values in a group of lanes: its copies stay in the cache, yet dwarf the cost of a call.
 _GROUP = 2**16
@@ -32,12 +31,12 @@ _FEW = 24
 _SCRAMBLE = 6364136223846793005
 _LAST = np.iinfo(np.int64).max
 _HIGH, _LOW, _ROW = range(3)  # the columns of `needs`
-_slack = helper(slack)
+_slack = helper(rank_tolerance)
 
 
-def stage(plan: Plan, x: Array, form: FixedPoint) -> Callable[..., Selected]:
+def stage(query: WeightedQuery, x: Array, form: FixedPoint) -> Callable[..., Selected]:
     """Selection among lanes of any number, in groups that threads share out."""
-    axes, skip_nan, q = plan.axes, plan.skip_nan, np.array(plan.quantiles.q)
+    axes, skip_nan, q = query.axes, query.skip_nan, np.array(query.fractions)
     kept = [axis for axis in range(x.ndim) if axis not in axes]
     number, wide = prod(x.shape[axis] for axis in kept), weighing.wide_type(x.dtype)
     length = x.size // number
@@ -115,7 +114,7 @@ def _select_in_lanes(
         whole = (low * unit + high) * unit
         for row in range(len(q)):  # as `FixedPoint.targets` has them
             rank = max(q[row] * whole, unit * unit)
-            number = max(rank - _slack(None, rank), unit * unit) * base
+            number = max(rank - _slack(rank), unit * unit) * base
             needs[row, _HIGH] = high if q[row] == 1 else int(number)
             needs[row, _LOW] = low if q[row] == 1 else int(np.rint((number - int(number)) * base))
         _search(room, length, needs, bits, stack, coding, found[:, lane])

@@ -10,10 +10,10 @@ from math import prod
 import numpy as np
 
 from xops._backends.device import HOST, Array
-from xops._ops.quantile.methods import slack
-from xops._ops.quantile.plan import Plan
+from xops._primitives.select.arithmetic import rank_tolerance
 from xops._primitives.select.portable import Selected, as_lanes
 from xops._primitives.weighted.fixed_point import FixedPoint
+from xops._primitives.weighted.portable import WeightedQuery
 from xops.spec.dtypes import HOLDS_NAN
 
 # With weights within this factor of 1, no sum overflows and no margin is subnormal.
@@ -23,10 +23,10 @@ _NO_NAN = np.zeros(1, bool)
 
 
 def stage(
-    plan: Plan, x: Array, form: FixedPoint, exactly: Callable[..., Selected]
+    query: WeightedQuery, x: Array, form: FixedPoint, exactly: Callable[..., Selected]
 ) -> Callable[..., Selected]:
     """Calls that floats leave in doubt, and those with bad weights, are left to `exactly`."""
-    axes, rows, q = plan.axes, len(plan.quantiles.q), np.array(plan.quantiles.q)[:, None]
+    axes, rows, q = query.axes, len(query.fractions), np.array(query.fractions)[:, None]
     length = prod(x.shape[axis] for axis in axes)
     starts, full = np.arange(0, x.size, length), np.array([length])
     margin = (length + 16) * 2.0**-52  # of the total: an ulp for each term, the slack and spare
@@ -63,7 +63,7 @@ def stage(
                 return exactly(x, where, weights)
             sums = whole.cumsum(axis=1)
             rank = q * sums[:, -1]
-            found = _search(sums, rank - slack(np, rank), ends)
+            found = _search(sums, rank - rank_tolerance(rank), ends)
         return Selected(values.take(found[:rows] + starts), count, has_nan)
 
     return select

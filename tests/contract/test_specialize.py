@@ -1,48 +1,46 @@
-"""A staged call serves the calls that are like its first, and no others."""
+"""A specialized call serves the calls that are like its first, and no others."""
 
-from operator import attrgetter
 
 import numpy as np
 import pytest
 
 import xops
 from tests.contract.test_every_op import big_endian, fortran, misaligned, reversed_in_memory
-from xops._core import Input, Op
+from xops._core import Input, Op, dims
 from xops.spec.dtypes import REAL
 
 
 @pytest.fixture
 def echo():
-    """An op that returns a copy of `x`, and in `staged` what it saw each time it was staged."""
+    """An op that returns a copy of `x`, and in `specialized` where it was specialized each time."""
 
-    def stage(plan, result, x):
-        staged.append(x.strides)
-        return np.copy
+    def specialize(ctx, plan, result, x):
+        specialized.append(ctx.library)
+        return lambda x, note: x + 0
 
-    def call(x, option=None):
-        return op.call({"x": x, "option": option})
+    def call(x, option=None, note=""):
+        return op.call({"x": x, "option": option, "note": note})
 
     op = Op(
         name="echo",
-        form="elementwise",
         inputs={"x": Input(REAL)},
-        plan=lambda x, option: x,
-        dtype_rule=attrgetter("dtype"),
-        shape_function=attrgetter("shape"),
-        run=lambda ctx, plan, result, x: x + 0,
-        stage=stage,
+        dynamic_options=("note",),
+        plan=lambda x, option, note: x,
+        outputs=lambda plan: plan,
+        specialize=specialize,
+        dims=dims.BROADCAST,
     )
-    call.staged = staged = []
+    call.specialized = specialized = []
     return call
 
 
-def test_new_values_do_not_stage_again(echo, rng):
+def test_new_values_do_not_specialize_again(echo, rng):
     for x in rng.random((3, 4, 5)):
         np.testing.assert_array_equal(echo(x), x)
-    assert len(echo.staged) == 1
+    assert len(echo.specialized) == 1
 
 
-def test_each_layout_is_staged_for_itself(echo):
+def test_each_layout_is_specialized_for_itself(echo):
     x = np.ones((4, 5))
     read_only = x.copy()
     read_only.flags.writeable = False
@@ -50,26 +48,33 @@ def test_each_layout_is_staged_for_itself(echo):
     twins += [layout(x) for layout in (big_endian, fortran, misaligned, reversed_in_memory)]
     for twin in twins * 2:
         echo(twin)
-    assert len(echo.staged) == len(twins)
+    assert len(echo.specialized) == len(twins)
 
 
-def test_options_that_only_compare_equal_are_staged_apart(echo):
+def test_options_that_only_compare_equal_are_specialized_apart(echo):
     options = [0, False, 0.0, -0.0, np.float32(0), np.zeros(()), (0,), [0], (False,), None, ""]
     for option in options * 2:
         echo(np.ones(3), option)
-    assert len(echo.staged) == len(options)
+    assert len(echo.specialized) == len(options)
 
 
-def test_an_option_with_no_key_is_not_staged(echo):
-    assert echo(np.ones(3), object()).tolist() == [1, 1, 1]
-    assert not echo.staged
+def test_an_option_with_no_key_is_specialized_for_every_call(echo):
+    for option in [object()] * 2:
+        assert echo(np.ones(3), option).tolist() == [1, 1, 1]
+    assert len(echo.specialized) == 2
 
 
-def test_a_tensor_that_needs_a_gradient_leaves_the_staged_way(echo, torch):
+def test_a_dynamic_option_counts_by_its_type_alone(echo):
+    for note in "a", "b", 1, 2:
+        echo(np.ones(3), note=note)
+    assert len(echo.specialized) == 2
+
+
+def test_a_tensor_that_needs_a_gradient_leaves_the_specialized_way(echo, torch):
     x = torch.ones(3)
     assert isinstance(echo(x), torch.Tensor)
-    assert echo.staged
     assert echo(x.requires_grad_()).grad_fn is not None
+    assert echo.specialized == ["numpy", "torch"]
 
 
 def test_jax_arrays_follow_the_switch_for_64_bits(jax):
@@ -79,14 +84,14 @@ def test_jax_arrays_follow_the_switch_for_64_bits(jax):
             assert xops.median(x).dtype == ("float64" if wide else "float32")
 
 
-def test_a_mix_of_libraries_is_refused_after_its_twin_was_staged(torch):
+def test_a_mix_of_libraries_is_refused_after_its_twin_was_specialized(torch):
     indices, data = [np.array([0]), np.array([1])], [np.ones(1), np.ones(1)]
     xops.dynamic_stitch(indices, data)
     with pytest.raises(xops.DTypeError, match="move them to one place"):
         xops.dynamic_stitch(indices, [torch.from_numpy(data[0]), data[1]])
 
 
-def test_errors_of_a_staged_call_name_the_op():
+def test_errors_of_a_specialized_call_name_the_op():
     x = np.ones(20_000)
     xops.check_numerics(x)
     x[7] = np.nan

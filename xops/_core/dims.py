@@ -1,0 +1,59 @@
+"""Rules for how the dimensions of an op's result follow from those of its arguments.
+
+A rule speaks of dimensions by name, and so decides what becomes of xarray's labels.
+"""
+
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+Dims = tuple[Hashable, ...]
+
+
+class Resized(NamedTuple):
+    """A dimension that keeps its name, but not its length or its labels."""
+
+    name: Hashable
+
+
+class OptionDims(NamedTuple):
+    """The dimensions of an option that holds numbers, which become a coordinate."""
+
+    option: str
+    coordinate: str
+
+
+ResultDims = Callable[[Dims, Dims, Mapping[str, Any]], Sequence[Hashable | Resized | OptionDims]]
+"""From the inputs' dimensions, those that the op works along, and the arguments to the result's."""
+
+
+def _unchanged(dims: Dims, along: Dims, arguments: Mapping[str, Any]) -> Dims:
+    return dims
+
+
+class DimsRule(NamedTuple):
+    """By default the inputs broadcast by name, and the result has all their dimensions."""
+
+    result: ResultDims = _unchanged
+    follows: str | None = None
+    """The input that alone gives the dimensions and labels. The others are aligned to it."""
+    axis: str | None = None
+    """The option that names the dimensions to work along. The op gets their positions."""
+    caption: str | None = None
+    """A text option to which the name of a Dataset's variable is added."""
+
+
+BROADCAST = DimsRule()
+
+
+def reduction(of: str, leading: OptionDims | None = None) -> DimsRule:
+    """Return the rule of an op that has NumPy's `axis` and `keepdims`, and reduces input `of`."""
+    return DimsRule(partial(_reduced, leading), follows=of, axis="axis")
+
+
+def _reduced(
+    leading: OptionDims | None, dims: Dims, along: Dims, arguments: Mapping[str, Any]
+) -> list[Hashable]:
+    kept = [dim for dim in dims if arguments["keepdims"] or dim not in along]
+    result = [Resized(dim) if dim in along else dim for dim in kept]
+    return result if leading is None else [leading, *result]

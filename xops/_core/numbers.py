@@ -1,0 +1,57 @@
+"""Options that hold numbers which must be known at the call, such as `q`."""
+
+from typing import Any
+
+import numpy as np
+
+from xops._backends.device import has_values, library_of, to_host
+from xops._core.inputs import Input, as_array, category_of, reject_masked
+from xops._core.specs import spec_of
+from xops.spec import DTypeError
+from xops.spec.dtypes import REAL
+
+# bfloat16 is a float32 with this many fewer bits.
+_BFLOAT16_SHIFT = 16
+# So many decimal digits tell all bfloat16 values apart.
+_BFLOAT16_DIGITS = 4
+
+
+def read_numbers(name: str, given: Any) -> np.ndarray[Any, Any]:
+    """Return a number, list or eager array of any library as float64.
+
+    A narrower float stands for the shortest decimal that rounds to it: float32 0.1 is 0.1.
+    """
+    if isinstance(given, list | tuple) and not {*map(type, given)} <= {int, float}:
+        items = [read_numbers(name, item) for item in given]  # each has a precision of its own
+        return as_array(name, items, Input(REAL))
+    if category_of(type(given)) == "labeled":
+        given = given.data
+    array = as_array(name, given, Input(REAL))
+    reject_masked(name, array)
+    if not has_values(array):
+        raise DTypeError(
+            f"{name} is a {library_of(type(array))} array with no values yet; it must be known at "
+            "the call (computed on Dask, static under jax.jit)"
+        )
+    dtype = spec_of(array).dtype
+    REAL.require(name, dtype)
+    values = to_host(array)
+    if dtype == "bfloat16":
+        shortest = [*map(_shortest_bfloat16, values.astype(np.float32).flat)]
+        return np.reshape(shortest, values.shape)
+    if dtype in ("float16", "float32"):
+        # NumPy's text for a number follows its print options, but this function's does not.
+        return np.reshape([float(np.format_float_scientific(v)) for v in values.flat], values.shape)
+    return values.astype(np.float64)
+
+
+def _shortest_bfloat16(value: np.float32) -> float:
+    for digits in range(1, _BFLOAT16_DIGITS):
+        decimal = float(f"{value:.{digits}g}")
+        bits = int(np.float32(decimal).view(np.uint32))
+        round_half_to_even = (1 << _BFLOAT16_SHIFT - 1) - 1 + (bits >> _BFLOAT16_SHIFT & 1)
+        if (bits + round_half_to_even) >> _BFLOAT16_SHIFT == value.view(
+            np.uint32
+        ) >> _BFLOAT16_SHIFT:
+            return decimal
+    return float(f"{value:.{_BFLOAT16_DIGITS}g}")

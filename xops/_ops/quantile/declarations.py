@@ -1,0 +1,77 @@
+"""The declarations of the six functions, which differ in the range of `q` and in skipping NaN."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from xops._backends.device import Array, DeviceContext, context_of
+from xops._backends.masked import is_masked
+from xops._core import Input, Op, dims
+from xops._ops.quantile.finalize import reject_empty_lane
+from xops._ops.quantile.plan import Plan, make_plan
+from xops._primitives.select.reduction import specialize_reduction
+from xops._primitives.weighted.portable import weights_for_device
+from xops.spec import ArraySpec, DTypeError
+from xops.spec.dtypes import BOOL, REAL, TIME
+
+_UNWEIGHTED = {"x": Input(BOOL | REAL | TIME), "where": Input(BOOL, index_like=True, optional=True)}
+_WEIGHTED = _UNWEIGHTED | {"weights": Input(BOOL | REAL, index_like=True, optional=True)}
+
+
+def _specialize(
+    ctx: DeviceContext,
+    plan: Plan,
+    result: ArraySpec,
+    x: Array,
+    where: Array | None,
+    weights: Array | None = None,
+) -> Callable[..., Array]:
+    """Return the function of `x`, `where` and `weights` that gives the quantiles."""
+    if not plan.reduction.fractions and 0 not in plan.reduction.leading_shape:
+        raise DTypeError("q is an ArraySpec, which only xops.infer takes")
+    _check_empty_lanes(plan, result, x=x, where=where, weights=weights)
+    if weights is None:
+        return specialize_reduction(ctx, plan.reduction, x, where)
+    align = partial(_align_weights, ctx, plan, x.ndim)
+    reduce = specialize_reduction(ctx, plan.reduction, x, where, align(weights))
+    return lambda x, where, weights: reduce(x, where, align(weights))
+
+
+def _check_empty_lanes(plan: Plan, result: ArraySpec, **arrays: Array) -> ArraySpec:
+    """Raise for lanes that their shape shows to be empty, if nothing can stand for them."""
+    finalizer = plan.finalizer
+    if finalizer.quantiles.lane_length == 0 and finalizer.fill_value is None and all(result.shape):
+        masked = any(is_masked(getattr(array, "_meta", array)) for array in arrays.values())
+        reject_empty_lane(finalizer.dtype, not masked)
+    return result
+
+
+def _align_weights(ctx: DeviceContext, plan: Plan, ndim: int, weights: Array) -> Array:
+    """Return `weights` with the `ndim` axes of `x`, in a dtype that `ctx` can take."""
+    along = plan.weight_axes
+    if along != tuple(range(ndim)):
+        order = tuple(sorted(range(len(along)), key=along.__getitem__))
+        new_axes = tuple(slice(None) if axis in along else None for axis in range(ndim))
+        weights = context_of(weights).xp.permute_dims(weights, order)[(*new_axes, ...)]
+    return weights_for_device(ctx, weights, plan.reduction.axes)
+
+
+def _declare(name: str, inputs: dict[str, Input], **fixed: Any) -> Op[Plan]:
+    q_dims = None if "q" in fixed else dims.OptionDims("q", coordinate=name.removeprefix("nan"))
+    return Op(
+        name=name,
+        inputs=inputs,
+        plan=partial(make_plan, **fixed),
+        outputs=lambda plan: ArraySpec(plan.shape, plan.reduction.dtype),
+        specialize=_specialize,
+        dims=dims.reduction("x", leading=q_dims),
+        check_values=_check_empty_lanes,
+    )
+
+
+PERCENTILE = _declare("percentile", _WEIGHTED, q_max=100, skip_nan=False)
+QUANTILE = _declare("quantile", _WEIGHTED, q_max=1, skip_nan=False)
+MEDIAN = _declare("median", _UNWEIGHTED, q=0.5, q_max=1, skip_nan=False)
+NANPERCENTILE = _declare("nanpercentile", _WEIGHTED, q_max=100, skip_nan=True)
+NANQUANTILE = _declare("nanquantile", _WEIGHTED, q_max=1, skip_nan=True)
+NANMEDIAN = _declare("nanmedian", _UNWEIGHTED, q=0.5, q_max=1, skip_nan=True)

@@ -1,0 +1,121 @@
+"""From the selected values to quantiles: interpolation, then the rules for NaN and empty lanes."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from xops._backends.device import HOST, Array, DeviceContext
+from xops._backends.execution import host_callback
+from xops._backends.masked import attach_mask, default_fill
+from xops._core.fill import fill_array
+from xops._fusion import Formula
+from xops._ops.quantile.interpolation import interpolate, interpolate_times
+from xops._ops.quantile.ranks import Quantiles
+from xops._primitives.select.arithmetic import always_fuses, evaluate
+from xops._primitives.select.portable import Selected
+from xops.spec import DomainError
+
+_NO_LANE = np.array(False)
+# The dtype in which the host's kernel gives each result. It would round to float16 through float32.
+_KERNEL_DTYPES = {"float16": "float64", "float32": "float32", "float64": "float64"}
+
+
+def _fill_invalid(
+    xp: Any, result: Array, has_nan: Array, empty: Array, nan: Array, fill: Array
+) -> Array:
+    """Write `nan` to lanes that have a NaN, and `fill` to other lanes that are empty."""
+    return xp.where(has_nan | empty, xp.where(has_nan, nan, fill), result)
+
+
+def _interpolate_and_fill(xp: Any, low: Array, high: Array, gamma: Array, *invalid: Array) -> Array:
+    return _fill_invalid(xp, interpolate(xp, low, high, gamma), *invalid)
+
+
+_FILL_INVALID, _INTERPOLATE_AND_FILL = Formula(_fill_invalid), Formula(_interpolate_and_fill)
+
+
+def reject_empty_lane(dtype: str, any_empty: Any) -> None:
+    """Raise if there is an empty lane, in a call that has nothing to put in its place."""
+    if any_empty:
+        raise DomainError(
+            f"a lane has no values left, and {dtype} has no NaN to say so; give fill_value"
+        )
+
+
+@dataclass(frozen=True)
+class Finalizer:
+    """The `Finalize` of a call."""
+
+    quantiles: Quantiles
+    dtype: str
+    """The result's, before a device narrows it."""
+    nan: Any
+    """NaN or NaT, whichever that dtype has, or None."""
+    fill_value: Any
+    """What an empty lane gives; None if nothing will do."""
+    skip_nan: bool
+
+    def __call__(self, ctx: DeviceContext, selected: Selected, masked: bool) -> Array:
+        """Return a row for each `q`, with a column for each lane."""
+        quantiles, values = self.quantiles, selected.values
+        no_missing = quantiles.no_missing and not masked
+        has_nan = _NO_LANE if self.skip_nan or self.nan is None else selected.has_nan
+        empty = _NO_LANE if no_missing else selected.count == 0
+        if self.fill_value is None and not (no_missing or masked):
+            host_callback(partial(reject_empty_lane, self.dtype), ctx.xp.any(empty))
+        if quantiles.interpolates:
+            # The lanes' length saves a gamma for each. It is wrong only for lanes with a NaN.
+            count = np.array([quantiles.lane_length]) if no_missing else selected.count
+            results = self._interpolate(ctx, values, quantiles.gammas(ctx, count), has_nan, empty)
+        else:
+            results = self._fill_invalid(ctx, values, has_nan, empty)
+        return self._mask(results, empty & ~has_nan) if masked else results
+
+    def _interpolate(
+        self, ctx: DeviceContext, values: Array, gamma: Array, has_nan: Array, empty: Array
+    ) -> Array:
+        rows = len(self.quantiles.q)
+        low, high = values[:rows, :], values[rows:, :]
+        on_host = ctx is HOST
+        if always_fuses(ctx) or (on_host and self.quantiles.fuse and self.dtype in _KERNEL_DTYPES):
+            dtype = _KERNEL_DTYPES[self.dtype] if on_host else self.dtype
+            operands = low, high, gamma, has_nan, empty, *self._fill_values(ctx)
+            results = evaluate(ctx, _INTERPOLATE_AND_FILL, *operands, dtype=dtype, fuse=True)
+            return results.astype(self.dtype, copy=False) if on_host else results
+        if on_host and values.dtype.kind in "mM":
+            results = interpolate_times(low, high, gamma)
+        elif on_host and values.dtype.type is np.longdouble:
+            results = interpolate(np, low, high, gamma.astype(np.longdouble))
+        else:
+            results = interpolate(ctx.xp, low, high, ctx.to_device(gamma))
+        return self._fill_invalid(ctx, results, has_nan, empty)
+
+    def _fill_invalid(
+        self, ctx: DeviceContext, results: Array, has_nan: Array, empty: Array
+    ) -> Array:
+        results = ctx.xp.astype(results, ctx.dtype(self.dtype), copy=False)
+        if not (_may_be_set(has_nan) or _may_be_set(empty)):
+            return results
+        operands = results, has_nan, empty, *self._fill_values(ctx)
+        return evaluate(ctx, _FILL_INVALID, *operands, dtype=self.dtype)
+
+    def _fill_values(self, ctx: DeviceContext) -> list[Array]:
+        """Return the results of a lane with a NaN and of an empty one, as 0-d arrays."""
+        home = HOST if always_fuses(ctx) else ctx  # a kernel takes them from the host
+        dtype = home.dtype(self.dtype)
+        return [fill_array(home, self.nan, dtype), fill_array(home, self.fill_value, dtype)]
+
+    def _mask(self, results: Array, hidden: Array) -> Array:
+        fill = default_fill(results.dtype) if self.fill_value is None else self.fill_value
+        mask = np.empty(results.shape, bool)
+        mask[...] = hidden
+        return attach_mask(results, mask, np.asarray(fill).astype(results.dtype))
+
+
+def _may_be_set(flags: Array) -> bool:
+    """Return False if no flag is set. Looking saves the host a pass, but would make a GPU wait."""
+    if flags is _NO_LANE:
+        return False
+    return not isinstance(flags, np.ndarray) or bool(np.count_nonzero(flags))

@@ -1,0 +1,144 @@
+"""The quantiles that a call asks for, as ranks among any number of values, on any device."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import lru_cache, partial
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+from xops._backends.device import HOST, Array, DeviceContext, context_of
+from xops._fusion import Formula
+from xops._ops.quantile.methods import METHODS, MethodName, locate
+from xops._primitives.select.arithmetic import compute_on_host, evaluate
+
+# The most entries in a table of ranks for every count. It takes a millisecond to make.
+_MAX_TABLE_SIZE = 2**14
+# The ranks of more q than this would fill the memory if they were cached.
+_MAX_CACHED_Q = 1024
+# Up to so many q are worked out sooner as Python's floats than by NumPy's calls.
+_MAX_SCALAR_Q = 4
+
+# The part of the array API that `locate` uses, for Python's floats.
+_SCALAR_XP = SimpleNamespace(
+    abs=abs,
+    astype=lambda number, dtype: dtype(number),
+    ceil=math.ceil,
+    float64=float,
+    floor=math.floor,
+    minimum=min,
+    round=round,
+    where=lambda condition, if_true, if_false: if_true if condition else if_false,
+)
+
+
+@dataclass(frozen=True)
+class Quantiles:
+    """The `Ranks` that `select` is given. Counts may live anywhere; the answers live with them."""
+
+    q: tuple[float, ...]
+    """Each in [0, 1]."""
+    method: MethodName
+    lane_length: int | None = None
+    """None if it is unknown."""
+    no_missing: bool = False
+    """Whether every lane that matters has all its values, but for those that a mask hides."""
+    fuse: bool = False
+    """Whether there are so many results that formulas repay a kernel on the host."""
+
+    @property
+    def interpolates(self) -> bool:
+        """Whether each result takes two ranks, and not one."""
+        return METHODS[self.method].above is not None
+
+    def __call__(self, count: Array) -> Array:
+        """Return a row of ranks for each `q`; if the method interpolates, then another for each."""
+        if self.no_missing and not (ctx := context_of(count)).has_float64:
+            last = ctx.xp.where(count > 0, count - 1, 0)
+            return ctx.xp.minimum(ctx.to_device(self(np.array([self.lane_length]))), last)
+        return self._apply(_ranks, count)
+
+    def gammas(self, ctx: DeviceContext, count: Array) -> Array:
+        """Return the upper neighbors' weights, a row to a `q`: between 0 and 1 in `ctx`."""
+        return self._apply(_gammas if ctx.has_float64 else _float32_gammas, count)
+
+    def _apply(self, rule: "Rule", count: Array) -> Array:
+        if isinstance(count, np.ndarray):
+            return _apply_on_host(rule, self, count)
+        ctx = context_of(count)
+        if ctx.has_float64:
+            return rule(ctx, self, count)
+        return compute_on_host(ctx, partial(rule, HOST, self), count, self.lane_length)
+
+
+Rule = Callable[[DeviceContext, Quantiles, Array], Array]
+"""From counts to a column for each: `_ranks`, or either kind of gammas."""
+
+
+def _ranks(ctx: DeviceContext, quantiles: Quantiles, count: Array) -> Array:
+    sides = [False, True] if quantiles.interpolates else [False]
+    q, is_upper = np.tile(quantiles.q, len(sides)), np.repeat(sides, len(quantiles.q))
+    formula, _ = _formulas(quantiles.method)
+    operands = q[:, None], count, is_upper[:, None]
+    return evaluate(ctx, formula, *operands, dtype="int64", fuse=_fuses(ctx, quantiles, count))
+
+
+def _gammas(ctx: DeviceContext, quantiles: Quantiles, count: Array) -> Array:
+    _, formula = _formulas(quantiles.method)
+    q = np.array(quantiles.q)[:, None]
+    return evaluate(ctx, formula, q, count, dtype="float64", fuse=_fuses(ctx, quantiles, count))
+
+
+def _float32_gammas(ctx: DeviceContext, quantiles: Quantiles, count: Array) -> Array:
+    """Return gammas that will not round to 0 or 1 in float32."""
+    limits = np.finfo(np.float32)
+    return np.clip(_gammas(ctx, quantiles, count), limits.tiny, 1 - limits.epsneg)
+
+
+def _fuses(ctx: DeviceContext, quantiles: Quantiles, count: Array) -> bool:
+    return quantiles.fuse and ctx is HOST and count.size > 1
+
+
+@lru_cache(maxsize=len(METHODS))
+def _formulas(name: MethodName) -> tuple[Formula, Formula]:
+    """Return `locate` as a formula for either neighbor, and one for gamma."""
+
+    def neighbor(xp: Any, q: Array, count: Array, is_upper: Array) -> Array:
+        below, above, _ = locate(METHODS[name], xp, q, count)
+        return xp.where(is_upper, above, below)
+
+    return Formula(neighbor), Formula(lambda xp, q, count: locate(METHODS[name], xp, q, count)[2])
+
+
+def _apply_on_host(rule: Rule, quantiles: Quantiles, count: Array) -> Array:
+    """Apply a rule to as few counts as will do, as it takes some thirty of NumPy's calls."""
+    q, method, length = quantiles.q, quantiles.method, quantiles.lane_length
+    if count.size == 1 and len(q) <= _MAX_CACHED_Q:
+        return _for_one_count(rule, q, method, count.item())
+    if length is not None and length * len(q) < _MAX_TABLE_SIZE:
+        size = 1 << length.bit_length()  # lanes of many lengths share a table
+        return _table(rule, q, method, size).take(count, axis=1)
+    least, most = (int(count.min()), int(count.max())) if count.size else (0, 0)
+    if most - least < count.size:  # as for a kernel's own table, which needs no other kernel
+        return rule(HOST, Quantiles(q, method), np.arange(least, most + 1)).take(count - least, 1)
+    return rule(HOST, quantiles, count.astype(np.int64, copy=False))
+
+
+@lru_cache(maxsize=32)
+def _table(rule: Rule, q: tuple[float, ...], method: MethodName, size: int) -> Array:
+    return rule(HOST, Quantiles(q, method), np.arange(size))
+
+
+@lru_cache(maxsize=512)
+def _for_one_count(rule: Rule, q: tuple[float, ...], method: MethodName, count: int) -> Array:
+    if rule is _float32_gammas or not 0 < len(q) <= _MAX_SCALAR_Q:
+        column = rule(HOST, Quantiles(q, method), np.array([count]))
+    else:
+        located = [locate(METHODS[method], _SCALAR_XP, fraction, count) for fraction in q]
+        below, above, gamma = zip(*located, strict=True)
+        ranks = below if METHODS[method].above is None else below + above
+        column = (np.array(ranks, np.int64) if rule is _ranks else np.array(gamma))[:, None]
+    column.setflags(write=False)
+    return column
