@@ -208,7 +208,7 @@ def test_work_for_threads_keeps_the_arrays_that_it_reads(monkeypatch, op):
         given[:] = [work]
         return [*map(work, pieces)]
 
-    monkeypatch.setattr(cpu.threads, "spread", spread)
+    monkeypatch.setattr(cpu.threads, "parallel_map", spread)
     index, data = np.arange(LARGE), np.ones(LARGE, "float32")
     if op == "stitch":
         xops.dynamic_stitch([index], [data])

@@ -99,4 +99,4 @@ def last_writers_jax(ctx: DeviceContext, keys: Array, length: int) -> Array:
 
 @cut.register("jax")
 def cut_jax(ctx: DeviceContext, rows: Array, sizes: Sequence[int]) -> list[Array]:
-    return jnp.split(portable, list(accumulate(sizes[:-1])))  # compiles once, not once a slice
+    return jnp.split(rows, list(accumulate(sizes[:-1])))  # compiles once, not once a slice
