@@ -1,6 +1,5 @@
 """A specialized call serves the calls that are like its first, and no others."""
 
-
 import numpy as np
 import pytest
 

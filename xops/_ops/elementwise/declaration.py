@@ -100,12 +100,9 @@ def _check_numbers(call: Call, result: ArraySpec, /, **arguments: Any) -> ArrayS
     return result
 
 
-def _require_fit(ctx: DeviceContext, scalars: list[Array]) -> None:
+def _require_fit(canonicalize: Callable[[str], str], scalars: list[Array]) -> None:
     for one in scalars:
-        if (
-            one.dtype.kind in "iu"
-            and one.astype(held := ctx.canonicalize_dtype(one.dtype.name)) != one
-        ):
+        if one.dtype.kind in "iu" and one.astype(held := canonicalize(one.dtype.name)) != one:
             raise DomainError(f"a Python number is out of range: {one} does not fit {held}")
 
 
@@ -117,8 +114,10 @@ def _specialize(
     def run(*given: Any) -> Array:
         scalars = _scalars(call, given[-1])
         arrays = [array for array in given[:-1] if array is not None] + scalars
-        if ctx is not HOST or result != call.result:
-            _require_fit(ctx, scalars)
+        if ctx is not HOST:
+            _require_fit(ctx.canonicalize_dtype, scalars)
+        elif result != call.result:  # a view of an array whose device has only 32 bits
+            _require_fit(lambda dtype: dtype.replace("64", "32"), scalars)
         if ctx is not HOST or call.formula is None:
             return evaluate(ctx, call, arrays, result.dtype)
         if not specialized:
