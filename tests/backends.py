@@ -1,16 +1,21 @@
 """The array libraries that tests run on, made as unforgiving as each can be."""
 
 import importlib.util
+import itertools
 import os
+import tempfile
+import warnings
 from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import cache
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 from xops._backends.device import to_host
+from xops._backends.tiling import ceil_div
 
 STANDARD = frozenset(np.__array_namespace_info__().dtypes())
 WIDE = frozenset({"float64", "complex128"})
@@ -24,6 +29,8 @@ class Backend:
     dtypes: frozenset[str] | None = None
     """The dtypes that it holds; None for all of NumPy's."""
     on_gpu: bool = False
+    forces: tuple[tuple[str, str], ...] = ()
+    """The arguments of `tuning.force` under which its tests run."""
 
     @property
     def lazy(self):
@@ -87,14 +94,64 @@ def _strict(device):
     return make
 
 
+def _halves(array):
+    return tuple(max(1, ceil_div(size, 2)) for size in array.shape)
+
+
 def _dask(block):
     def make(array):
         import dask.array as da
 
-        chunks = tuple(max(1, -(-size // 2)) for size in array.shape)
-        return da.from_array(block(array), chunks=chunks, asarray=False)
+        return da.from_array(block(array), chunks=_halves(array), asarray=False)
 
     return make
+
+
+@cache
+def _folder():
+    return tempfile.TemporaryDirectory(prefix="xops-tests-")
+
+
+_file_numbers = itertools.count()
+
+
+def _once_per_value(store):
+    """Let equal arrays share one file, since writing it takes longer than most tests."""
+    stored = {}
+
+    def make(array):
+        key = array.dtype, array.shape, array.tobytes()
+        if key not in stored:
+            stored[key] = store(array, Path(_folder().name, str(next(_file_numbers))))
+        return stored[key].copy()
+
+    return make
+
+
+@_once_per_value
+def _zarr(array, path):
+    import dask.array as da
+    import zarr
+
+    store = zarr.create_array(path, shape=array.shape, dtype=array.dtype, chunks=_halves(array))
+    if array.size:
+        store[...] = array
+    return da.from_zarr(path)
+
+
+@_once_per_value
+def _netcdf(array, path):
+    import dask.array as da
+    import xarray as xr
+
+    with warnings.catch_warnings():  # its wheels are built against another release of NumPy
+        warnings.filterwarnings("ignore", "numpy.ndarray size changed")
+        import netCDF4  # noqa: F401
+
+    source = xr.DataArray(array, name="values")
+    source.to_netcdf(path, engine="netcdf4")
+    chunks = dict(zip(source.dims, _halves(array), strict=True))
+    return da.asarray(xr.open_dataarray(path, engine="netcdf4", chunks=chunks).data)  # 0-d is eager
 
 
 def _cupy(array):
@@ -142,5 +199,16 @@ BACKENDS = {
         Backend("jax-gpu", _jax("gpu"), ("jax",), _JAX, on_gpu=True),
         Backend("cupy", _cupy, ("cupy",), _HALF, on_gpu=True),
         Backend("dask-cupy", _dask(_cupy), ("dask", "cupy"), _HALF, on_gpu=True),
+    ]
+}
+_NETCDF = STANDARD - {"complex64", "complex128"}
+# Dask optimizes the graph of a file unlike that of an array in memory, and tiny samples would
+# never reach a compiled kernel by themselves. These are slow, so only the contract suite runs them.
+CONTRACT_BACKENDS = BACKENDS | {
+    backend.name: backend
+    for backend in [
+        Backend("compiled", np.asarray, forces=(("jit", "always"),)),
+        Backend("dask-zarr", _zarr, ("dask", "zarr"), _HALF),
+        Backend("dask-netcdf", _netcdf, ("dask", "xarray", "netCDF4"), _NETCDF),
     ]
 }
