@@ -1,0 +1,137 @@
+"""Each compiled kernel, for a few dtypes, against outside truth.
+
+`.ci/run arm` runs this file under emulation, where a compile takes many times as long.
+"""
+
+import mpmath
+import numpy as np
+import pytest
+
+import xops
+from xops._backends import tuning
+from xops._backends.cpu import float_mode
+
+# One dtype for each width that vectors are compressed and compared in.
+DTYPES = ["float32", "float64", "uint16", "int8"]
+FIVE = [0, 0.05, 0.5, 0.9, 1]
+
+
+@pytest.fixture(autouse=True)
+def compiled():
+    with tuning.force(jit="always"):
+        yield
+
+
+def sample(rng, shape, dtype):
+    if np.dtype(dtype).kind == "f":
+        return rng.standard_normal(shape).astype(dtype)
+    return rng.integers(np.iinfo(dtype).min, np.iinfo(dtype).max, shape, dtype, endpoint=True)
+
+
+def assert_same_quantiles(name, x, q, **options):
+    expected = getattr(np, name)(x, q, **options)
+    np.testing.assert_array_equal(getattr(xops, name)(x, q, **options), expected)
+
+
+def test_the_median_of_a_shuffled_range(rng):
+    assert xops.median(rng.permutation(50_001).astype("float32")) == 25_000
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize(
+    ("shape", "q", "axis"),
+    [
+        ((1003,), FIVE, None),
+        ((2**21 + 3,), 0.3, None),
+        ((2**21 + 3,), np.arange(65) / 64, None),
+        ((9, 1001), FIVE, 0),
+        ((1001, 9), FIVE, 1),
+        ((1501, 70), FIVE, 0),
+    ],
+)
+def test_selection(shape, q, axis, dtype, rng):
+    assert_same_quantiles("quantile", sample(rng, shape, dtype), q, axis=axis, method="lower")
+
+
+@pytest.mark.parametrize(("shape", "axis"), [((2**21,), None), ((9, 301), 0), ((1501, 70), 0)])
+def test_selection_with_missing_values(shape, axis, rng):
+    x = sample(rng, shape, "float32")
+    x[rng.random(shape) < 0.1] = np.nan
+    assert_same_quantiles("nanquantile", x, 0.5, axis=axis, method="lower")
+    np.testing.assert_array_equal(
+        xops.quantile(np.nan_to_num(x), 0.5, axis, where=~np.isnan(x), method="lower"),
+        np.nanquantile(x, 0.5, axis, method="lower"),
+    )
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_interpolation_has_the_same_bits_on_both_routes(dtype, rng):
+    x = sample(rng, (6, 12_000), dtype)
+    result = xops.quantile(x, 0.37, axis=0)
+    with tuning.force(jit="never"):
+        np.testing.assert_array_equal(result, xops.quantile(x, 0.37, axis=0))
+    np.testing.assert_allclose(result, np.quantile(x, 0.37, axis=0), atol=4 * np.finfo(dtype).eps)
+
+
+@pytest.mark.parametrize(("shape", "axis"), [((2**21,), None), ((30, 501), 1)])
+def test_weighted_selection(shape, axis, rng):
+    x, weights = sample(rng, shape, "float32"), rng.random(shape)
+    assert_same_quantiles("quantile", x, FIVE, axis=axis, weights=weights, method="inverted_cdf")
+
+
+def test_selection_across_dask_chunks(rng):
+    da = pytest.importorskip("dask.array")
+    x = sample(rng, 200_001, "float32")
+    with tuning.force():
+        result = xops.median(da.from_array(x, 50_000)).compute()
+    assert result == np.median(x)
+
+
+@pytest.mark.parametrize("shape", [(2**20,), (20_000, 3), (2000, 256)])
+def test_stitch_undoes_partition(shape, threads, rng):
+    x, ids = sample(rng, shape, "float32"), rng.integers(3, size=shape[0])
+    parts = xops.dynamic_partition(x, ids, 3)
+    for number, part in enumerate(parts):
+        np.testing.assert_array_equal(part, x[ids == number])
+    indices = [np.flatnonzero(ids == number) for number in range(3)]
+    np.testing.assert_array_equal(xops.dynamic_stitch(indices, parts), x)
+    order = rng.permutation(shape[0])
+    np.testing.assert_array_equal(xops.dynamic_stitch([order], [x[order]]), x)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("step", [1, 2])
+def test_check_numerics(dtype, step, rng):
+    x = sample(rng, 100_003, dtype)[::step]
+    assert xops.check_numerics(x) is x
+    x[[40_001, -1]] = np.nan, -np.inf
+    with pytest.raises(xops.NumericsError) as raised:
+        xops.check_numerics(x)
+    error = raised.value
+    assert (error.index, error.nan_count, error.neginf_count) == ((40_001,), 1, 1)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("n", [0, 1, 4])
+def test_polygamma(n, dtype, rng):
+    x = rng.uniform(0.01, 50, 40_000).astype(dtype)[::2]
+    with mpmath.workdps(30):
+        expected = [float(mpmath.polygamma(n, float(value))) for value in x[::997]]
+    tolerance = (8 + 2 * n) * np.finfo(dtype).eps
+    np.testing.assert_allclose(xops.polygamma(n, x)[::997], expected, rtol=tolerance)
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
+def test_a_formula(dtype, rng):
+    def formula(xp, x, y):
+        return xp.where(x > y, xp.exp(-x), xp.log(1 + y * y)) + xp.sqrt(xp.abs(x)) + 1
+
+    x, y = sample(rng, (2, 20_003), dtype)
+    expected = formula(np, x.astype("float64"), y.astype("float64"))
+    np.testing.assert_allclose(xops.elementwise(formula)(x, y), expected, 8 * np.finfo(dtype).eps)
+
+
+def test_the_default_floating_point_mode_can_be_set():
+    library, default = float_mode._c_library()
+    assert library.fesetenv(default) == 0
+    assert float_mode.is_default()
