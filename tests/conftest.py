@@ -42,6 +42,13 @@ def jax():
     return import_module("jax")
 
 
+@pytest.fixture(autouse=True, scope="session")
+def warm():
+    """Send large arrays to the kernels from the first call, as a long-running program does."""
+    with tuning.force(jit="warm"):
+        yield
+
+
 @pytest.fixture(autouse=True)
 def own_specializations(request):
     """A test that patches the package must neither meet cached calls nor leave any behind."""

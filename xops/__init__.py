@@ -5,7 +5,7 @@ from xops._backends.cpu.threads import get_num_threads, set_num_threads
 from xops._core.registry import get_op, infer, list_ops
 from xops._ops.debug import check_numerics, print_variable
 from xops._ops.elementwise import elementwise
-from xops._ops.quantile.functions import (
+from xops._ops.quantile import (
     median,
     nanmedian,
     nanpercentile,
@@ -16,6 +16,8 @@ from xops._ops.quantile.functions import (
 from xops._ops.routing import dynamic_partition, dynamic_stitch
 from xops._ops.special import digamma, polygamma
 from xops.spec import ArraySpec, DomainError, DTypeError, NumericsError, ShapeError, XopsError
+
+__version__ = "0.2.0"
 
 __all__ = [
     "ArraySpec",

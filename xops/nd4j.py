@@ -32,16 +32,41 @@ def execute(
     b_args: Sequence[bool] = (),
     inplace: bool = False,
 ) -> list[Array]:
-    """Run an op with libnd4j's inputs and arguments, and return the list of its outputs.
+    """Run an op with libnd4j's inputs and arguments.
 
-    Args:
-        name: The op's name in libnd4j, or a synonym.
-        inputs: Its input arrays, in libnd4j's order.
-        t_args: Its floating-point arguments.
-        i_args: Its integer arguments.
-        b_args: Its boolean arguments.
-        inplace: Have `check_numerics` return its input and not a copy. `print_variable` accepts
-            it too; the other ops refuse it.
+    Parameters
+    ----------
+    name : str
+        The op's name in libnd4j, or a synonym.
+    inputs : list
+        Its input arrays, in libnd4j's order.
+    t_args, i_args, b_args : list, optional
+        Its floating-point, integer and boolean arguments.
+    inplace : bool, default False
+        Have `check_numerics` return its input and not a copy. `print_variable` accepts it too; the
+        other ops refuse it.
+
+    Returns
+    -------
+    list of arrays
+        The op's outputs.
+
+    Raises
+    ------
+    DomainError
+        If the name is unknown, or there are too many or too few inputs or arguments.
+    XopsError
+        Whatever the xops function of that name raises.
+
+    See Also
+    --------
+    output_specs : The outputs' shapes and dtypes alone.
+
+    Examples
+    --------
+    >>> import xops
+    >>> xops.nd4j.execute("percentile", [[[1, 2], [3, 4]]], t_args=[50], i_args=[1])
+    [array([1, 3])]
     """
     return _dispatch(name, inputs, t_args, i_args, b_args, inplace, inferring=False)
 
@@ -54,7 +79,37 @@ def output_specs(
     i_args: Sequence[int] = (),
     b_args: Sequence[bool] = (),
 ) -> list[ArraySpec]:
-    """The `ArraySpec` of each output that `execute` would give. Any input may be an `ArraySpec`."""
+    """Return the shape and dtype of each output that `execute` would give.
+
+    Parameters
+    ----------
+    name : str
+        The op's name in libnd4j, or a synonym.
+    inputs : list
+        Its input arrays, any of which may be an `ArraySpec`.
+    t_args, i_args, b_args : list, optional
+        Its floating-point, integer and boolean arguments.
+
+    Returns
+    -------
+    list of ArraySpec
+        One for each output.
+
+    Raises
+    ------
+    XopsError
+        Whatever `execute` would raise, as far as these arguments show it.
+
+    See Also
+    --------
+    execute : Run the op.
+
+    Examples
+    --------
+    >>> import xops
+    >>> xops.nd4j.output_specs("digamma", [xops.ArraySpec((2, 3), "float32")])
+    [ArraySpec(shape=(2, 3), dtype='float32')]
+    """
     return _dispatch(name, inputs, t_args, i_args, b_args, inplace=False, inferring=True)
 
 
@@ -75,11 +130,11 @@ class _Call:
         for kind in "inputs", "t_args", "i_args", "b_args":
             allowed, count = counts.get(kind, 0), len(getattr(self, kind))
             if isinstance(allowed, tuple) and not allowed[0] <= count <= allowed[1]:
-                raise self.miscount(kind, f"{allowed[0]} to {allowed[1]}")
+                raise self.count_error(kind, f"{allowed[0]} to {allowed[1]}")
             if isinstance(allowed, int) and count != allowed:
-                raise self.miscount(kind, str(allowed))
+                raise self.count_error(kind, str(allowed))
 
-    def miscount(self, kind: str, wanted: str) -> DomainError:
+    def count_error(self, kind: str, wanted: str) -> DomainError:
         count = len(getattr(self, kind))
         return DomainError(f"{kind} has {count} item{'s' * (count != 1)}; it takes {wanted}")
 
@@ -99,8 +154,8 @@ def _percentile(call: _Call) -> list[Any]:
         raise ShapeError("x has shape (); it must have at least one dimension")
     if not isinstance(q, Real):
         raise DomainError(f"q is {q!r}; it must be one number")
-    method = _coded("interpolation", interpolation, ("lower", "higher", "nearest_lower"))
-    keepdims = _coded("keepDims", keepdims, (False, True))
+    method = _decode("interpolation", interpolation, ("lower", "higher", "nearest_lower"))
+    keepdims = _decode("keepDims", keepdims, (False, True))
     return [call.forward(x, q, tuple(call.i_args) or None, method=method, keepdims=keepdims)]
 
 
@@ -108,7 +163,7 @@ def _dynamic_stitch(call: _Call) -> list[Any]:
     call.expect(inputs=None)
     pairs, odd = divmod(len(call.inputs), 2)
     if odd or not pairs:
-        raise call.miscount("inputs", "an even number, at least 2: the indices, then the data")
+        raise call.count_error("inputs", "an even number, at least 2: the indices, then the data")
     indices, data = call.inputs[:pairs], call.inputs[pairs:]
     # There may be thousands, so the first stands for the rest if it can.
     alike = {*map(type, data)} == {np.ndarray} and len({part.dtype for part in data}) == 1
@@ -150,7 +205,7 @@ def _check_numerics(call: _Call) -> list[Any]:
 def _print_variable(call: _Call) -> list[Any]:
     call.expect(inputs=(1, 2), b_args=(0, 1))
     x, *message = call.inputs
-    on_device = any(_coded("printSpecial", given, (False, True)) for given in call.b_args)
+    on_device = any(_decode("printSpecial", given, (False, True)) for given in call.b_args)
     printed = call.forward(_array("x", x, ANY), *map(_message, message), on_device=on_device)
     if call.inferring:
         return [ArraySpec((), "int32")]
@@ -158,8 +213,8 @@ def _print_variable(call: _Call) -> list[Any]:
         return [_zeros(printed, ())]
     if not on_device and None not in spec_of(printed).shape:  # any one block sets the print off
         printed = printed[(slice(1),) * printed.ndim]
-    one = (1,) * printed.ndim
-    zeros = printed.map_blocks(_zeros, one, chunks=one, meta=_zeros(printed._meta, one))
+    ones = (1,) * printed.ndim
+    zeros = printed.map_blocks(_zeros, ones, chunks=ones, meta=_zeros(printed._meta, ones))
     return [zeros.sum(dtype="int32")]
 
 
@@ -193,14 +248,14 @@ def _dispatch(
 
 
 def _array(name: str, value: Any, dtypes: DTypes) -> Array:
-    """An input as an array or a spec, of a dtype that libnd4j takes."""
+    """Return an input as an array or a spec, of a dtype that libnd4j takes."""
     array = value if type(value) is np.ndarray else as_array(name, value, Input(dtypes))
     dtypes.require(name, spec_of(array).dtype)
     return array
 
 
-def _coded(name: str, code: Any, meanings: Sequence[Any]) -> Any:
-    """What a numbered choice stands for. The number may come as a float."""
+def _decode(name: str, code: Any, meanings: Sequence[Any]) -> Any:
+    """Return what a numbered choice stands for. The number may come as a float."""
     if not isinstance(code, int | float | np.generic) or code not in range(len(meanings)):
         choices = ", ".join(f"{number} ({meaning})" for number, meaning in enumerate(meanings))
         raise DomainError(f"{name} is {code!r}; it must be one of {choices}")
@@ -220,16 +275,16 @@ def _message(given: Any) -> str:
 
 
 def _positive(x: Array) -> Array:
-    """`x`, checked to be above 0 as soon as its values exist."""
+    """Return `x`, checked to be above 0 as soon as its values exist."""
     if isinstance(x, ArraySpec) or 0 in x.shape:
         return x
     if context_of(x).library == "dask":
         return x.map_blocks(Deferred(_positive), meta=x._meta)
-    host_callback(_refuse_unless_positive, context_of(x).xp.min(x))
+    host_callback(_require_positive, context_of(x).xp.min(x))
     return x
 
 
-def _refuse_unless_positive(least: Array) -> None:
+def _require_positive(least: Array) -> None:
     if least <= 0 or np.isnan(least):
         raise DomainError(f"x holds {least}; every value must be greater than 0")
 

@@ -122,3 +122,29 @@ def test_small_calls_do_not_load_numba():
         "xops.quantile(x, 0.5, weights=x, method='inverted_cdf'); sys.exit('numba' in sys.modules)"
     )
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32"])
+def test_a_narrow_q_stands_for_its_shortest_decimal(backend, dtype):
+    x, tenths = np.arange(1, 11, dtype="int32"), np.arange(1, 11) / 10
+    q = tenths.astype(dtype) if backend.lazy else backend.put(tenths, dtype)
+    result = xops.quantile(backend.put(x), q, method="inverted_cdf")
+    np.testing.assert_array_equal(backend.get(result), x)
+
+
+def test_each_q_of_a_list_has_its_own_precision():
+    q = [np.float32(0.1), np.float16(0.3), 0.1 + 1e-9, np.array(0.6, "float32")]
+    with np.printoptions(precision=1, legacy="1.13"):
+        assert xops.quantile(np.arange(1, 11), q, method="inverted_cdf").tolist() == [1, 3, 2, 6]
+    assert xops.quantile(np.arange(1, 11), np.float32(0.1), method="inverted_cdf") == 1
+    assert xops.percentile(np.arange(1, 1001), np.float32(0.1), method="inverted_cdf") == 1
+
+
+def test_a_bfloat16_q_stands_for_its_shortest_decimal(torch):
+    hundredths = np.arange(1, 101)
+    for dtype in torch.bfloat16, pytest.importorskip("ml_dtypes").bfloat16:
+        put = torch.tensor if dtype is torch.bfloat16 else np.array
+        q = put(hundredths / 100, dtype=dtype)
+        np.testing.assert_array_equal(
+            xops.quantile(hundredths, q, method="inverted_cdf"), hundredths
+        )

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from xops._backends.cpu import threads
+from xops._backends.cpu import float_mode, threads
 from xops._backends.device import Array, is_traced, to_host
 from xops.spec import XopsError
 
@@ -23,10 +23,10 @@ def current_op() -> str:
 
 @np.errstate(all="ignore")
 def run_as(op: str, work: Callable[..., T], /, *args: Any, **kwargs: Any) -> T:
-    """Call `work` for `op`: errors bear its name, and NaN and infinity raise no warning."""
+    """Call `work` for `op`: errors bear its name, NaN raises no warning, and subnormals count."""
     token = _op.set(op)
     try:
-        return work(*args, **kwargs)
+        return float_mode.call_in_default(work, *args, **kwargs)
     except XopsError as error:
         error.op = error.op or op
         raise

@@ -11,7 +11,30 @@ from xops.spec.shapes import Shape, whole_number
 
 @dataclass(frozen=True, init=False, slots=True)
 class ArraySpec:
-    """An array's shape and dtype. A size is an int, or None if unknown; `dtype` is a name."""
+    """An array's shape and dtype, as a frozen value.
+
+    Parameters
+    ----------
+    shape : tuple
+        Each size is an int, or None if it is unknown.
+    dtype : str or dtype
+        It is kept as a name, such as "float32".
+
+    Raises
+    ------
+    ShapeError, DTypeError
+        If either is not valid.
+
+    See Also
+    --------
+    infer : Takes these in place of arrays.
+
+    Examples
+    --------
+    >>> import numpy as np, xops
+    >>> xops.ArraySpec((None, 3), np.float32)
+    ArraySpec(shape=(None, 3), dtype='float32')
+    """
 
     shape: Shape
     dtype: str

@@ -26,32 +26,32 @@ _KINDS: dict[str, Kind] = {
 }
 
 # Formats to store floats in, which have no arithmetic.
-_STORAGE = "float4_", "float6_", "float8_"
+_STORAGE_ONLY = "float4_", "float6_", "float8_"
 # How the names start of PyTorch's and JAX's dtypes that NumPy lacks.
-FOREIGN = "bfloat16", "complex32", *_STORAGE
+FOREIGN = "bfloat16", "complex32", *_STORAGE_ONLY
 
 
 def name_of(dtype: Any) -> str:
-    """The name of anything that NumPy takes for a dtype. Byte order is no part of it."""
+    """Return the name of anything that NumPy takes for a dtype. Byte order is no part of it."""
     # NumPy prints record and variable-width string dtypes in a form that it cannot read back.
     if isinstance(dtype, str) and (dtype.startswith(FOREIGN) or dtype.endswith((")", ")]", "}"))):
         return dtype
     try:
-        found = np.dtype("None" if dtype is None else dtype)  # NumPy reads None as float64
+        parsed = np.dtype("None" if dtype is None else dtype)  # NumPy reads None as float64
     except (TypeError, ValueError, SyntaxError):
         raise DTypeError(f"{dtype!r} is not a dtype; give a name such as 'float32'") from None
-    return _printed(found)
+    return _format(parsed)
 
 
 @lru_cache(maxsize=256)  # NumPy takes microseconds to print a dtype
-def _printed(dtype: np.dtype[Any]) -> str:
+def _format(dtype: np.dtype[Any]) -> str:
     return str(dtype if dtype.isnative else dtype.newbyteorder("="))
 
 
 @lru_cache(maxsize=256)
 def kind_of(dtype: str) -> Kind:
-    """The family that a dtype belongs to."""
-    if dtype.startswith(_STORAGE):
+    """Return the kind that a dtype belongs to."""
+    if dtype.startswith(_STORAGE_ONLY):
         return "other"
     return next((kind for prefix, kind in _KINDS.items() if dtype.startswith(prefix)), "other")
 
@@ -79,7 +79,7 @@ class DTypes:
         return f"{', '.join(most)} or {last}" if most else last
 
     def require(self, argument: str, dtype: str) -> None:
-        """Refuse a dtype that is not in this set."""
+        """Raise unless `dtype` is in this set."""
         if dtype not in self:
             raise DTypeError(f"{argument} has dtype {dtype}; it must be {self}")
 
@@ -95,5 +95,5 @@ ANY = BOOL | REAL | COMPLEX | TIME | DTypes("text", "other")
 
 
 def floating(dtype: str) -> str:
-    """Floats keep their dtype; integers and bool give float64."""
+    """Return `dtype` if it is a float, and float64 for integers and bool."""
     return dtype if dtype in FLOAT else "float64"

@@ -9,7 +9,7 @@ from xops.spec.shapes import whole_number
 
 
 def count(name: str, value: Any, least: int) -> int:
-    """An option that counts something."""
+    """Validate an option that is an int of `least` or more."""
     number = whole_number(value)
     if number is None or number < least:
         raise DomainError(f"{name} is {value!r}; it must be an int of {least} or more")
@@ -17,14 +17,14 @@ def count(name: str, value: Any, least: int) -> int:
 
 
 def switch(name: str, value: Any) -> bool:
-    """An option that is on or off."""
+    """Validate an option that is True or False."""
     if not isinstance(value, int | np.integer | np.bool) or value not in (0, 1):
         raise DomainError(f"{name} is {value!r}; it must be True or False")
     return bool(value)
 
 
 def text(name: str, value: Any) -> str:
-    """An option that is a string."""
+    """Validate an option that is a string."""
     if not isinstance(value, str):
         raise DTypeError(f"{name} is of type {type(value).__name__}; it must be a str")
     return str(value)

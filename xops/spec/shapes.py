@@ -11,7 +11,7 @@ Shape = tuple[int | None, ...]
 
 
 def whole_number(value: Any) -> int | None:
-    """`value` as an int if it is an integer of any library, else None.
+    """Return `value` as an int if it is an integer of any library, else None.
 
     A bool is not one, nor is a Dask array, which would have to be computed.
     """
@@ -22,7 +22,7 @@ def whole_number(value: Any) -> int | None:
 
 
 def agree(first: Shape, second: Shape) -> bool:
-    """Whether two shapes may be the same."""
+    """Return whether two shapes may be the same."""
     return len(first) == len(second) and all(
         a is None or b is None or a == b for a, b in zip(first, second, strict=True)
     )
@@ -35,7 +35,7 @@ def size(shape: Sequence[int | None]) -> int | None:
 
 
 def broadcast(shapes: Mapping[str, Shape]) -> Shape:
-    """The shape that the named arguments broadcast to."""
+    """Return the shape that the named arguments broadcast to."""
     result: list[int | None] = []
     for axis in range(-max(map(len, shapes.values()), default=0), 0):
         sizes = {shape[axis] for shape in shapes.values() if len(shape) >= -axis} - {1}
@@ -48,7 +48,7 @@ def broadcast(shapes: Mapping[str, Shape]) -> Shape:
 
 
 def broadcasts_to(shape: Shape, target: Shape) -> bool:
-    """Whether `shape` may stretch to `target`, leaving that as it is."""
+    """Return whether `shape` may broadcast to `target`, leaving that as it is."""
     return len(shape) <= len(target) and all(
         size in (1, None, wanted) or wanted is None
         for size, wanted in zip(reversed(shape), reversed(target), strict=False)
@@ -56,7 +56,7 @@ def broadcasts_to(shape: Shape, target: Shape) -> bool:
 
 
 def reduced_axes(axis: Any, ndim: int) -> tuple[int, ...]:
-    """The axes of `x` that an `axis` option names, counted from the front, in the order given."""
+    """Return the axes that an `axis` option names, counted from the front, in the order given."""
     if axis is None:
         return tuple(range(ndim))
     axes = []
@@ -74,7 +74,7 @@ def reduced_axes(axis: Any, ndim: int) -> tuple[int, ...]:
 
 
 def reduce(shape: Shape, axes: tuple[int, ...], keepdims: bool = False) -> Shape:
-    """What is left of `shape` when `axes` are reduced."""
+    """Return what is left of `shape` when `axes` are reduced."""
     if keepdims:
         return tuple(1 if axis in axes else size for axis, size in enumerate(shape))
     return tuple(size for axis, size in enumerate(shape) if axis not in axes)

@@ -1,9 +1,9 @@
-"""The primitive under every percentile: the values that stand at given ranks in each lane."""
+"""The definition of selection, in the array API alone: sort each lane, and take the ranks."""
 
 from collections.abc import Callable
 from functools import lru_cache
 from math import prod
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -20,7 +20,7 @@ repeat, and never fall as the count grows. They are integers, and live where the
 
 
 class Selected(NamedTuple):
-    """What `select` found. Lanes are numbered in row-major order of the axes that are kept."""
+    """What `select` gives. Lanes are numbered in row-major order of the axes that are kept."""
 
     values: Array
     """Shape (k, lanes), in the data's dtype; anything at all where a lane's count is 0."""
@@ -30,41 +30,30 @@ class Selected(NamedTuple):
     """Shape (lanes,), or (1,) likewise: whether `where` let a NaN or NaT through."""
 
 
-def as_lanes(ctx: DeviceContext, x: Array, axes: tuple[int, ...]) -> Array:
-    """`x` with one lane to a row."""
-    order, shape = _lane_layout(tuple(x.shape), axes)
-    return ctx.xp.reshape(x if order is None else ctx.xp.permute_dims(x, order), shape)
-
-
-@lru_cache(maxsize=256)
-def _lane_layout(shape: tuple[int, ...], axes: tuple[int, ...]) -> tuple[Any, tuple[int, int]]:
-    """The order of axes that puts `axes` last, or None if they are; and the lanes' shape."""
-    kept = tuple(axis for axis in range(len(shape)) if axis not in axes)
-    order = None if kept == tuple(range(len(kept))) else kept + axes
-    return order, (prod(shape[axis] for axis in kept), prod(shape[axis] for axis in axes))
-
-
 @primitive(numpy=".cpu.driver", cupy=".cuda", torch=".torch")
 def select(
     ctx: DeviceContext, x: Array, axes: tuple[int, ...], where: Array | None, ranks: Ranks
 ) -> Selected:
-    """Rank each lane's values, leaving out NaN, NaT and those where `where` is false.
+    """Return each lane's values at `ranks`, leaving out NaN, NaT and those where `where` is false.
 
-    `x` is a plain array with at least one element, of any real, bool or time dtype and in any
-    layout. `axes` ascend. `where` is a bool array of `x`'s shape (often a broadcast view) in
-    the same place.
+    `x` is a plain, eager array with at least one element, of any real, bool or time dtype and in
+    any layout. `axes` ascend. `where` is a bool array of `x`'s shape (often a broadcast view) on
+    the same device.
     """
     xp = ctx.xp
     lanes = as_lanes(ctx, x, axes)
-    counts, has_nan = find_valid(ctx, lanes, None if where is None else as_lanes(ctx, where, axes))
-    count = np.array([lanes.shape[1]]) if counts is None else xp.count_nonzero(counts, axis=1)
-    values = at_ranks(ctx, sortable(ctx, lanes, counts), ctx.to_device(ranks(count)))
+    valid, has_nan = find_valid(ctx, lanes, None if where is None else as_lanes(ctx, where, axes))
+    count = np.array([lanes.shape[1]]) if valid is None else xp.count_nonzero(valid, axis=1)
+    values = at_ranks(ctx, sortable(ctx, lanes, valid), ctx.to_device(ranks(count)))
     return Selected(xp.astype(values, x.dtype, copy=False), ctx.to_device(count), has_nan)
 
 
 @primitive(numpy=".cpu.small", jax=".jax")
 def at_ranks(ctx: DeviceContext, lanes: Array, ranks: Array) -> Array:
-    """What sorting each row would put at `ranks`, (k, lanes) or (k, 1), in any fit dtype."""
+    """Return what sorting each row would put at `ranks`, which are (k, lanes) or (k, 1).
+
+    The result may have a wider dtype than `lanes`.
+    """
     xp = ctx.xp
     ranks = xp.broadcast_to(ranks, (ranks.shape[0], lanes.shape[0]))
     return xp.take_along_axis(xp.sort(lanes, axis=1, stable=False), ranks.T, axis=1).T
@@ -72,15 +61,31 @@ def at_ranks(ctx: DeviceContext, lanes: Array, ranks: Array) -> Array:
 
 @primitive(cupy=".cuda")
 def reduce_lanes(ctx: DeviceContext, reduction: Callable[..., Array], lanes: Array) -> Array:
-    """One of the library's reductions, along the last axis."""
+    """Apply one of the library's reductions, such as `xp.any`, along the last axis."""
     return reduction(lanes, axis=-1)
 
 
+def as_lanes(ctx: DeviceContext, x: Array, axes: tuple[int, ...]) -> Array:
+    """Return `x` as a matrix with one lane to a row."""
+    order, shape = _lane_layout(tuple(x.shape), axes)
+    return ctx.xp.reshape(x if order is None else ctx.xp.permute_dims(x, order), shape)
+
+
+@lru_cache(maxsize=256)
+def _lane_layout(
+    shape: tuple[int, ...], axes: tuple[int, ...]
+) -> tuple[tuple[int, ...] | None, tuple[int, int]]:
+    """Return the order of axes that puts `axes` last, or None if they are; and the lanes' shape."""
+    kept = tuple(axis for axis in range(len(shape)) if axis not in axes)
+    order = None if kept == tuple(range(len(kept))) else kept + axes
+    return order, (prod(shape[axis] for axis in kept), prod(shape[axis] for axis in axes))
+
+
 def find_valid(ctx: DeviceContext, lanes: Array, where: Array | None) -> tuple[Array | None, Array]:
-    """Which values count (None if all do), and which lanes have a NaN that `where` lets through."""
+    """Return which values are ranked (None if all), and which lanes have a NaN within `where`."""
     if ctx.dtype_name(lanes.dtype) in HOLDS_NAN:
         nan = lanes != lanes
-        # Looking saves the host most of the work, but would make a device wait.
+        # Looking saves the host most of the work, but would make a GPU wait.
         if ctx is not HOST or np.count_nonzero(nan):
             if where is None:
                 return ~nan, reduce_lanes(ctx, ctx.xp.any, nan)
@@ -88,13 +93,13 @@ def find_valid(ctx: DeviceContext, lanes: Array, where: Array | None) -> tuple[A
     return where, ctx.to_device(np.zeros(1, bool))
 
 
-def sortable(ctx: DeviceContext, lanes: Array, counts: Array | None) -> Array:
-    """`lanes` in a dtype that has an order, with what does not count made the greatest in it."""
+def sortable(ctx: DeviceContext, lanes: Array, valid: Array | None) -> Array:
+    """Return `lanes` in a dtype that has an order, with all that is not `valid` sorting last."""
     xp = ctx.xp
     dtype = ctx.dtype_name(lanes.dtype)
     if dtype == "bool":
         lanes = xp.astype(lanes, xp.int8)
-    if counts is None:
+    if valid is None:
         return lanes
     last = "NaT" if dtype in TIME else np.inf if dtype in FLOAT else xp.iinfo(lanes.dtype).max
-    return xp.where(counts, lanes, xp.asarray(last, dtype=lanes.dtype, device=ctx.device))
+    return xp.where(valid, lanes, xp.asarray(last, dtype=lanes.dtype, device=ctx.device))
