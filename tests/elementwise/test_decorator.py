@@ -12,7 +12,6 @@ from scipy import special
 import xops
 from tests.backends import BACKENDS
 from xops import ArraySpec
-from xops._backends.cpu import has_numba
 from xops._backends.device import context_of
 from xops._core.specs import spec_of
 from xops._ops.elementwise.surroundings import UNKNOWN, Surroundings
@@ -144,12 +143,11 @@ def test_float16_shows_where_the_formula_asks_for_it(function):
         np.testing.assert_array_equal(xops.elementwise(function)(x), function(np, x), strict=True)
 
 
-@pytest.mark.skipif(not has_numba(), reason="needs Numba")
 @pytest.mark.parametrize("gain", [7, [7]])
 def test_new_numbers_and_shapes_reuse_the_kernel(monkeypatch, gain):
     shifted = xops.elementwise(lambda xp, x, by: x * (gain if gain == 7 else gain[0]) + by)
     shifted(np.ones(3), 0.0)
-    monkeypatch.delattr("xops._fusion.host.loops.Loop")
+    monkeypatch.delattr("xops._backends.cpu.llvm.compile_function")
     assert [shifted(np.ones(by), float(by))[0] for by in (1, 2)] == [8, 9]
 
 

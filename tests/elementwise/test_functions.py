@@ -5,9 +5,8 @@ import pytest
 
 import xops
 from tests.backends import BACKENDS
-from xops._backends.cpu import has_numba
 from xops._backends.device import HOST
-from xops._fusion import Formula, evaluate, evaluation, on_host
+from xops._fusion import Formula, evaluate, is_fused
 
 COMPARISONS = "equal not_equal less less_equal greater greater_equal"
 LOGICAL = "logical_and logical_or logical_xor logical_not"
@@ -44,7 +43,7 @@ def apply(xp, name, x, y):
     return getattr(xp, name)(*(x, y)[: getattr(getattr(np, name), "nin", 1)])
 
 
-def check_all(dtype, build, run, inexact):
+def check_all(dtype, ctx, put, run, inexact):
     """One kernel holds all the functions, as each takes time to compile; `which` picks one."""
     names, (x, y) = CASES[dtype].split(), operands(dtype)
     result = dtype if dtype != "int8" else "float64"
@@ -56,7 +55,7 @@ def check_all(dtype, build, run, inexact):
         return found
 
     formula = Formula(each)
-    assert formula.kernel(build, [x, y, np.array(0)], result)
+    assert is_fused(ctx, formula, put(x), put(y), np.array(0), dtype=result)
     for number, name in enumerate(names):
         with np.errstate(all="ignore"):
             expected = apply(np, name, x, y).astype(result)
@@ -71,14 +70,13 @@ def check_all(dtype, build, run, inexact):
             np.testing.assert_array_equal(*signs, err_msg=name)
 
 
-@pytest.mark.skipif(not has_numba(), reason="needs Numba")
 @pytest.mark.parametrize("dtype", CASES)
 def test_loops_give_the_bits_of_numpy_but_for_their_expansions(dtype):
     def run(formula, x, y, which, result):
         return evaluate(HOST, formula, x, y, which, dtype=result)
 
     check_all(
-        dtype, on_host._loop, run, inexact=["exp", "tanh", "logaddexp", "hypot", "sin", "cos"]
+        dtype, HOST, np.asarray, run, inexact=["exp", "tanh", "logaddexp", "hypot", "sin", "cos"]
     )
 
 
@@ -87,7 +85,7 @@ def test_cuda_kernels_agree_with_numpy(gpu, dtype):
     def run(formula, x, y, which, result):
         return gpu.get(evaluate(gpu.ctx, formula, gpu.put(x), gpu.put(y), which, dtype=result))
 
-    check_all(dtype, evaluation._cuda_kernel, run, inexact=ROUNDED.split())
+    check_all(dtype, gpu.ctx, gpu.put, run, inexact=ROUNDED.split())
 
 
 def test_a_formula_too_long_to_compile_quickly_runs_unfused():
@@ -97,7 +95,7 @@ def test_a_formula_too_long_to_compile_quickly_runs_unfused():
         return x
 
     x = np.linspace(0, 1, 9)
-    assert Formula(iterated).kernel(on_host._loop, [x], "float64") is None
+    assert not is_fused(HOST, Formula(iterated), x, dtype="float64")
     np.testing.assert_array_equal(xops.elementwise(iterated)(x), iterated(np, x))
 
 
@@ -145,8 +143,7 @@ def test_other_ways_to_write_a_formula(function, rng):
     found = xops.elementwise(function)(x)
     np.testing.assert_allclose(found, expected, rtol=1e-6, atol=1e-6, strict=True)
     assert not np.shares_memory(found, x)
-    if has_numba():
-        assert Formula(function).kernel(on_host._loop, [x], expected.dtype.name)
+    assert is_fused(HOST, Formula(function), x, dtype=expected.dtype.name)
 
 
 @pytest.mark.parametrize("dtype", ["float32", "int8"])

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from xops import _fusion as fusion
+from xops._backends.device import HOST
 
 SAME = fusion.Formula(lambda xp, x, *others: x)
 
@@ -25,7 +26,7 @@ def test_any_layout_is_read_beside_any_other(rng, dtype):
     for _ in range(300):
         x = any_view(rng, dtype)
         leading = np.empty((2, *x.shape), dtype, order=rng.choice(["C", "F"]))[rng.integers(2) :]
-        found = fusion.specialize(SAME, x, leading, dtype=dtype)(x, leading)
+        found = fusion.specialize(HOST, SAME, x, leading, dtype=dtype)(x, leading)
         np.testing.assert_array_equal(found, np.broadcast_to(x, leading.shape))
 
 
@@ -45,7 +46,7 @@ def assert_same_bits(found, expected):
 
 def test_every_half_widens_exactly(half):
     x = np.arange(2**16, dtype="u2").view(half)
-    assert_same_bits(fusion.specialize(SAME, x, dtype="float32")(x), x.astype("float32"))
+    assert_same_bits(fusion.specialize(HOST, SAME, x, dtype="float32")(x), x.astype("float32"))
 
 
 def test_halves_round_to_the_nearest_even(half):
@@ -53,7 +54,7 @@ def test_halves_round_to_the_nearest_even(half):
     x = np.concatenate([ties - 1, ties, ties + 1]).view("float32")
     with np.errstate(all="ignore"):
         expected = x.astype(half)
-    assert_same_bits(fusion.specialize(SAME, x, dtype=half.name)(x), expected)
+    assert_same_bits(fusion.specialize(HOST, SAME, x, dtype=half.name)(x), expected)
 
 
 def test_what_follows_from_numbers_alone_reaches_every_element():
@@ -62,5 +63,5 @@ def test_what_follows_from_numbers_alone_reaches_every_element():
 
     x, a = np.linspace(-1, 1, 1300, dtype="float32"), np.array(3, ">f4")
     for b in np.float32([[0.5], [2]]):
-        found = fusion.specialize(fusion.Formula(formula), x, a, b, dtype="float32")(x, a, b)
+        found = fusion.specialize(HOST, fusion.Formula(formula), x, a, b, dtype="float32")(x, a, b)
         np.testing.assert_array_equal(found, formula(np, x, a, b), strict=True)

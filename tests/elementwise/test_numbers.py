@@ -6,8 +6,7 @@ import numpy as np
 import pytest
 
 import xops
-from xops._backends.cpu import has_numba
-from xops._fusion import recording
+from xops._fusion import tracing
 
 BYTES, TENTHS = np.uint8([0, 1, 200]), [0.1, 0.3, -0.7]
 SINGLES, HALVES = np.float32(TENTHS), np.float16(TENTHS)
@@ -101,20 +100,19 @@ def test_what_python_or_numpy_refuses_is_refused(backend):
         op(x, 0)
 
 
-@pytest.mark.skipif(not has_numba(), reason="needs Numba")
 @pytest.mark.parametrize("case", ["complement", "function", "math", "branch"])
 def test_a_new_value_compiles_nothing(monkeypatch, case):
     function, x, *_ = CASES[case]
     op = xops.elementwise(function)
     op(x, 0.25)
-    monkeypatch.delattr("xops._fusion.host.loops.Loop")
+    monkeypatch.delattr("xops._backends.cpu.llvm.compile_function")
     np.testing.assert_array_equal(op(x, 0.7), function(np, x, 0.7), strict=True)
 
 
 def test_a_new_shape_or_arithmetic_on_a_new_value_is_not_recorded_again(monkeypatch):
     op = xops.elementwise(lambda xp, x, beta, t: x * beta / (1 - beta**t))
     op(SINGLES, 0.9, 1)
-    monkeypatch.delattr(recording, "Recorder")
+    monkeypatch.delattr(tracing, "TracingNamespace")
     for x in SINGLES, SINGLES[:2]:
         np.testing.assert_array_equal(op(x, 0.99, 1000), op.__wrapped__(np, x, 0.99, 1000))
 

@@ -21,7 +21,7 @@ SOME_METHODS = ["nearest", "averaged_inverted_cdf", "median_unbiased"]
 @pytest.fixture
 def only_kernels(monkeypatch):
     """A formula that the fuser cannot take would quietly run as plain calls."""
-    monkeypatch.delattr("xops._fusion.evaluation.call_plainly")
+    monkeypatch.delattr("xops._fusion.evaluation.call_unfused")
 
 
 def test_the_tolerance_is_four_ulps(rng):

@@ -8,7 +8,7 @@ import xops
 from tests.backends import BACKENDS
 from xops._backends.cpu import has_numba
 from xops._backends.device import HOST
-from xops._fusion import on_host
+from xops._fusion import is_fused
 from xops._ops.special.evaluation import _formula
 
 inf, nan = np.inf, np.nan
@@ -142,5 +142,5 @@ def test_threads_and_layout_change_no_bit(rng, threads, view):
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 def test_every_order_has_a_compiled_loop(dtype):
     x = np.ones(3, dtype)
-    assert all(_formula(HOST, dtype, n).kernel(on_host._loop, [x], dtype) for n in (0, 1, 31))
-    assert _formula(HOST, dtype).kernel(on_host._loop, [x, np.array(5)], dtype)
+    assert all(is_fused(HOST, _formula(HOST, dtype, n), x, dtype=dtype) for n in (0, 1, 31))
+    assert is_fused(HOST, _formula(HOST, dtype), x, np.array(5), dtype=dtype)

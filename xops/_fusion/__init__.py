@@ -1,36 +1,31 @@
-"""Elementwise formulas, written once against the array API and run as one loop or kernel.
+"""The formula compiler: elementwise array API code, run as one loop or one kernel.
 
-A formula is called once with a recording namespace (`recording`, `symbols`). The record becomes a
-Numba loop (`host`) that threads share (`on_host`), or a CUDA kernel (`to_cuda`, `on_gpu`).
+`evaluation` is the entry for every library. A formula is called once on tracers (`tracing`), which
+gives a graph (`ir`). That is reduced to a few core ops (`lowering`), and becomes an LLVM loop
+(`cpu`) or a CUDA kernel (`cuda`). All but the entry is imported on first use.
 """
 
-from xops._fusion.evaluation import call_plainly, evaluate
-from xops._fusion.extras import apply_where, lookup
-from xops._fusion.formula import Formula
-from xops._fusion.numbers import NUMBER_TYPES, Number, Tape
-from xops._fusion.on_host import specialize
-from xops._fusion.program import Program, Unfusable
-from xops._fusion.recording import record
-from xops._fusion.replay import in_library, replayed
-from xops._fusion.symbols import BRANCHES, OVERWRITES, NeedsValues, Symbol
+from xops._fusion import evaluation
+from xops._fusion.evaluation import evaluate, evaluate_whole, is_fused, map_blocks
+from xops._fusion.formula import Formula, apply_where, lookup
+from xops._fusion.ir import Unfusable
+from xops._fusion.weak_scalars import NUMBER_TYPES
 
 __all__ = [
-    "BRANCHES",
     "NUMBER_TYPES",
-    "OVERWRITES",
     "Formula",
-    "NeedsValues",
-    "Number",
-    "Program",
-    "Symbol",
-    "Tape",
     "Unfusable",
     "apply_where",
-    "call_plainly",
     "evaluate",
-    "in_library",
+    "evaluate_whole",
+    "is_fused",
     "lookup",
-    "record",
-    "replayed",
+    "map_blocks",
     "specialize",
 ]
+
+
+def specialize(*args, dtype):  # type: ignore[no-untyped-def]
+    if isinstance(args[0], Formula):
+        args = evaluation.HOST, *args
+    return evaluation.specialize(*args, dtype=dtype)

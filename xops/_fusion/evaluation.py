@@ -1,53 +1,111 @@
-"""Running a formula wherever its arrays live."""
+"""The entry to the fuser: running a formula wherever its arrays live."""
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Hashable, Sequence
 from functools import lru_cache, partial
-from typing import Any
+from operator import attrgetter
 
 import numpy as np
 
+from xops._backends import tuning, views
 from xops._backends.device import HOST, Array, DeviceContext
-from xops._fusion import on_host
+from xops._core import primitive
 from xops._fusion.formula import Formula
-from xops._fusion.program import Operands, Program
+
+# Specialized host calls. A program uses a few layouts over and over, or else never repeats one.
+_CACHE_SIZE = 512
+_host_calls: dict[Hashable, Callable[..., Array]] = {}
+_layout_key = attrgetter("__class__", "shape", "dtype", "strides", "flags.aligned")
 
 
 def evaluate(ctx: DeviceContext, formula: Formula, *arrays: Array, dtype: str) -> Array:
-    """`formula` of eager arrays that broadcast together, as a new array of `dtype`.
+    """Return `formula` of arrays that broadcast together, as a new array of `dtype`.
 
-    NumPy arrays may stand beside a device's. An element that any array masks is masked.
+    NumPy arrays may stand beside those of `ctx`. An element that any array masks is masked.
     """
-    if ctx is HOST:
-        return on_host.evaluate(formula, [*map(np.asanyarray, arrays)], dtype)
-    if ctx.library == "cupy" and (kernel := formula.kernel(_cuda_kernel, arrays, dtype)):
-        return kernel(ctx, arrays, dtype)
-    if ctx.library == "jax":
-        return _jitted(ctx, formula, dtype)(*map(ctx.to_device, arrays))
-    return call_plainly(ctx, formula.function, dtype, *map(ctx.to_device, arrays))
+    if ctx is not HOST:
+        return specialize(ctx, formula, *arrays, dtype=dtype)(*arrays)
+    arrays = tuple(map(np.asanyarray, arrays))
+    key = formula, dtype, tuning.overrides, *map(_layout_key, arrays)
+    if (call := _host_calls.get(key)) is None:
+        if len(_host_calls) >= _CACHE_SIZE:
+            _host_calls.clear()
+        call = _host_calls[key] = specialize(HOST, formula, *arrays, dtype=dtype)
+    return call(*arrays)
 
 
-def _cuda_kernel(
-    program: Program, operands: Operands, relaxed: bool, stored: Any
+@primitive(numpy=".cpu", cupy=".cuda", dask=".dask")
+def specialize(
+    ctx: DeviceContext, formula: Formula, *arrays: Array, dtype: str
 ) -> Callable[..., Array]:
-    from xops._fusion.on_gpu import Kernel
+    """Return a function that does `evaluate` on arrays like these.
 
-    return Kernel(program, operands, relaxed)
+    Nothing checks that they have the same type, dtype, shape, strides and alignment.
+    """
+    run = _evaluate_on_views if ctx.library in views.LIBRARIES else call_unfused
+    return partial(run, ctx, formula, dtype)
+
+
+@primitive(numpy=".cpu", dask=".dask")
+def evaluate_whole(
+    ctx: DeviceContext, function: Callable[..., Array], *arrays: Array, dtype: str
+) -> Array:
+    """Return `function(xp, *arrays)` as `evaluate` would, but call it once, on the whole arrays.
+
+    It is for a function that is not known to be elementwise, and so may not be given pieces.
+    """
+    return call_unfused(ctx, Formula(function), dtype, *arrays)
+
+
+def is_fused(ctx: DeviceContext, formula: Formula, *arrays: Array, dtype: str) -> bool:
+    """Return whether these NumPy or CuPy arrays get a compiled kernel rather than plain calls."""
+    fresh = Formula(formula.function, formula.fastmath)
+    specialize(ctx, fresh, *arrays, dtype=dtype)
+    return any(fresh.kernels.values())
+
+
+def map_blocks(work: Callable[..., Array], arrays: Sequence[Array], dtype: str) -> Array:
+    """Return a Dask array of `work(ctx, *blocks)`, which has their broadcast shape and `dtype`."""
+    from xops._fusion import dask
+
+    return dask.map_blocks(work, arrays, dtype)
+
+
+def call_unfused(ctx: DeviceContext, formula: Formula, dtype: str, *arrays: Array) -> Array:
+    """Run `formula` by the library's own calls, with the dtype and shape that a kernel gives."""
+    xp, arrays = ctx.xp, tuple(map(ctx.to_device, arrays))
+    result = formula.function(xp, *arrays)
+    if isinstance(result, int | float | complex):
+        result = ctx.to_device(np.asarray(result))
+    broadcast = xp.broadcast_arrays(result, *arrays)[0]
+    needs_copy = result.shape != broadcast.shape or any(result is array for array in arrays)
+    return xp.astype(broadcast if needs_copy else result, ctx.dtype(dtype), copy=needs_copy)
+
+
+def _evaluate_on_views(ctx: DeviceContext, formula: Formula, dtype: str, *arrays: Array) -> Array:
+    """Run the host's loop on arrays of PyTorch or JAX, if NumPy can view them."""
+    is_torch = ctx.library == "torch"
+    try:
+        viewed = [views.as_numpy(_widen_bfloat16(x) if is_torch else x) for x in arrays]
+    except views.NoView:
+        if formula.fastmath and not is_torch:
+            return _jax_jit(ctx, formula, dtype)(*map(ctx.to_device, arrays))
+        return call_unfused(ctx, formula, dtype, *arrays)
+    if is_torch and dtype == "bfloat16":
+        return views.from_numpy(ctx, evaluate(HOST, formula, *viewed, dtype="float32")).bfloat16()
+    return views.from_numpy(ctx, evaluate(HOST, formula, *viewed, dtype=dtype), arrays)
+
+
+def _widen_bfloat16(tensor: Array) -> Array:
+    """Return a host tensor of bfloat16 as float32, since NumPy has no view of it."""
+    return (
+        tensor.float()
+        if tensor.dtype is sys.modules["torch"].bfloat16 and tensor.is_cpu
+        else tensor
+    )
 
 
 @lru_cache(maxsize=256)
-def _jitted(ctx: DeviceContext, formula: Formula, dtype: str) -> Callable[..., Array]:
-    """JAX would otherwise compile each step apart, for every new shape."""
-    return sys.modules["jax"].jit(partial(call_plainly, ctx, formula.function, dtype))
-
-
-def call_plainly(
-    ctx: DeviceContext, function: Callable[..., Array], dtype: str, *arrays: Array
-) -> Array:
-    """`function` by the library's own calls, with the dtype and shape that a kernel would give."""
-    xp, found = ctx.xp, function(ctx.xp, *arrays)
-    if isinstance(found, int | float | complex):
-        found = ctx.to_device(np.asarray(found))
-    whole = xp.broadcast_arrays(found, *arrays)[0]
-    shared = found.shape != whole.shape or any(found is one for one in arrays)
-    return xp.astype(whole if shared else found, ctx.dtype(dtype), copy=shared)
+def _jax_jit(ctx: DeviceContext, formula: Formula, dtype: str) -> Callable[..., Array]:
+    """Compile `formula` whole. XLA then fuses multiplies with adds, which takes `fastmath`."""
+    return sys.modules["jax"].jit(partial(call_unfused, ctx, formula, dtype))

@@ -5,7 +5,7 @@ from functools import wraps
 from inspect import Parameter, Signature, signature
 from typing import Any
 
-from xops._fusion import Symbol
+from xops._fusion.tracing import Tracer
 from xops._ops.elementwise.declaration import declare
 from xops.spec import DTypeError
 
@@ -34,8 +34,8 @@ def elementwise(function: Callable[..., Any]) -> Callable[..., Any]:
     @wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:
         for one in (*args, *kwargs.values()) if kwargs else args:
-            if type(one) is Symbol:  # inside another formula, whose kernel takes it in
-                return function(one.recorder, *args, **kwargs)
+            if type(one) is Tracer:  # inside another formula, whose kernel takes it in
+                return function(one.xp, *args, **kwargs)
         if len(args) == len(operands) and not (kwargs or has_options):
             return op.call(dict(zip(operands, args)))  # noqa: B905, as `strict` is slow
         bound = own.bind(*args, **kwargs)

@@ -9,6 +9,10 @@ import numpy as np
 
 from xops import _fusion as fusion
 from xops._core.cache import NoKey, option_key
+from xops._fusion.interpreter import formula_of
+from xops._fusion.ir import Graph
+from xops._fusion.tracing import BRANCH_MESSAGE, IN_PLACE_MESSAGE, trace
+from xops._fusion.weak_scalars import Tape, WeakScalar
 from xops.spec import ArraySpec, DomainError, DTypeError, ShapeError
 from xops.spec.dtypes import name_of
 from xops.spec.shapes import Shape, broadcast, broadcasts_to
@@ -27,7 +31,7 @@ _KEPT_RECORDS = 256
 class Call(NamedTuple):
     function: Callable[..., Any]
     """The user's, with its options and numbers."""
-    program: fusion.Program | None
+    program: Graph | None
     """What it did when it was recorded, if it could be. Its operands are arrays, then scalars."""
     formula: fusion.Formula | None
     converts: bool
@@ -80,11 +84,11 @@ def _planned(
     arrays: dict[str, ArraySpec],
     shape: Shape,
 ) -> Call:
-    tape, by_type = fusion.Tape(len(numbers)), str in map(type, numbers)
+    tape, by_type = Tape(len(numbers)), str in map(type, numbers)
     is_number = [one is not None for one in numbers]
     general = all(one is None or type(one) is str for one in numbers)
     numbers = [
-        fusion.Number(tape, position, _TYPES[one]) if type(one) is str else one
+        WeakScalar(tape, position, _TYPES[one]) if type(one) is str else one
         for position, one in enumerate(numbers)
     ]
     function = partial(_with_numbers, partial(function, **options), numbers)
@@ -93,15 +97,15 @@ def _planned(
     promoted = [np.dtype(one.dtype.replace("bfloat", "float")) for one in arrays.values()]
     computed = [np.dtype(one.dtype.replace("bfloat16", "float32")) for one in arrays.values()]
     try:
-        program = fusion.record(function, promoted)
-        dtype = name_of(program.steps[program.result].dtype)
+        program = trace(function, promoted)
+        dtype = name_of(program.dtype)
         if computed != promoted:
-            program = fusion.record(function, computed)
-        if program.steps[program.result].dtype != np.float16:  # else it owes nothing to bfloat16
+            program = trace(function, computed)
+        if program.dtype != np.float16:  # else it owes nothing to bfloat16
             dtype = _with_bfloat16(dtype, arrays)
         # Given the numbers themselves, any constant may have been worked out from them.
-        varying = "number" if by_type or len(arrays) == len(numbers) else "constant"
-        program, scalars = program.lifted(varying, len(arrays))
+        varying = "weak" if by_type or len(arrays) == len(numbers) else "constant"
+        program, scalars = program.lift_to_operands(varying, len(arrays))
         if len(scalars) > _MOST_SCALARS:
             raise fusion.Unfusable
     except (fusion.Unfusable, DTypeError) as reason:
@@ -111,10 +115,10 @@ def _planned(
             raise
         shapes = [one.shape for one in arrays.values()]
         dtype = _tried(function, [*map(ArraySpec, shapes, map(name_of, promoted))])
-        converts = isinstance(reason, fusion.NeedsValues)
+        converts = False
         result = ArraySpec(shape, _with_bfloat16(dtype, arrays))
         return Call(function, None, None, converts, result, partial(_scalars, tape, []))
-    formula, result = fusion.replayed(program), ArraySpec(shape, dtype)
+    formula, result = formula_of(program), ArraySpec(shape, dtype)
     meeting = partial(_scalars, tape, scalars)
     return Call(function, program, formula, False, result, meeting, is_number if general else None)
 
@@ -132,10 +136,10 @@ def _with_numbers(function: Callable[..., Any], numbers: list[Any], xp: Any, *ar
     return function(xp, *(next(rest) if one is None else one for one in numbers))
 
 
-def _scalars(tape: fusion.Tape, steps: list[Any], numbers: list[Any]) -> list[np.ndarray[Any, Any]]:
-    values = tape.run(numbers)
+def _scalars(tape: Tape, steps: list[Any], numbers: list[Any]) -> list[np.ndarray[Any, Any]]:
+    values = tape.replay(numbers)
     return [
-        np.asarray(values[one.detail.position] if one.action == "number" else one.detail, one.dtype)
+        np.asarray(values[one.attr.position] if one.op == "weak" else one.attr, one.dtype)
         for one in steps
     ]
 
@@ -156,9 +160,9 @@ def _tried(function: Callable[..., Any], operands: list[ArraySpec]) -> str:
         raise DomainError(f"a Python number is out of range: {error}") from None
     except ValueError as error:
         if "truth value" in str(error):
-            raise DTypeError(fusion.BRANCHES) from error
+            raise DTypeError(BRANCH_MESSAGE) from error
         if "read-only" in str(error):
-            raise DTypeError(fusion.OVERWRITES) from error
+            raise DTypeError(IN_PLACE_MESSAGE) from error
         raise
     if type(found) in fusion.NUMBER_TYPES:
         found = np.asarray(found)

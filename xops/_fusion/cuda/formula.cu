@@ -1,4 +1,4 @@
-// What generated formulas may use: the names in the expressions of program.py, and the functions
+// What generated formulas may use: the names in the expressions of codegen.py, and the functions
 // of the array API that CUDA lacks or defines in another way.
 
 typedef bool boolean;

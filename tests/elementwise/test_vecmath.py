@@ -5,10 +5,9 @@ import pytest
 
 import xops
 from xops import _fusion as fusion
-from xops._backends.cpu import has_numba
+from xops._backends.cpu import llvm
 from xops._backends.device import HOST
 
-pytestmark = pytest.mark.skipif(not has_numba(), reason="needs Numba")
 both_floats = pytest.mark.parametrize("dtype", ["float32", "float64"])
 
 
@@ -80,6 +79,7 @@ def test_rounded_functions_are_within_a_few_ulps(rng, name, dtype, ulps):
 
 
 def test_a_cpu_without_fused_products_keeps_to_the_loops_of_numpy(rng, monkeypatch):
-    monkeypatch.setattr("xops._fusion.host.loops._EXPANDS", False)
+    without_fma = llvm.target()._replace(has_fma=False)
+    monkeypatch.setattr(llvm, "target", lambda: without_fma)
     x, formula = rng.normal(size=1000), fusion.Formula(lambda xp, x: xp.tanh(x))
     np.testing.assert_array_equal(fusion.evaluate(HOST, formula, x, dtype="float64"), np.tanh(x))

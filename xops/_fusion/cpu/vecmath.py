@@ -1,0 +1,230 @@
+"""Vector math: functions of floats written in core ops, where that beats NumPy's own loop.
+
+NumPy computes most of these one element at a time. The rare arguments that a version here cannot
+serve still go to NumPy's loop, in a branch.
+"""
+
+from collections.abc import Sequence
+from decimal import Context
+from fractions import Fraction
+from functools import partial
+from math import factorial, inf, log, nan, sqrt
+from typing import Any
+
+import numpy as np
+
+from xops._backends.device import Array
+from xops._fusion.ir import Graph, Node
+from xops._fusion.lowering import Rules, rewrite
+
+_LOG_2 = Fraction(Context(60).ln(2))
+_HALF_PI = Fraction("3.14159265358979323846264338327950288419716939937510582097494459") / 2
+# The terms of Taylor's series, by the bytes of the dtype, after which the rest is below eps / 4.
+_EXP_TERMS = {4: 7, 8: 13}
+_LOG_TERMS = {4: 4, 8: 9}
+_SINE_TERMS = 8
+# Up to here, three parts of pi / 2 leave an accurate rest even beside a multiple of it.
+_LARGEST_ANGLE = 2.0**32
+# Beyond this, tanh rounds to 1 in float64.
+_TANH_SATURATION = 20
+# More nodes than these would take longer to compile than NumPy's loops take to call.
+_MAX_ADDED_NODES = 1000
+
+
+def inline_math(graph: Graph, fastmath: bool) -> Graph:
+    """Replace each function that has a version here by its nodes, unless too many have one."""
+    bounds: dict[int, Array] = {}  # by exponent, which many powers may share
+
+    def rule(xp: Any, node: Node, *inputs: Array) -> Array | None:
+        if node.op == "endif":  # nothing that was computed in a branch outlives it
+            bounds.clear()
+        if node.dtype.kind != "f":
+            return None
+        if fastmath and node.op == "log":
+            return _log(xp, *inputs)
+        if fastmath and node.op == "power":
+            if (exponent := node.inputs[1]) not in bounds:
+                bounds[exponent] = _largest_base(xp, inputs[1])
+            return _power(xp, *inputs, bound=bounds[exponent])
+        function = (_FLOAT64 if node.dtype == np.float64 else _FLOAT32).get(node.op)
+        return function(xp, *inputs) if function else None
+
+    inlined = rewrite(graph, rule)
+    return graph if len(inlined.nodes) > len(graph.nodes) + _MAX_ADDED_NODES else inlined
+
+
+def view(xp: Any, x: Array, dtype: Any) -> Array:
+    """Return the bits of `x` as another dtype of that size."""
+    return xp.add_node("view", np.dtype(dtype), x)
+
+
+def _log(xp: Any, x: Array) -> Array:
+    """Return log(x) as k log(2) + log(1 + f), by the series for 2 atanh(s) with s = f / (2 + f)."""
+    info = np.finfo(x.dtype)
+    is_subnormal = x < info.tiny
+    k, f = _reduce_log(xp, xp.where(is_subnormal, x * 2.0**info.nmant, x))
+    k = k - xp.where(is_subnormal, xp.full_like(x, info.nmant), 0)
+    s = f / (2 + f)
+    square = s * s
+    terms = [2 / (2 * j + 1) for j in range(1, _LOG_TERMS[x.dtype.itemsize] + 1)]
+    # As 2s = f - s f, the leading term is the exact f, and all that was rounded is much smaller.
+    correction = _fma(xp, square, _polynomial(xp, terms, square), -f)
+    high, low = _split_constant(_LOG_2, x, 2)
+    value = _fma(xp, k, high, f + _fma(xp, s, correction, k * low))
+    special = xp.where(x == 0, -inf, xp.where(x < 0, nan, x))
+    return xp.where((x > 0) & (x < inf), value, special)
+
+
+def _reduce_log(xp: Any, x: Array) -> tuple[Array, Array]:
+    """Return a whole `k` and `f` with x = 2^k (1 + f), and 1 + f between sqrt(1/2) and sqrt(2)."""
+    info, word = np.finfo(x.dtype), f"u{x.dtype.itemsize}"
+    one, lowest, magic = np.array([1, sqrt(0.5), 2**info.nmant], x.dtype).view(word)
+    shifted = _bits(xp, x) + (one - lowest)  # the exponent now steps at sqrt(1/2)
+    mantissa = view(xp, (shifted & (2**info.nmant - 1)) + lowest, x.dtype)
+    # As the last bits of 2^nmant, the biased exponent becomes a float with no conversion.
+    exponent = view(xp, (shifted >> info.nmant) | magic, x.dtype)
+    return exponent - (2**info.nmant + info.maxexp - 1), mantissa - 1
+
+
+def _exp(xp: Any, x: Array) -> Array:
+    limit = 1 - log(np.finfo(x.dtype).smallest_subnormal)  # further out, all is zero or infinite
+    x = xp.where(x < -limit, -limit, xp.where(x > limit, limit, x))
+    k, excess = _reduce_exp(xp, x)
+    half = xp.floor(k * 0.5)  # each half stays within the range of normal numbers
+    return (1 + excess) * _exp2_whole(xp, half) * _exp2_whole(xp, k - half)
+
+
+def _power(xp: Any, x: Array, y: Array, *, bound: Array) -> Array:
+    """Call NumPy's loop, but not for results out of range, where it is a hundred times slower.
+
+    That repays the test in the sums of high orders, and not in most other formulas.
+    """
+    is_large = x > bound
+    is_out = is_large | ((x * bound < 1) & (x > 0))
+    limit = xp.where(is_large == (y > 0), xp.full_like(x, inf), 0)
+    return xp.where(is_out, limit, xp.pow(xp.where(is_out, 1, x), y))
+
+
+def _largest_base(xp: Any, exponent: Array) -> Array:
+    """Return the base beyond which a power is infinite, or at most subnormal."""
+    info = np.finfo(exponent.dtype)
+    return _exp(xp, (log(info.max) + 0.01) / xp.abs(exponent)) * (1 + 4 * info.eps)
+
+
+def _tanh(xp: Any, x: Array) -> Array:
+    size = xp.abs(x)
+    k, excess = _reduce_exp(xp, 2 * xp.where(size > _TANH_SATURATION, _TANH_SATURATION, size))
+    scale = _exp2_whole(xp, k)
+    expm1 = _fma(xp, scale, excess, scale - 1)
+    return xp.copysign(expm1 / (expm1 + 2), x)
+
+
+def _logaddexp(xp: Any, x: Array, y: Array) -> Array:
+    gap = xp.where(x == y, 0, xp.abs(x - y))  # also between equal infinities
+    return xp.where(x > y, x, y) + xp.log1p(_exp(xp, -gap))
+
+
+def _reduce_exp(xp: Any, x: Array) -> tuple[Array, Array]:
+    """Return a whole `k` and a small `p` with exp(x) = 2^k (1 + p)."""
+    rest, k = x, xp.rint(x * float(1 / _LOG_2))
+    for part in _split_constant(_LOG_2, x, 2):
+        rest = _fma(xp, k, -part, rest)
+    terms = [1 / factorial(j) for j in range(2, _EXP_TERMS[x.dtype.itemsize] + 1)]
+    return k, _fma(xp, rest * rest, _polynomial(xp, terms, rest), rest)
+
+
+def _exp2_whole(xp: Any, whole: Array) -> Array:
+    """Return 2^whole. Added to 2^nmant, it fills the last bits, which move into the exponent."""
+    info = np.finfo(whole.dtype)
+    biased = _bits(xp, whole + (2**info.nmant + info.maxexp - 1))
+    return view(xp, biased << info.nmant, whole.dtype)
+
+
+def _sine(name: str, xp: Any, x: Array) -> Array:
+    """Return sin or cos, from the nearest multiple of pi / 2 and the rest, `rest + low`."""
+    first, second, third = _split_constant(_HALF_PI, x, 3)
+    quarters = xp.rint(x * float(1 / _HALF_PI))
+    exact, product = _fma(xp, quarters, -first, x), _fma(xp, quarters, second, 0)
+    rest = exact - product
+    lost = exact - rest - product + _fma(xp, quarters, -second, product)
+    low = _fma(xp, quarters, -third, lost)
+
+    square, powers = rest * rest, range(1, _SINE_TERMS + 1)
+    odd = _polynomial(xp, [(-1) ** k / factorial(2 * k + 1) for k in powers], square)
+    even = _polynomial(xp, [(-1) ** k / factorial(2 * k) for k in powers[1:]], square)
+    sin = rest + _fma(xp, rest * square, odd, low)
+    cos = 1 + _fma(xp, rest, -0.5 * rest, _fma(xp, square * square, even, -rest * low))
+
+    quadrant = _bits(xp, quarters + (1.5 * 2**52 + (name == "cos")))
+    value = xp.where((quadrant & 1) == 0, sin, cos)
+    value = xp.where((quadrant & 2) == 0, value, -value)
+    if name == "sin":
+        value = xp.where(x == 0, x, value)
+    return xp.apply_where(xp.abs(x) > _LARGEST_ANGLE, lambda: getattr(xp, name)(x), value)
+
+
+def _hypot(xp: Any, x: Array, y: Array) -> Array:
+    info, square = np.finfo(x.dtype), _fma(xp, x, x, y * y)
+    underflows = (square < info.tiny / info.eps) & ((x != 0) | (y != 0))
+    overflows = xp.isinf(square) | xp.isinf(x) | xp.isinf(y)
+    return xp.apply_where(underflows | overflows, lambda: xp.hypot(x, y), xp.sqrt(square))
+
+
+def _division(name: str, xp: Any, x: Array, y: Array) -> Array:
+    """Return remainder or floor_divide, to NumPy's bits: an FMA leaves the exact rest."""
+    size, divisor = xp.abs(x), xp.abs(y)
+    quotient = xp.floor(size / divisor)
+    is_inexact = (quotient >= 2 ** (np.finfo(x.dtype).nmant - 2)) | xp.isinf(y)
+    quotient = xp.where(
+        _fma(xp, -quotient, divisor, size) < 0, quotient - 1, quotient
+    )  # it had rounded up
+    rest = _fma(xp, -quotient, divisor, size)
+    wraps = ((x < 0) != (y < 0)) & (rest != 0)
+    if name == "remainder":
+        value = xp.copysign(xp.where(wraps, divisor - rest, rest), y)
+    else:
+        value = xp.copysign(xp.where(wraps, quotient + 1, quotient), x * y)
+    return xp.apply_where(is_inexact, lambda: getattr(xp, name)(x, y), value)
+
+
+def _nextafter(xp: Any, x: Array, y: Array) -> Array:
+    bits = _bits(xp, x)
+    moved = view(xp, xp.where((x < y) == (x > 0), bits + 1, bits - 1), x.dtype)
+    moved = xp.where(x == 0, xp.copysign(np.finfo(x.dtype).smallest_subnormal, y), moved)
+    return xp.where((x < y) | (x > y), moved, xp.where(xp.isnan(x), x, y))
+
+
+def _fma(xp: Any, x: Array, y: Any, z: Any) -> Array:
+    return xp.add_node(
+        "fma", x.dtype, x, xp.asarray(y, dtype=x.dtype), xp.asarray(z, dtype=x.dtype)
+    )
+
+
+def _bits(xp: Any, x: Array) -> Array:
+    return view(xp, x, f"u{x.dtype.itemsize}")
+
+
+def _polynomial(xp: Any, coefficients: Sequence[float], x: Array) -> Array:
+    *lower, value = coefficients
+    for coefficient in reversed(lower):
+        value = _fma(xp, x, value, coefficient)
+    return value
+
+
+def _split_constant(constant: Fraction, like: Array, count: int) -> list[float]:
+    """Return numbers of that dtype, each far below the last, whose sum is `constant`."""
+    parts: list[float] = []
+    for _ in range(count):
+        parts.append(float(like.dtype.type(float(constant - sum(map(Fraction, parts))))))
+    return parts
+
+
+_FLOAT32: Rules = {
+    "exp": _exp,
+    "tanh": _tanh,
+    "logaddexp": _logaddexp,
+    "hypot": _hypot,
+    "nextafter": _nextafter,
+    **{name: partial(_division, name) for name in ("remainder", "floor_divide")},
+}
+_FLOAT64 = _FLOAT32 | {name: partial(_sine, name) for name in ("sin", "cos")}

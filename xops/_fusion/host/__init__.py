@@ -1,1 +1,0 @@
-"""A record as a compiled loop. Importing any module here loads Numba."""
