@@ -4,12 +4,14 @@ import os
 import threading
 import weakref
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
 import pytest
 
 import xops
 from tests.processes import run
+from xops._backends import tuning
 from xops._backends.cpu import float_mode
 from xops._backends.cpu import threads as cpu_threads
 from xops._backends.cpu.threads import parallel_map, single_threaded
@@ -66,6 +68,27 @@ def test_threads_that_start_under_flush_to_zero_keep_subnormals(torch, monkeypat
     finally:
         torch.set_flush_denormal(False)
     assert parallel_map(keeps_subnormals, range(3)) == [True] * 3
+
+
+@pytest.mark.parametrize("jit", ["always", "never"])
+def test_a_caller_that_flushes_to_zero_gets_exact_results(jit, threads, torch, rng):
+    x = (rng.integers(1, 10**5, (31, 40_000)) * 2.0**-149).astype("float32")
+    expected = np.median(x, axis=0)
+    assert torch.set_flush_denormal(True)
+    try:
+        with tuning.force(jit=jit):
+            results = [xops.median(x, axis=0) for _ in range(2)]
+        assert not float_mode.is_default()
+    finally:
+        torch.set_flush_denormal(False)
+    np.testing.assert_array_equal(results, [expected, expected])
+
+
+def test_a_jax_callback_gets_exact_results(jax, rng):
+    x = (rng.integers(1, 10**5, (31, 1000)) * 2.0**-149).astype("float32")
+    expected = np.median(x, axis=0)
+    in_callback = partial(jax.pure_callback, lambda x: xops.median(np.asarray(x), axis=0), expected)
+    np.testing.assert_array_equal(jax.jit(in_callback)(x), expected)
 
 
 @pytest.mark.parametrize("n", [0, -1, 1.5, "2", None])

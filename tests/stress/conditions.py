@@ -19,9 +19,11 @@ from pathlib import Path
 import numpy as np
 
 import xops
+from xops._backends.cpu import tiering
 
 ROOT = Path(__file__).parent.parent.parent
 _THREADS = 16
+_ENVIRONMENT = os.environ | {"XOPS_JIT": "always"}
 
 
 @xops.elementwise
@@ -36,13 +38,13 @@ def _ops(seed):
     line = rng.permutation(2**20 + 2**16)
     x = line.astype("float32")
     table, ids, at = x[: 33 * 2**13].reshape(33, -1), line % 3, line % 2
-    spoilt = np.where(line == len(x) - 1, np.nan, x)
+    with_nan = np.where(line == len(x) - 1, np.nan, x)
     halves = np.float32([0.5, 1])[at]
     return [
         (partial(xops.percentile, x, 100), len(x) - 1),
-        (partial(xops.nanpercentile, spoilt, 100), len(x) - 2),
+        (partial(xops.nanpercentile, with_nan, 100), len(x) - 2),
         (partial(xops.median, table, 0), np.sort(table, axis=0)[16]),
-        (partial(xops.nanmedian, spoilt[None], 1), [len(x) / 2 - 1]),
+        (partial(xops.nanmedian, with_nan[None], 1), [len(x) / 2 - 1]),
         (partial(xops.nanquantile, table, 0, 1), table.min(axis=1)),
         (partial(xops.quantile, x, 0, weights=at, method="inverted_cdf"), 1),
         (partial(xops.dynamic_stitch, [line], [x]), np.arange(len(x))),
@@ -51,7 +53,7 @@ def _ops(seed):
         (lambda: abs(xops.digamma(halves) + np.log(4) * (1 - at) + np.euler_gamma) < 1e-5, True),
         (partial(_gap, x, table[0, 0]), abs(x - table[0, 0])),
         (lambda: xops.check_numerics(x) is x, True),
-        (partial(_first_bad, spoilt), line.argmax()),
+        (partial(_first_bad, with_nan), line.argmax()),
         (lambda: xops.print_variable(x) is x, True),
     ]
 
@@ -67,8 +69,8 @@ def every_op(seed=0, first=0):
     """Call and check each op, starting from any."""
     ops = _ops(seed)
     for number in range(first, first + len(ops)):
-        call, due = ops[number % len(ops)]
-        assert np.all(call() == due), f"call {number % len(ops)} is wrong"
+        call, expected = ops[number % len(ops)]
+        assert np.all(call() == expected), f"call {number % len(ops)} is wrong"
 
 
 def from_many_threads():
@@ -110,8 +112,8 @@ def forking_amid_calls():
                 in_children("fork")
         finally:
             done.set()
-    for one in busy:
-        one.result()
+    for future in busy:
+        future.result()
 
 
 def without_numba():
@@ -119,8 +121,20 @@ def without_numba():
     every_op()
 
 
+def moving_to_kernels_amid_calls():
+    """Each kernel takes over in the midst of calls, while other threads stay in NumPy."""
+    tiering._START_SECONDS, tiering._COMPILE_SECONDS = 0, tiering._LOAD_SECONDS
+    for _ in range(3):
+        from_many_threads()
+    assert any(account.is_compiled for account in tiering._ledger.values())
+
+
 def _with_empty_cache(folder):
-    return {"env": os.environ | {"NUMBA_CACHE_DIR": str(folder / "kernels")}}
+    return {"env": _ENVIRONMENT | {"NUMBA_CACHE_DIR": str(folder / "kernels")}}
+
+
+def _by_default(folder):
+    return {"env": _ENVIRONMENT | {"XOPS_JIT": "auto"}}
 
 
 def _as_read_only_install(folder):
@@ -135,7 +149,7 @@ def _as_read_only_install(folder):
     home = str(folder / "xops" / "__init__.py" / "home")
     homes = dict.fromkeys(["HOME", "XDG_CACHE_HOME", "TMPDIR"], home)
     settings = {"NUMBA_CACHE_DIR": "", "PYTHONDONTWRITEBYTECODE": "1"}
-    return {"cwd": folder, "env": os.environ | homes | settings}
+    return {"cwd": folder, "env": _ENVIRONMENT | homes | settings}
 
 
 CONDITIONS = {
@@ -146,6 +160,7 @@ CONDITIONS = {
     "fork-amid-calls": ("forking_amid_calls()", None),
     "threads-first-calls": ("from_many_threads()", None),
     "threads-empty-cache": ("from_many_threads()", _with_empty_cache),
+    "threads-tiering": ("moving_to_kernels_amid_calls()", _by_default),
     "read-only": ("every_op()", _as_read_only_install),
 }
 
@@ -156,7 +171,7 @@ def run(name):
     code = f"from tests.stress.conditions import *; xops.set_num_threads(3); {code}"
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
-        settings = {"cwd": ROOT} | (prepare(folder) if prepare else {})
+        settings = {"cwd": ROOT, "env": _ENVIRONMENT} | (prepare(folder) if prepare else {})
         before = set(folder.glob("xops/**/*"))
         command = [sys.executable, "-W", "error", "-c", code]
         ended = subprocess.run(command, capture_output=True, text=True, timeout=1200, **settings)
