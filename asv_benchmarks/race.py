@@ -1,12 +1,13 @@
 """Run the contenders of each benchmark in turn, in one process, and print their ratios.
 
-python -m asv_benchmarks.race [pattern] [--rank] [--save results.json]
+python -m asv_benchmarks.race [pattern] [--rank] [--save NAME]
 """
 
 import argparse
 import ctypes
 import json
 import math
+import os
 import pkgutil
 import re
 import sys
@@ -18,12 +19,16 @@ from pathlib import Path
 from statistics import geometric_mean, median
 
 import cpuinfo
+from llvmlite import binding as llvm
 
 import xops
 from asv_benchmarks import benchmarks
 from asv_benchmarks.benchmarks._race import _Race
 
 LIBRARIES = "numpy numba scipy numbagg bottleneck fastpercentile torch jax dask xarray cupy".split()  # noqa: SIM905
+INSTRUCTION_SETS = {"+avx512f": "AVX-512", "+avx2": "AVX2", "+sve": "SVE", "+neon": "NEON"}
+RESULTS = Path(__file__).with_name("results")
+"""The raw results that the tables of docs/benchmarks.md are made from. They are committed."""
 BIG = 10**4
 """From this many elements up, a call's fixed cost is no excuse."""
 FLUKE = 0.02
@@ -123,9 +128,9 @@ def grouped(rows, key):
 
 
 def section_of(row):
-    """Where in the docs a row belongs: "cpu", "gpu" or "grid"."""
+    """Where in the docs a row belongs: "cpu", "gpu", "grid" or "startup"."""
     module = row["race"].partition(".")[0]
-    return module if module in ("gpu", "grid") else "cpu"
+    return module if module in ("gpu", "grid", "startup") else "cpu"
 
 
 def line(row):
@@ -156,9 +161,17 @@ def ranking(rows, worst):
     yield summary("all", rows)
 
 
+def instruction_set():
+    """Return the name of the widest vector instructions that xops's kernels are compiled for."""
+    host = "" if "NUMBA_CPU_NAME" in os.environ else llvm.get_host_cpu_features().flatten()
+    features = os.environ.get("NUMBA_CPU_FEATURES", host).split(",")
+    return next((name for key, name in INSTRUCTION_SETS.items() if key in features), "baseline")
+
+
 def machine(rows):
     """The hardware, and the versions of the libraries that the races loaded."""
     found = {"cpu": f"{cpuinfo.get_cpu_info()['brand_raw']}, {xops.get_num_threads()} threads"}
+    found["instructions"] = instruction_set()
     if any(section_of(row) == "gpu" or row.get("interface") == "cupy" for row in rows):
         found["gpu"] = sys.modules["cupy"].cuda.runtime.getDeviceProperties(0)["name"].decode()
     packages = packages_distributions()
@@ -170,7 +183,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("pattern", nargs="?", default="", help="matches 'module.Class case'")
     parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("--save", type=Path)
+    parser.add_argument("--save", metavar="NAME", help="write results/NAME.json")
     parser.add_argument(
         "--rank", type=int, nargs="?", const=15, metavar="N", help="end with the N worst, and means"
     )
@@ -191,7 +204,8 @@ def main():
     if options.rank:
         print("\n".join(ranking(rows, options.rank)))
     if options.save:
-        options.save.write_text(json.dumps({"machine": machine(rows), "rows": rows}, indent=1))
+        saved = json.dumps({"machine": machine(rows), "rows": rows}, indent=1)
+        (RESULTS / f"{options.save}.json").write_text(saved + "\n")
     if any("xops" in row["wrong"] for row in rows):
         sys.exit("xops gave a wrong result")
 

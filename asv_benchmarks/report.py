@@ -1,15 +1,15 @@
-"""Turn the saved results of races on one machine into the tables and chart of docs/benchmarks.md.
+"""Turn the races saved in asv_benchmarks/results into the tables and charts of docs/benchmarks.md.
 
-python -m asv_benchmarks.report results.json [more.json ...]
+python -m asv_benchmarks.report
 """
 
-import argparse
 import json
 import math
 from operator import itemgetter
 from pathlib import Path
 
 from asv_benchmarks.race import (
+    RESULTS,
     fastest_peer,
     grouped,
     held_to_account,
@@ -35,8 +35,9 @@ def times_faster(found):
     return f"**{shown}**" if found and found < 1 else shown
 
 
-def table(rows):
-    yield from ("| Case | xops | Fastest peer | Ratio | Floor |", "|---|--:|--:|--:|--:|")
+def table(rows, target):
+    yield f"| Case | xops on {target} | Fastest peer | Ratio | Floor |"
+    yield "|---|--:|--:|--:|--:|"
     for row in rows:
         times = row["seconds"]
         peer = fastest_peer(times, row["wrong"])
@@ -56,7 +57,8 @@ def by_race(rows):
 
 def setting(machine, hardware):
     versions = ", ".join(f"{name} {version}" for name, version in machine["versions"].items())
-    return f"{machine[hardware]}; {versions}.\n"
+    instructions = f", {machine['instructions']}" if hardware == "cpu" else ""
+    return f"{machine[hardware]}{instructions}; {versions}.\n"
 
 
 def section(machine, rows, kind):
@@ -69,7 +71,7 @@ def section(machine, rows, kind):
     yield f"![The ratio of every case, by benchmark](ratios-{kind}.svg)"
     for race, group in by_race(rows).items():
         yield f"\n### {race}\n"
-        yield from table(group)
+        yield from table(group, machine["gpu" if kind == "gpu" else "instructions"])
 
 
 def means(rows, heading, key, order=list):
@@ -101,7 +103,7 @@ def grid_section(machine, rows):
     yield "\n### Geometric means by size\n"
     yield from means(rows, "Elements", decade, sorted)
     yield "\n### The worst cases from 1e4 elements up\n"
-    yield from table(big[:WORST])
+    yield from table(big[:WORST], machine["instructions"])
 
 
 def draw(rows, path):
@@ -112,8 +114,8 @@ def draw(rows, path):
     figure = Figure(figsize=(8, 1 + 0.28 * len(races)), layout="constrained")
     axes = figure.subplots()
     for level, ratios in enumerate(races.values()):
-        colours = ["#c0392b" if found < 1 else "#1f6fb2" for found in ratios]
-        axes.scatter(ratios, [level] * len(ratios), s=28, c=colours, alpha=0.7, linewidths=0)
+        colors = ["#c0392b" if found < 1 else "#1f6fb2" for found in ratios]
+        axes.scatter(ratios, [level] * len(ratios), s=28, c=colors, alpha=0.7, linewidths=0)
     axes.axvline(1, color="black", linewidth=0.8)
     axes.set(xscale="log", xlabel="times faster than the fastest peer; a dot for each case")
     axes.set(yticks=range(len(races)), yticklabels=list(races), ylim=(len(races) - 0.4, -0.6))
@@ -124,28 +126,45 @@ def draw(rows, path):
         figure.savefig(path, metadata={"Date": None, "Creator": None})
 
 
+def sections(runs):
+    """Yield the name, machine and rows of each section of the page. A case's last run counts."""
+    by_section = grouped(
+        ((run["machine"], row) for run in runs for row in run["rows"]),
+        lambda pair: section_of(pair[1]),
+    )
+    for kind, pairs in by_section.items():
+        machines = [machine for machine, _ in pairs]
+        if len({(machine["cpu"], machine["instructions"]) for machine in machines}) > 1:
+            raise ValueError(f"the results for the section {kind!r} come from several machines")
+        versions = {name: v for machine in machines for name, v in machine["versions"].items()}
+        latest = {(row["race"], row["case"]): row for _, row in pairs}
+        if wrong := [row["case"] for row in latest.values() if "xops" in row["wrong"]]:
+            raise ValueError(f"xops gave a wrong result for {wrong}")
+        rows = sorted(latest.values(), key=itemgetter("race"))
+        yield kind, machines[-1] | {"versions": versions}, rows
+
+
 def write(runs, docs=DOCS):
-    """Rewrite the page's sections that the runs have cases for. A case's last run counts."""
-    versions = {name: v for run in runs for name, v in run["machine"]["versions"].items()}
-    machine = runs[-1]["machine"] | {"versions": versions}
-    latest = {(row["race"], row["case"]): row for run in runs for row in run["rows"]}
-    rows = sorted(latest.values(), key=lambda row: row["race"])
+    """Rewrite the sections of the page that the runs have cases for."""
     page = docs / "benchmarks.md"
     text = page.read_text("utf-8")
-    for kind, own in grouped(rows, section_of).items():
+    for kind, machine, rows in sections(runs):
         if kind == "grid":
-            if wrong := [row["case"] for row in own if "xops" in row["wrong"]]:
-                raise ValueError(f"xops gave a wrong result for {wrong}")
-            tables = "\n".join(grid_section(machine, own))
+            lines = grid_section(machine, rows)
+        elif kind == "startup":
+            lines = [setting(machine, "cpu"), *table(rows, machine["instructions"])]
         else:
-            draw(own, docs / f"ratios-{kind}.svg")
-            tables = "\n".join(section(machine, own, kind))
+            draw(rows, docs / f"ratios-{kind}.svg")
+            lines = section(machine, rows, kind)
         before, start, rest = text.partition(f"<!-- {kind} -->\n")
-        text = f"{before}{start}{tables}\n\n{rest[rest.index(f'<!-- /{kind} -->') :]}"
+        after = rest[rest.index(f"<!-- /{kind} -->") :]
+        text = before + start + "\n".join(lines) + "\n\n" + after
     page.write_text(text, "utf-8")
 
 
+def saved_runs():
+    return [json.loads(path.read_text()) for path in sorted(RESULTS.glob("*.json"))]
+
+
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("results", nargs="+", type=Path)
-    write([json.loads(path.read_text()) for path in parser.parse_args().results])
+    write(saved_runs())

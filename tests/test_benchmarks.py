@@ -1,19 +1,24 @@
 """Every benchmark runs, on tiny data, and a race's results become the page of figures."""
 
 import itertools
+import shutil
 import subprocess
 import sys
 import textwrap
 from dataclasses import replace
 from importlib import import_module
 from importlib.util import find_spec
+from pathlib import Path
 
 import pytest
 from scipy import special
 
+import xops
+
 pytest.importorskip("cpuinfo")
 from asv_benchmarks import benchmarks, race, report
 from asv_benchmarks.benchmarks.grid import _draw, _grid, polygamma
+from asv_benchmarks.benchmarks.polygamma import Polygamma
 
 PREFIXES = ("time_", "timeraw_", "peakmem_", "track_")
 
@@ -58,6 +63,23 @@ def test_every_benchmark_runs(module):
         chosen = [one for one in itertools.product(*axes) if wanted(kind, axes, one)]
         ran = [run_once(kind, one) for one in chosen]
         assert any(ran), kind
+
+
+@pytest.mark.parametrize("error", [0, 1e-4])
+def test_a_wrong_xops_is_blamed_and_not_its_peers(error, monkeypatch):
+    # At this order, most values are far below the peers' tolerance.
+    kind, right = Polygamma, xops.polygamma
+    monkeypatch.setattr(xops, "polygamma", lambda n, x: right(n, x) * (1 + error))
+    monkeypatch.setattr(kind, "entrants", lambda case: ["xops", "scipy"])
+    monkeypatch.setattr(kind, "seconds", lambda call: 1)
+    assert race.run(kind, "n=5, 2e6 float64", rounds=1)[1] == ["xops"] * bool(error)
+
+
+def test_the_tables_are_those_of_the_saved_results(tmp_path):
+    page = Path(shutil.copy(report.DOCS / "benchmarks.md", tmp_path))
+    before = page.read_text("utf-8")
+    report.write(report.saved_runs(), tmp_path)
+    assert page.read_text("utf-8") == before
 
 
 def wanted(kind, axes, params):
@@ -141,10 +163,11 @@ def test_the_report_keeps_the_grid_apart(tmp_path):
     page = tmp_path / "benchmarks.md"
     page.write_text("<!-- cpu -->\nkept\n<!-- /cpu -->\n<!-- grid -->\n<!-- /grid -->\n")
     rows = [row("median", 100, 0.25), row("median", 10**4, 64), row("stitch", 10**6, 0.5)]
-    machine = {"cpu": "some", "versions": {}}
+    machine = {"cpu": "some", "instructions": "AVX2", "versions": {}}
     report.write([{"machine": machine, "rows": rows}], tmp_path)
     text = page.read_text("utf-8")
     assert "kept" in text
+    assert "| xops on AVX2 |" in text
     assert "Seed 7: 3 cases, with a geometric mean of 2.0x. Over the 2 from" in text
     assert "| median | 4x | 4x |" in text
     assert text.index("| stitch 1000000 |") < text.index("| median 10000 |")

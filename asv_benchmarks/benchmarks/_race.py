@@ -9,6 +9,9 @@ from timeit import Timer
 
 import numpy as np
 
+ULPS = 256
+"""The most that xops may be off, which covers the rounding of the truth itself."""
+
 
 def scaled(size, tiny=40):
     """`size`, or at most `tiny` where XOPS_BENCH_TINY asks only whether a benchmark runs."""
@@ -44,7 +47,7 @@ class _Race:
     cases: dict
     contenders: dict
     rtol = 1e-5
-    """How closely a peer must agree with xops for its time to count."""
+    """How closely a peer must agree with the truth for its time to count."""
     patience = math.inf
     """Seconds. A contender whose times add up to more sits out the remaining rounds."""
     seconds = staticmethod(seconds)
@@ -65,7 +68,8 @@ class _Race:
 
     def setup(self, case, contender):
         try:
-            self.call = self.contenders[contender](*_arguments(self.cases[case]))
+            self.arguments = _arguments(self.cases[case])
+            self.call = self.contenders[contender](*self.arguments)
         except ImportError as error:
             raise NotImplementedError(str(error)) from error
         self.result = self.call()
@@ -74,16 +78,34 @@ class _Race:
         self.call()
 
     def wrong(self, results):
-        """Of the results by contender, the names of those that are wrong."""
-        ours = results["xops"]
-        return [who for who, one in results.items() if who != "xops" and not self.agree(ours, one)]
+        """Return the names of the contenders whose results are wrong, be it xops or a peer."""
+        expected = self.truth(results, *self.arguments)
+        return [
+            name
+            for name, result in results.items()
+            if not self.is_right(result, expected, strictly=name == "xops")
+        ]
 
-    def agree(self, ours, theirs):
-        """Whether a peer's result is that of xops."""
-        if isinstance(ours, list):
-            return all(self.agree(a, b) for a, b in zip(ours, theirs, strict=True))
-        ours, theirs = np.ravel(ours), np.ravel(np.asarray(theirs))
-        return np.allclose(ours, theirs, rtol=self.rtol, atol=self.rtol, equal_nan=True)
+    def truth(self, results, *arguments):
+        """Return the right result, from outside xops: by default that of the first peer."""
+        return next(result for name, result in results.items() if name != "xops")
+
+    def scale(self, *arguments):
+        """Return the magnitude below which errors are absolute, as they are near a root."""
+        return 1
+
+    def is_right(self, result, expected, strictly):
+        """Return whether `result` is within `rtol` of the truth, or if `strictly` within ulps."""
+        if isinstance(expected, list):
+            pairs = zip(result, expected, strict=True)
+            return all(self.is_right(*pair, strictly) for pair in pairs)
+        result, expected = np.ravel(np.asarray(result)), np.ravel(np.asarray(expected))
+        rtol = self.rtol
+        if strictly:
+            rtol = ULPS * np.finfo(result.dtype).eps if result.dtype.kind == "f" else 0
+            rtol = min(max(rtol, ULPS * np.finfo(float).eps), self.rtol)
+        atol = rtol * self.scale(*self.arguments)
+        return result.size == expected.size and np.allclose(result, expected, rtol, atol, True)
 
 
 @lru_cache(maxsize=1)

@@ -1,5 +1,6 @@
 """check_numerics on clean data, beside the one-liners that it replaces."""
 
+from contextlib import suppress
 from functools import partial
 
 import numpy as np
@@ -75,5 +76,12 @@ class CheckNumerics(_Race):
         "floor": _read,
     }
 
-    def agree(self, ours, theirs):
-        return bool(theirs)
+    def wrong(self, results):
+        """Return the peers that found a fault in clean data, and xops if it misses a real one."""
+        wrong = [name for name, result in results.items() if name != "xops" and not result]
+        x = self.arguments[0].copy()
+        x[(-1,) * x.ndim] = np.nan
+        with suppress(xops.NumericsError):
+            xops.check_numerics(x)
+            wrong.append("xops")
+        return wrong

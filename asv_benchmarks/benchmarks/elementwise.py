@@ -72,3 +72,6 @@ class Formulas(_Race):
         "jax": _jax,
         "floor": lambda formula, x, y: partial(np.add, x, y),
     }
+
+    def truth(self, results, formula, x, y):
+        return formula(np, x.astype("float64"), y.astype("float64"))

@@ -79,12 +79,14 @@ class _GpuRace(_Race):
             times.append(cuda.get_elapsed_time(start, end) / 1e3)
         return median(times)
 
-    def agree(self, ours, theirs):
-        if isinstance(ours, list):
-            return all(self.agree(a, b) for a, b in zip(ours, theirs, strict=True))
+    def is_right(self, result, expected, strictly):
+        """Compare on the device. The truth is a peer's, in the data's dtype, so never strictly."""
+        if isinstance(expected, list):
+            pairs = zip(result, expected, strict=True)
+            return all(self.is_right(*pair, strictly) for pair in pairs)
         cupy = _cupy()
-        theirs = cupy.from_dlpack(theirs).ravel()
-        return bool(cupy.allclose(ours.ravel(), theirs, self.rtol, self.rtol, equal_nan=True))
+        result, expected = (cupy.from_dlpack(array).ravel() for array in (result, expected))
+        return bool(cupy.allclose(result, expected, self.rtol, self.rtol, equal_nan=True))
 
 
 def _torch_by_rank(x, q, axis, skips):
@@ -261,5 +263,5 @@ class CheckNumerics(_GpuRace):
         "floor": _read,
     }
 
-    def agree(self, ours, theirs):
-        return ours == theirs
+    def is_right(self, result, expected, strictly):
+        return result == expected

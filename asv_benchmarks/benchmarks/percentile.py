@@ -62,6 +62,11 @@ def case(shape, dtype="float32", q=50, axis=None, values="normal", layout="C", n
     return ", ".join(filter(None, words)), make
 
 
+def widened(x):
+    """Return `x` in at least float64, in which NumPy's interpolation serves as the truth."""
+    return x.astype(np.result_type(x, "float64"))
+
+
 def need(condition):
     if not condition:
         raise NotImplementedError
@@ -153,6 +158,9 @@ class _Percentile(_Race):
     }
     rtol = 2e-3
     """SciPy and PyTorch work out the ranks of float32 data in float32."""
+
+    def truth(self, results, call):
+        return with_numpy(call._replace(x=widened(call.x)))()
 
 
 class Flat(_Percentile):

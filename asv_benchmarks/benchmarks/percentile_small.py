@@ -108,6 +108,9 @@ class Small(_Race):
         "floor": lambda x, q, axis: x.max,
     }
 
+    def truth(self, results, x, q, axis):
+        return np.percentile(x.astype("float64"), q, axis)
+
 
 class SmallAndUnseen(_Race):
     """Medians of fifty arrays in turn. Given the same one, the CPU learns a peer's branches."""

@@ -57,7 +57,14 @@ def _by_weight(function):
     return lambda x, q, axis, w: partial(function, x, q, axis, weights=w, method="inverted_cdf")
 
 
-class Weighted(_Race):
+class _Weighted(_Race):
+    def truth(self, results, x, q, axis, weights):
+        """Return NumPy's result. Its sums would round equal weights, so it is spared those."""
+        weights = weights if np.ptp(weights) else None
+        return np.percentile(x, q, axis, weights=weights, method="inverted_cdf")
+
+
+class Weighted(_Weighted):
     cases: ClassVar = {
         "100": _weighted([100], 50),
         "100, five q, equal weights": _weighted([100], FIVE, weights="equal"),
@@ -164,7 +171,16 @@ def _maximum(library, q, axis, method):
     return lambda x: x.max()
 
 
-class FollowedByTorch(_Race):
+class _Followed(_Race):
+    def truth(self, results, x, q, axis, method, dtype, backward):
+        if dtype == "bfloat16":
+            import torch
+
+            x = torch.from_numpy(x).bfloat16().float().numpy()
+        return np.quantile(x.astype("float64"), q, axis, method=method)
+
+
+class FollowedByTorch(_Followed):
     """Tensors that NumPy cannot view: float32 that needs a gradient, and bfloat16."""
 
     rtol = 1e-2
@@ -210,7 +226,7 @@ def _jax_quantile(jnp, q, axis, method):
     return partial(jnp.quantile, q=jnp.asarray(q), axis=axis, method=method)
 
 
-class FollowedByJax(_Race):
+class FollowedByJax(_Followed):
     """Under `jax.jit`."""
 
     rtol = 1e-3
@@ -243,7 +259,7 @@ def _weighted_in_jax(choose):
     return prepare
 
 
-class WeightedInJax(_Race):
+class WeightedInJax(_Weighted):
     """Under `jax.jit`."""
 
     rtol = 1e-3

@@ -66,7 +66,16 @@ def _jax(n, x):
     return call
 
 
-class Polygamma(_Race):
+class _Polygamma(_Race):
+    def truth(self, results, n, x):
+        return _scipy(n, x.astype("float64"))()
+
+    def scale(self, n, x):
+        """Return 1 where there are roots: for digamma, and for any order left of zero."""
+        return np.ravel(np.where((n == 0) | (x < 0), 1, np.finfo(x.dtype).tiny / self.rtol))
+
+
+class Polygamma(_Polygamma):
     rtol = 1e-3
     cases = {
         **{f"n={n}, 2e6 {t}": _case(n, t) for t in ("float64", "float32") for n in (2, 5, 20)},
@@ -102,6 +111,6 @@ class OtherInputs(Polygamma):
     }
 
 
-class Tensors(_Race):
+class Tensors(_Polygamma):
     cases = {f"n={n}, 2e6 float32": _case(n, "float32") for n in (0, 1, 2)}
     contenders = {"xops": _xops_on_tensors, "torch": _torch, "floor": lambda n, x: x.copy}
