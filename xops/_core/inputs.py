@@ -34,6 +34,9 @@ class Input:
     """The argument may be None."""
     masked: bool = True
     """It may be a masked array."""
+    keeps_unit: bool = False
+    """The result is made of its values, and so has its unit; of a named tuple, the first item does.
+    A guard's input keeps its unit anyway. Any other input refuses one."""
     partial_read: bool = False
     """Only a few of its values are read, so it may be of any size."""
 
