@@ -14,7 +14,7 @@ from tests.backends import BACKENDS
 from xops import ArraySpec
 from xops._backends.device import context_of
 from xops._core.specs import spec_of
-from xops._ops.elementwise.surroundings import UNKNOWN, Surroundings
+from xops._ops.elementwise.captured import UNKNOWN, CapturedVariables
 
 
 @xops.elementwise
@@ -151,9 +151,9 @@ def test_new_numbers_and_shapes_reuse_the_kernel(monkeypatch, gain):
     assert [shifted(np.ones(by), float(by))[0] for by in (1, 2)] == [8, 9]
 
 
-def test_a_formula_that_reads_only_constants_is_not_recorded_at_each_call():
-    surroundings = Surroundings(lambda xp, x: blend(amplified(x), abs(x)))
-    assert surroundings.version() == surroundings.version() is not UNKNOWN
+def test_a_formula_that_reads_only_constants_is_not_traced_at_each_call():
+    captured = CapturedVariables(lambda xp, x: blend(amplified(x), abs(x)))
+    assert captured.version() == captured.version() is not UNKNOWN
 
 
 def test_reassigned_variables_are_seen(monkeypatch):
@@ -338,7 +338,7 @@ def test_a_local_formula_can_be_shipped_after_use():
     assert op(1.0) == shipped(op)(1.0) == 2
 
 
-def test_a_shipped_formula_brings_none_of_its_records():
+def test_a_shipped_formula_brings_none_of_its_traces():
     set_gain, function = changeable("default")
     op, x = xops.elementwise(function), np.ones(1)
     for gain in 2.0, 3.0:

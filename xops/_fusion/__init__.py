@@ -5,16 +5,13 @@ gives a graph (`ir`). That is reduced to a few core ops (`lowering`), and become
 (`cpu`) or a CUDA kernel (`cuda`). All but the entry is imported on first use.
 """
 
+from xops._backends.device import HOST
 from xops._fusion import evaluation
 from xops._fusion.evaluation import evaluate, evaluate_whole, is_fused, map_blocks
-from xops._fusion.formula import Formula, apply_where, lookup
-from xops._fusion.ir import Unfusable
-from xops._fusion.weak_scalars import NUMBER_TYPES
+from xops._fusion.formula import Formula, apply_where, lookup, tracing_namespace
 
 __all__ = [
-    "NUMBER_TYPES",
     "Formula",
-    "Unfusable",
     "apply_where",
     "evaluate",
     "evaluate_whole",
@@ -22,10 +19,11 @@ __all__ = [
     "lookup",
     "map_blocks",
     "specialize",
+    "tracing_namespace",
 ]
 
 
 def specialize(*args, dtype):  # type: ignore[no-untyped-def]
     if isinstance(args[0], Formula):
-        args = evaluation.HOST, *args
+        args = HOST, *args
     return evaluation.specialize(*args, dtype=dtype)

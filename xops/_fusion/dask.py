@@ -6,7 +6,7 @@ from functools import partial
 from math import prod
 from pickle import PicklingError
 
-import cloudpickle
+import cloudpickle  # type: ignore[import-untyped]
 import dask.array as da
 import numpy as np
 from dask.utils import format_bytes

@@ -3,6 +3,8 @@
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
+import numpy as np
+
 from xops._backends.device import Array, has_values
 
 
@@ -51,6 +53,17 @@ def lookup(xp: Any, table: Sequence[float], index: Array | int, like: Array) -> 
         return xp.add_node("lookup", like.dtype, index, attr=tuple(table))
     entries = xp.asarray(table, dtype=like.dtype, device=getattr(like, "device", None))
     return xp.reshape(xp.take(entries, xp.reshape(index, (-1,))), index.shape)
+
+
+def tracing_namespace(*arguments: Any) -> Any:
+    """Return the namespace of the first `Tracer` among `arguments`, or None if there is none.
+
+    With it, an op that is called inside a formula joins that formula's graph.
+    """
+    for argument in arguments:
+        if type(argument) is not np.ndarray and hasattr(type(argument), "is_tracer"):
+            return argument.xp
+    return None
 
 
 def is_tracing(xp: Any) -> bool:

@@ -51,6 +51,7 @@ def trace(
 class Tracer(NDArrayOperatorsMixin):
     """A stand-in for an array: the value of one node. Operators arrive at `__array_ufunc__`."""
 
+    is_tracer = True
     device = None
 
     def __init__(self, xp: "TracingNamespace", node_id: int, dtype: Dtype) -> None:

@@ -5,8 +5,8 @@ from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
 import numpy as np
-from numpy.lib.mixins import NDArrayOperatorsMixin
 
+from xops._fusion.formula import tracing_namespace
 from xops._fusion.ir import Unfusable
 
 NUMBER_TYPES = bool, int, float, complex
@@ -21,7 +21,7 @@ class Tape:
 
     def record(self, function: Callable[..., Any], *inputs: Any) -> Any:
         """Append `function(*inputs)` and return its stand-in; leave a tracer to its own method."""
-        if _has_tracer(inputs):
+        if tracing_namespace(*inputs):
             return NotImplemented
         result = function(*map(sample_of, inputs))
         # Python's bools are left out, as no stand-in can pass `is True`.
@@ -53,7 +53,7 @@ class WeakScalar:
         return self.kind
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
-        if (method != "__call__" or options) and not _has_tracer(inputs):
+        if (method != "__call__" or options) and not tracing_namespace(*inputs):
             raise Unfusable
         return self.tape.record(ufunc, *inputs)
 
@@ -66,10 +66,6 @@ class WeakScalar:
 def sample_of(value: Any) -> Any:
     """Return a number of a `WeakScalar`'s type, and anything else as it is."""
     return value.kind(1) if isinstance(value, WeakScalar) else value
-
-
-def _has_tracer(values: Sequence[Any]) -> bool:
-    return any(isinstance(value, NDArrayOperatorsMixin) for value in values)
 
 
 def _define_operator(name: str, reflected: bool = False) -> None:

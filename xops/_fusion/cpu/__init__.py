@@ -84,7 +84,7 @@ def _allocator(shape: tuple[int, ...], order: tuple[int, ...], dtype: Array) -> 
         strides[axis] = nbytes
         nbytes *= shape[axis]
     if nbytes < _ALIGNED_FROM:
-        return partial(np.ndarray, shape, dtype, None, 0, strides)
+        return lambda: np.ndarray(shape, dtype, None, 0, strides)
     byte = np.dtype(np.uint8)
     return lambda: np.ndarray(shape, dtype, aligned_empty((nbytes,), byte), 0, strides)
 

@@ -112,7 +112,7 @@ class Builder:
             case "if":
                 return others[0]
             case "endif":
-                return self._select(*others, x)
+                return self._select(others[0], others[1], x)
             case "lookup":
                 return self._lookup(node, x)
             case "signbit":

@@ -1,127 +1,126 @@
-"""The op of a user's formula, and the way of Python's numbers through it."""
+"""The op of a user's formula.
 
-from collections.abc import Callable
-from contextlib import suppress
-from dataclasses import dataclass
+An operand may be an array or a Python number, which has no dtype and stays on the host. So each
+call goes to a variant of the op, whose inputs are the arrays, and whose options the numbers.
+"""
+
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, field
 from functools import partial
 from operator import attrgetter
 from typing import Any
 
+import numpy as np
+
 from xops import _fusion as fusion
-from xops._backends.device import HOST, Array, DeviceContext
+from xops._backends.device import Array, DeviceContext
 from xops._core import Input, Op, dims
-from xops._ops.elementwise.evaluation import evaluate
-from xops._ops.elementwise.planning import NUMBERS, VERSION, Call, plan
-from xops._ops.elementwise.surroundings import UNKNOWN, Surroundings
+from xops._fusion.weak_scalars import NUMBER_TYPES
+from xops._ops.elementwise.captured import UNKNOWN, CapturedVariables
+from xops._ops.elementwise.planning import VERSION, NeedsValues, Plan, make_plan
 from xops.spec import ArraySpec, DomainError
 from xops.spec.dtypes import BOOL, COMPLEX, REAL
 
-_VALUES = "for each operand, None or a Python number"
-# How it shows that numbers do not fit a plan that was made for their types.
-_UNFIT = fusion.Unfusable, ArithmeticError, TypeError, ValueError
+_OPERAND = Input(BOOL | REAL | COMPLEX, optional=True)
 
 
-def declare(function: Callable[..., Any], operands: list[str]) -> Op[Call]:
-    """The op of `function(xp, *operands, **options)`."""
-    return _FormulaOp(
-        name=getattr(function, "__name__", "elementwise"),
-        inputs=dict.fromkeys(operands, Input(BOOL | REAL | COMPLEX, optional=True)),
-        plan=partial(_plan, function, operands, {}),
-        surroundings=Surroundings(function),
-        outputs=attrgetter("result"),
-        specialize=_specialize,
-        dims=dims.BROADCAST,
-        dynamic_options=(_VALUES,),
-        check_values=_check_numbers,
-    )
+def declare(function: Callable[..., Any], operands: Sequence[str]) -> Op[Plan]:
+    """Return the op of `function(xp, *operands, **options)`."""
+    return _FormulaOp(**_declaration(function, operands), captured=CapturedVariables(function))
+
+
+def _declaration(
+    function: Callable[..., Any],
+    operands: Sequence[str],
+    numbers: tuple[str, ...] = (),
+    weak: tuple[str, ...] = (),
+) -> dict[str, Any]:
+    """Return the fields of the variant in which these operands are `numbers`.
+
+    Of those that are `weak`, a plan knows only the type. Any other has a plan for each value.
+    """
+    return {
+        "name": getattr(function, "__name__", "elementwise"),
+        "inputs": {name: _OPERAND for name in operands if name not in numbers},
+        "dynamic_options": weak,
+        "plan": partial(make_plan, function, operands, weak, {}),
+        "outputs": attrgetter("result"),
+        "specialize": _specialize,
+        "check_values": _check_numbers,
+        "dims": dims.BROADCAST,
+    }
 
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
-class _FormulaOp(Op[Call]):
-    """Python's numbers pass by the rules for arrays: they stay on the host, and have no dtype."""
+class _FormulaOp(Op[Plan]):
+    """The variant that takes arrays alone, and hands other calls on to theirs."""
 
-    surroundings: Surroundings
+    captured: CapturedVariables
+    variants: dict[Hashable, Op[Plan]] = field(default_factory=dict)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """A copy starts afresh: addresses and versions mean nothing to another process."""
-        return declare, (self.surroundings.function, [*self.inputs]), {"function": self.function}
+        """Start a copy afresh, as addresses and versions mean nothing to another process."""
+        return declare, (self.captured.function, [*self.inputs]), {"function": self.function}
 
     def call(self, arguments: dict[str, Any]) -> Any:
-        return self._with_numbers(super().call, arguments)
+        return self._dispatch(Op.call, arguments)
 
     def infer(self, arguments: dict[str, Any]) -> Any:
-        return self._with_numbers(super().infer, arguments)
+        return self._dispatch(Op.infer, arguments)
 
-    def _with_numbers(self, run: Callable[[dict[str, Any]], Any], arguments: dict[str, Any]) -> Any:
-        if _VALUES in arguments:  # a wrapper's call on the bare arrays
-            return run(arguments)
-        numbers: list[Any] = []
-        types: list[Any] = []
-        hidden: dict[str, Any] = {}
-        for name in self.inputs:
-            if (kind := type(value := arguments[name])) in fusion.NUMBER_TYPES:
-                hidden[name] = None
-                numbers.append(value)
-                types.append(value if kind is bool else kind.__name__)  # for `flag is True`
-            else:
-                numbers.append(None)
-                types.append(None)
-        version = self.surroundings.version()
-        # One plan serves all numbers of the same types, unless the formula needs their values.
-        by_type = version is not UNKNOWN and len(hidden) < len(numbers)
-        arguments = arguments | hidden | {VERSION: version, _VALUES: numbers}
-        if by_type:
-            with suppress(_Unfit):
-                return run(arguments | {NUMBERS: types})
-        try:
-            return run(arguments | {NUMBERS: numbers})
-        except _Unfit as error:
-            raise error.args[0] from None
+    def _dispatch(self, method: Callable[..., Any], arguments: dict[str, Any]) -> Any:
+        arguments[VERSION] = version = self.captured.version()
+        numbers = tuple([name for name in self.inputs if type(arguments[name]) in NUMBER_TYPES])
+        if not numbers:
+            return method(self, arguments)
+        if version is not UNKNOWN and len(numbers) < len(self.inputs):
+            # A bool goes by value, as no stand-in passes `flag is True`.
+            weak = tuple([name for name in numbers if type(arguments[name]) is not bool])
+            try:
+                return method(self._variant(numbers, weak), arguments)
+            except NeedsValues:
+                pass
+        return method(self._variant(numbers, ()), arguments)
 
-
-class _Unfit(Exception):
-    """The numbers of a call do not fit its plan."""
-
-
-def _plan(*args: Any, **arguments: Any) -> Call:
-    del arguments[_VALUES]
-    return plan(*args, **arguments)
-
-
-def _scalars(call: Call, numbers: list[Any]) -> list[Array]:
-    try:
-        return call.scalars(numbers)
-    except _UNFIT as error:
-        raise _Unfit(error) from None
-
-
-def _check_numbers(call: Call, result: ArraySpec, /, **arguments: Any) -> ArraySpec:
-    _scalars(call, arguments[_VALUES])
-    return result
-
-
-def _require_fit(canonicalize: Callable[[str], str], scalars: list[Array]) -> None:
-    for one in scalars:
-        if one.dtype.kind in "iu" and one.astype(held := canonicalize(one.dtype.name)) != one:
-            raise DomainError(f"a Python number is out of range: {one} does not fit {held}")
+    def _variant(self, numbers: tuple[str, ...], weak: tuple[str, ...]) -> Op[Plan]:
+        if (variant := self.variants.get((numbers, weak))) is None:
+            fields = _declaration(self.captured.function, [*self.inputs], numbers, weak)
+            variant = self.variants[numbers, weak] = Op(**fields)
+        return variant
 
 
 def _specialize(
-    ctx: DeviceContext, call: Call, result: ArraySpec, /, **operands: Array
+    ctx: DeviceContext, plan: Plan, result: ArraySpec, /, **arrays: Array
 ) -> Callable[..., Array]:
-    specialized: list[Callable[..., Array]] = []
+    if plan.formula is None:
+        return partial(fusion.evaluate_whole, ctx, plan.function, dtype=result.dtype)
+    samples = [np.zeros((), node.dtype) for node in plan.scalars]
+    kernel = fusion.specialize(ctx, plan.formula, *arrays.values(), *samples, dtype=result.dtype)
+    if not plan.scalars and not plan.tape.argument_count:
+        return kernel
+    # Where the host works on a view, only the result shows that the device has no 64 bits.
+    is_narrow = result.dtype != plan.result.dtype or ctx.canonicalize_dtype("int64") != "int64"
+    return partial(_call_with_numbers, kernel, plan, len(arrays), is_narrow)
 
-    def run(*given: Any) -> Array:
-        scalars = _scalars(call, given[-1])
-        arrays = [array for array in given[:-1] if array is not None] + scalars
-        if ctx is not HOST:
-            _require_fit(ctx.canonicalize_dtype, scalars)
-        elif result != call.result:  # a view of an array whose device has only 32 bits
-            _require_fit(lambda dtype: dtype.replace("64", "32"), scalars)
-        if ctx is not HOST or call.formula is None:
-            return evaluate(ctx, call, arrays, result.dtype)
-        if not specialized:
-            specialized.append(fusion.specialize(call.formula, *arrays, dtype=result.dtype))
-        return specialized[0](*arrays)
 
-    return run
+def _call_with_numbers(
+    kernel: Callable[..., Array], plan: Plan, array_count: int, is_narrow: bool, *operands: Any
+) -> Array:
+    scalars = plan.scalar_values(operands[array_count:])
+    if is_narrow:
+        _require_32_bits(scalars)
+    return kernel(*operands[:array_count], *scalars)
+
+
+def _check_numbers(plan: Plan, result: ArraySpec, /, **arguments: Any) -> ArraySpec:
+    scalars = plan.scalar_values([x for x in arguments.values() if type(x) in NUMBER_TYPES])
+    if result.dtype != plan.result.dtype:
+        _require_32_bits(scalars)
+    return result
+
+
+def _require_32_bits(scalars: list[Array]) -> None:
+    for scalar in scalars:
+        narrow = scalar.dtype.name.replace("64", "32")
+        if scalar.dtype.kind in "iu" and scalar.astype(narrow) != scalar:
+            raise DomainError(f"a Python number is out of range: {scalar} does not fit {narrow}")

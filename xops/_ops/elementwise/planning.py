@@ -1,161 +1,159 @@
-"""What a user's formula gives for arrays of given dtypes, found by recording or by trying it."""
+"""What a user's formula gives for arrays of given dtypes, found by tracing it or by trying it."""
 
 from collections.abc import Callable, Hashable, Sequence
 from copy import deepcopy
 from functools import partial
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from xops import _fusion as fusion
 from xops._core.cache import NoKey, option_key
+from xops._fusion import Formula
 from xops._fusion.interpreter import formula_of
-from xops._fusion.ir import Graph
+from xops._fusion.ir import Node, Unfusable
 from xops._fusion.tracing import BRANCH_MESSAGE, IN_PLACE_MESSAGE, trace
-from xops._fusion.weak_scalars import Tape, WeakScalar
+from xops._fusion.weak_scalars import NUMBER_TYPES, Tape, WeakScalar
 from xops.spec import ArraySpec, DomainError, DTypeError, ShapeError
 from xops.spec.dtypes import name_of
-from xops.spec.shapes import Shape, broadcast, broadcasts_to
+from xops.spec.shapes import broadcast, broadcasts_to
 
-# Options that a call adds to its own, under names that no parameter can have.
-NUMBERS = "for each operand, None or a Python number, or only the name of its type"
-VERSION = "the version of the surroundings"
+VERSION = "captured.version"
+"""An option that each call adds to its own, under a name that no parameter can have."""
 
-_TYPES = {kind.__name__: kind for kind in fusion.NUMBER_TYPES}
 # Numbers that a kernel takes as arguments. CUDA has room for 4 kB of those.
-_MOST_SCALARS = 256
-# Records kept for one formula, which has more only if its options keep changing.
-_KEPT_RECORDS = 256
+_MAX_SCALARS = 256
+# Traces kept for one formula, which has more only if its options keep changing.
+_MAX_TRACES = 256
 
 
-class Call(NamedTuple):
-    function: Callable[..., Any]
-    """The user's, with its options and numbers."""
-    program: Graph | None
-    """What it did when it was recorded, if it could be. Its operands are arrays, then scalars."""
-    formula: fusion.Formula | None
-    converts: bool
-    """Whether it turns its arguments into NumPy arrays, which would compute Dask's."""
+class NeedsValues(Exception):
+    """No plan that knows only the types of the call's numbers will do."""
+
+
+class Plan(NamedTuple):
     result: ArraySpec
-    scalars: Callable[[list[Any]], list[np.ndarray[Any, Any]]]
-    """From the call's numbers, those that meet an array, in the dtypes that they take there."""
-    numbers: list[bool] | None = None
-    """Which operands are numbers, if the plan serves other numbers of their types too."""
+    function: Callable[..., Any]
+    """The user's, of `xp` and the arrays alone."""
+    formula: Formula | None
+    """Its graph, if it could be traced. The operands are the arrays, and then `scalars`."""
+    scalars: list[Node]
+    """The numbers that meet an array, in the dtypes that they take there."""
+    tape: Tape
+    """How those follow from the weak numbers."""
+
+    def scalar_values(self, weak_numbers: Sequence[Any]) -> list[np.ndarray[Any, Any]]:
+        """Return `scalars` for one call, as arrays with no axes."""
+        try:
+            values = self.tape.replay(weak_numbers)
+            return [
+                np.asarray(
+                    values[node.attr.position] if node.op == "weak" else node.attr, node.dtype
+                )
+                for node in self.scalars
+            ]
+        except (Unfusable, ArithmeticError, TypeError, ValueError):
+            raise NeedsValues from None
 
 
-def plan(
+def make_plan(
     function: Callable[..., Any],
     operands: Sequence[str],
-    recorded: dict[Hashable, Call],
+    weak: tuple[str, ...],
+    traces: dict[Hashable, Plan | None],
     /,
     **arguments: Any,
-) -> Call:
-    """Where numbers are known only by type, `scalars` raises for any that the plan does not fit.
-
-    A record holds for all shapes, so those that were made are kept in `recorded`.
-    """
-    numbers, version = arguments.pop(NUMBERS), arguments.pop(VERSION)
-    given = [(name, arguments.pop(name)) for name in operands]
-    arrays = {name: spec for (name, spec), one in zip(given, numbers, strict=True) if one is None}
-    for name, spec in arrays.items():
-        if spec is None:
+) -> Plan:
+    """Plan a call. A trace holds for all shapes, so those that were made are kept in `traces`."""
+    version = arguments.pop(VERSION)
+    values = {name: arguments.pop(name) for name in operands}
+    for name, value in values.items():
+        if value is None:
             raise DTypeError(f"{name} is None; it must be an array, or else keyword-only")
-    shape = broadcast({name: spec.shape for name, spec in arrays.items()})
+    shape = broadcast({name: x.shape for name, x in values.items() if isinstance(x, ArraySpec)})
+
+    def operand_key(name: str) -> Any:
+        if isinstance(value := values[name], ArraySpec):
+            return value.dtype
+        return type(value) if name in weak else option_key(value)
+
     try:
-        dtypes = (spec.dtype for spec in arrays.values())
-        key = *map(option_key, (version, numbers, *arguments.values())), *arguments, *dtypes
+        key = *map(operand_key, operands), *map(option_key, (version, *arguments.values()))
     except NoKey:
-        return _planned(function, arguments, numbers, arrays, shape)
-    if call := recorded.get(key):
-        return call._replace(result=ArraySpec(shape, call.result.dtype))
-    # What is kept by the value of its options must not see later changes to them.
-    call = _planned(function, deepcopy(arguments), numbers, arrays, shape)
-    if len(recorded) >= _KEPT_RECORDS:
-        recorded.clear()
-    if call.program or call.scalars is _needs_values:
-        recorded[key] = call
-    return call
+        plan = _trace_plan(partial(function, **arguments), values, weak)
+    else:
+        try:
+            plan = traces[key]
+        except KeyError:
+            # What is kept by the value of its options must not see later changes to them.
+            plan = _trace_plan(partial(function, **deepcopy(arguments)), values, weak)
+            if len(traces) >= _MAX_TRACES:
+                traces.clear()
+            if plan is None or plan.formula:
+                traces[key] = plan
+    if plan is None:
+        raise NeedsValues
+    return plan._replace(result=ArraySpec(shape, plan.result.dtype))
 
 
-def _planned(
-    function: Callable[..., Any],
-    options: dict[str, Any],
-    numbers: list[Any],
-    arrays: dict[str, ArraySpec],
-    shape: Shape,
-) -> Call:
-    tape, by_type = Tape(len(numbers)), str in map(type, numbers)
-    is_number = [one is not None for one in numbers]
-    general = all(one is None or type(one) is str for one in numbers)
-    numbers = [
-        WeakScalar(tape, position, _TYPES[one]) if type(one) is str else one
-        for position, one in enumerate(numbers)
-    ]
-    function = partial(_with_numbers, partial(function, **options), numbers)
+def _trace_plan(
+    function: Callable[..., Any], values: dict[str, Any], weak: tuple[str, ...]
+) -> Plan | None:
+    """Return a plan but for its shape, or None if the formula needs the values of `weak`."""
+    tape = Tape(len(weak))
+    stand_ins = {name: WeakScalar(tape, weak.index(name), type(values[name])) for name in weak}
+    specs = [value for value in values.values() if isinstance(value, ArraySpec)]
+    numbers = [None if type(x) is ArraySpec else x for x in (values | stand_ins).values()]
+    function = partial(_call_with_numbers, function, numbers)
 
     # NumPy knows no bfloat16, which promotes as float16 does, and computes as float32.
-    promoted = [np.dtype(one.dtype.replace("bfloat", "float")) for one in arrays.values()]
-    computed = [np.dtype(one.dtype.replace("bfloat16", "float32")) for one in arrays.values()]
+    promoted = [np.dtype(spec.dtype.replace("bfloat16", "float16")) for spec in specs]
+    computed = [np.dtype(spec.dtype.replace("bfloat16", "float32")) for spec in specs]
     try:
-        program = trace(function, promoted)
-        dtype = name_of(program.dtype)
+        graph = trace(function, promoted)
+        dtype = name_of(graph.dtype)
         if computed != promoted:
-            program = trace(function, computed)
-        if program.dtype != np.float16:  # else it owes nothing to bfloat16
-            dtype = _with_bfloat16(dtype, arrays)
-        # Given the numbers themselves, any constant may have been worked out from them.
-        varying = "weak" if by_type or len(arrays) == len(numbers) else "constant"
-        program, scalars = program.lift_to_operands(varying, len(arrays))
-        if len(scalars) > _MOST_SCALARS:
-            raise fusion.Unfusable
-    except (fusion.Unfusable, DTypeError) as reason:
-        if by_type:
-            return Call(function, None, None, False, ArraySpec(shape, "bool"), _needs_values)
+            graph = trace(function, computed)
+        if graph.dtype != np.float16:  # else it owes nothing to bfloat16
+            dtype = _restore_bfloat16(dtype, specs)
+        # Given the numbers themselves, any constant may have been computed from them.
+        varying = "weak" if weak or len(specs) == len(values) else "constant"
+        graph, scalars = graph.lift_to_operands(varying, len(specs))
+        if len(scalars) > _MAX_SCALARS:
+            raise Unfusable
+    except (Unfusable, DTypeError) as reason:
+        if weak:
+            return None
         if isinstance(reason, DTypeError):
             raise
-        shapes = [one.shape for one in arrays.values()]
-        dtype = _tried(function, [*map(ArraySpec, shapes, map(name_of, promoted))])
-        converts = False
-        result = ArraySpec(shape, _with_bfloat16(dtype, arrays))
-        return Call(function, None, None, converts, result, partial(_scalars, tape, []))
-    formula, result = formula_of(program), ArraySpec(shape, dtype)
-    meeting = partial(_scalars, tape, scalars)
-    return Call(function, program, formula, False, result, meeting, is_number if general else None)
+        dtype = _restore_bfloat16(_probe_dtype(function, specs, promoted), specs)
+        return Plan(ArraySpec((), dtype), function, None, [], tape)
+    return Plan(ArraySpec((), dtype), function, formula_of(graph), scalars, tape)
 
 
-def _with_bfloat16(dtype: str, arrays: dict[str, ArraySpec]) -> str:
-    """The dtype of a result, from the one that it has where float16 stands in for bfloat16."""
-    given = {spec.dtype for spec in arrays.values()}
+def _call_with_numbers(
+    function: Callable[..., Any], numbers: list[Any], xp: Any, *arrays: Any
+) -> Any:
+    """Call `function` on `numbers`, with the arrays in place of each None."""
+    remaining = iter(arrays)
+    return function(xp, *(next(remaining) if number is None else number for number in numbers))
+
+
+def _restore_bfloat16(dtype: str, specs: list[ArraySpec]) -> str:
+    """Return the dtype of a result, from the one that it has where float16 stands for bfloat16."""
+    given = {spec.dtype for spec in specs}
     if dtype == "float16" and "bfloat16" in given:
         return "float32" if "float16" in given else "bfloat16"
     return dtype
 
 
-def _with_numbers(function: Callable[..., Any], numbers: list[Any], xp: Any, *arrays: Any) -> Any:
-    rest = iter(arrays)
-    return function(xp, *(next(rest) if one is None else one for one in numbers))
-
-
-def _scalars(tape: Tape, steps: list[Any], numbers: list[Any]) -> list[np.ndarray[Any, Any]]:
-    values = tape.replay(numbers)
-    return [
-        np.asarray(values[one.attr.position] if one.op == "weak" else one.attr, one.dtype)
-        for one in steps
-    ]
-
-
-def _needs_values(numbers: list[Any]) -> NoReturn:
-    raise fusion.Unfusable
-
-
-def _tried(function: Callable[..., Any], operands: list[ArraySpec]) -> str:
-    """The dtype that the function gives for small, read-only NumPy arrays."""
-    small = [
-        np.broadcast_to(np.ones((), one.dtype), [1 if size == 1 else 2 for size in one.shape])
-        for one in operands
-    ]
+def _probe_dtype(
+    function: Callable[..., Any], specs: list[ArraySpec], dtypes: list[np.dtype[Any]]
+) -> str:
+    """Return the dtype that `function` gives for small, read-only NumPy arrays."""
+    shapes = [[1 if size == 1 else 2 for size in spec.shape] for spec in specs]
+    samples = map(np.broadcast_to, (np.ones((), dtype) for dtype in dtypes), shapes)
     try:
-        found = function(np, *small)
+        result = function(np, *samples)
     except OverflowError as error:
         raise DomainError(f"a Python number is out of range: {error}") from None
     except ValueError as error:
@@ -164,12 +162,12 @@ def _tried(function: Callable[..., Any], operands: list[ArraySpec]) -> str:
         if "read-only" in str(error):
             raise DTypeError(IN_PLACE_MESSAGE) from error
         raise
-    if type(found) in fusion.NUMBER_TYPES:
-        found = np.asarray(found)
-        if found.dtype == object:
+    if type(result) in NUMBER_TYPES:
+        result = np.asarray(result)
+        if result.dtype == object:
             raise DomainError("the formula returns an int of more than 64 bits; pass a float")
-    if not isinstance(found, np.ndarray | np.generic):
-        raise DTypeError(f"the formula returns a {type(found).__name__}; it must return one array")
-    if not broadcasts_to(found.shape, np.broadcast_shapes(*(one.shape for one in small))):
+    if not isinstance(result, np.ndarray | np.generic):
+        raise DTypeError(f"the formula returns a {type(result).__name__}; it must return one array")
+    if not broadcasts_to(result.shape, np.broadcast_shapes(*shapes)):
         raise ShapeError("the formula changes the shape; it must give one value for each element")
-    return name_of(found.dtype)
+    return name_of(result.dtype)

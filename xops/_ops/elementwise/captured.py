@@ -1,4 +1,4 @@
-"""Whether a function would still do what it did when it was recorded."""
+"""Guards on the variables that a formula captures: whether its last trace still holds."""
 
 import dis
 import math
@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from xops._fusion import NUMBER_TYPES
+from xops._fusion.weak_scalars import NUMBER_TYPES
 
 Reader = Callable[[], Any]
 
@@ -19,45 +19,45 @@ _PURE = (*NUMBER_TYPES, math, abs, enumerate, len, max, min, pow, range, reverse
 _versions = count()
 
 UNKNOWN = object()
-"""No key can stand for it, so that a call with this version is planned, and recorded, anew."""
+"""The version that no cache key can stand for, so that each call is planned and traced anew."""
 
 
-class Surroundings:
+class CapturedVariables:
     """The variables that a function and its helpers read, and what they held when last seen."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
         self.function = function
-        self._seen = _survey(function)
+        self._last = _snapshot(function)
 
     def version(self) -> object:
-        """A number that stays the same for as long as those variables do.
+        """Return a number that stays the same for as long as those variables do.
 
-        `UNKNOWN` if that settles nothing, because one holds a dict, an array, a module or any
-        other object that can change within.
+        Return `UNKNOWN` if that proves nothing, because one holds a dict, an array, a module or
+        any other object that can change within.
         """
-        version, variables = self._seen
+        version, variables = self._last
         for read, seen in variables:
             if read() is not seen:
-                version, _ = self._seen = _survey(self.function)
+                version, _ = self._last = _snapshot(self.function)
                 break
         return version
 
 
-def _survey(function: Callable[..., Any]) -> tuple[object, list[tuple[Reader, Any]]]:
-    """A new version, and the variables that were read to find out whether there can be one."""
+def _snapshot(function: Callable[..., Any]) -> tuple[object, list[tuple[Reader, Any]]]:
+    """Return a new version, and a reader and the present value of each variable that it guards."""
     variables: list[tuple[Reader, Any]] = []
-    waiting: list[Any] = [function]
+    pending: list[Any] = [function]
     visited = set()
-    while waiting:
-        value = waiting.pop()
+    while pending:
+        value = pending.pop()
         if type(value) is tuple:
-            waiting += value
+            pending += value
         elif type(value) is FunctionType:
             if value not in visited:
                 visited.add(value)
-                found = [(read, read()) for read in _readers(value)]
-                waiting += [one for _, one in found]
-                variables += found
+                captured = [(read, read()) for read in _readers(value)]
+                pending += [contents for _, contents in captured]
+                variables += captured
         elif not _is_constant(value):
             return UNKNOWN, variables
     return next(_versions), variables
@@ -67,17 +67,18 @@ def _is_constant(value: Any) -> bool:
     return (
         type(value) in _CONSTANT
         or isinstance(value, np.number)
-        or any(value is one for one in _PURE)
+        or any(value is pure for pure in _PURE)
     )
 
 
 def _readers(function: Any) -> Iterator[Reader]:
+    """Yield a function that reads each thing on which a call of `function` depends."""
     if "op" in vars(function) and "__wrapped__" in vars(function):  # another decorated formula
         yield lambda: function.__wrapped__
         return
     yield partial(getattr, function, "__code__")
     yield partial(getattr, function, "__defaults__")
-    yield from (partial(_contents, cell) for cell in function.__closure__ or ())
+    yield from (partial(_cell_contents, cell) for cell in function.__closure__ or ())
     for holder in vars(function), function.__kwdefaults__ or {}:
         yield from (partial(holder.get, name) for name in holder)
     for instruction in _instructions(function.__code__):
@@ -96,7 +97,7 @@ def _instructions(code: CodeType) -> Iterator[dis.Instruction]:
             yield from _instructions(inner)
 
 
-def _contents(cell: CellType) -> Any:
+def _cell_contents(cell: CellType) -> Any:
     try:
         return cell.cell_contents
     except ValueError:  # not assigned yet
