@@ -13,6 +13,7 @@ from xops._core.fill import fill_array
 from xops._fusion import Formula
 from xops._ops.quantile.interpolation import interpolate, interpolate_times
 from xops._ops.quantile.ranks import Quantiles
+from xops._ops.quantile.scalars import SCALAR_XP
 from xops._primitives.select.arithmetic import always_fuses, evaluate
 from xops._primitives.select.portable import Selected
 from xops.spec import DomainError
@@ -60,6 +61,8 @@ class Finalizer:
     def __call__(self, ctx: DeviceContext, selected: Selected, masked: bool) -> Array:
         """Return a row for each `q`, with a column for each lane."""
         quantiles, values = self.quantiles, selected.values
+        if ctx is HOST and self._is_one_number and values.shape[1] == 1 and not masked:
+            return self._finalize_number(selected)
         no_missing = quantiles.no_missing and not masked
         has_nan = _NO_LANE if self.skip_nan or self.nan is None else selected.has_nan
         empty = _NO_LANE if no_missing else selected.count == 0
@@ -72,6 +75,21 @@ class Finalizer:
         else:
             results = self._fill_invalid(ctx, values, has_nan, empty)
         return self._mask(results, empty & ~has_nan) if masked else results
+
+    @property
+    def _is_one_number(self) -> bool:
+        """Whether a lane has one result, which Python's floats can work out."""
+        quantiles = self.quantiles
+        return len(quantiles.q) == 1 and quantiles.interpolates and self.dtype in _KERNEL_DTYPES
+
+    def _finalize_number(self, selected: Selected) -> Array:
+        (low,), (high,) = selected.values.tolist()
+        gamma = self.quantiles.gammas(HOST, selected.count)[0, 0]
+        has_nan = not self.skip_nan and selected.has_nan.item()
+        invalid = has_nan, selected.count.item() == 0, self.nan, self.fill_value
+        return np.array(
+            [[_interpolate_and_fill(SCALAR_XP, low, high, gamma, *invalid)]], self.dtype
+        )
 
     def _interpolate(
         self, ctx: DeviceContext, values: Array, gamma: Array, has_nan: Array, empty: Array

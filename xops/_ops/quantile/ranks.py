@@ -1,10 +1,8 @@
 """The quantiles that a call asks for, as ranks among any number of values, on any device."""
 
-import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache, partial
-from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -12,6 +10,7 @@ import numpy as np
 from xops._backends.device import HOST, Array, DeviceContext, context_of
 from xops._fusion import Formula
 from xops._ops.quantile.methods import METHODS, MethodName, locate
+from xops._ops.quantile.scalars import SCALAR_XP
 from xops._primitives.select.arithmetic import compute_on_host, evaluate
 
 # The most entries in a table of ranks for every count. It takes a millisecond to make.
@@ -20,18 +19,6 @@ _MAX_TABLE_SIZE = 2**14
 _MAX_CACHED_Q = 1024
 # Up to so many q are worked out sooner as Python's floats than by NumPy's calls.
 _MAX_SCALAR_Q = 4
-
-# The part of the array API that `locate` uses, for Python's floats.
-_SCALAR_XP = SimpleNamespace(
-    abs=abs,
-    astype=lambda number, dtype: dtype(number),
-    ceil=math.ceil,
-    float64=float,
-    floor=math.floor,
-    minimum=min,
-    round=round,
-    where=lambda condition, if_true, if_false: if_true if condition else if_false,
-)
 
 
 @dataclass(frozen=True)
@@ -55,6 +42,8 @@ class Quantiles:
 
     def __call__(self, count: Array) -> Array:
         """Return a row of ranks for each `q`; if the method interpolates, then another for each."""
+        if self._is_few(count):
+            return _locate_few(self.q, self.method, count.item())[0]
         if self.no_missing and not (ctx := context_of(count)).has_float64:
             last = ctx.xp.where(count > 0, count - 1, 0)
             return ctx.xp.minimum(ctx.to_device(self(np.array([self.lane_length]))), last)
@@ -62,7 +51,12 @@ class Quantiles:
 
     def gammas(self, ctx: DeviceContext, count: Array) -> Array:
         """Return the upper neighbors' weights, a row to a `q`: between 0 and 1 in `ctx`."""
+        if ctx is HOST and self._is_few(count):
+            return _locate_few(self.q, self.method, count.item())[1]
         return self._apply(_gammas if ctx.has_float64 else _float32_gammas, count)
+
+    def _is_few(self, count: Array) -> bool:
+        return type(count) is np.ndarray and count.size == 1 and 0 < len(self.q) <= _MAX_SCALAR_Q
 
     def _apply(self, rule: "Rule", count: Array) -> Array:
         if isinstance(count, np.ndarray):
@@ -133,12 +127,17 @@ def _table(rule: Rule, q: tuple[float, ...], method: MethodName, size: int) -> A
 
 @lru_cache(maxsize=512)
 def _for_one_count(rule: Rule, q: tuple[float, ...], method: MethodName, count: int) -> Array:
-    if rule is _float32_gammas or not 0 < len(q) <= _MAX_SCALAR_Q:
-        column = rule(HOST, Quantiles(q, method), np.array([count]))
-    else:
-        located = [locate(METHODS[method], _SCALAR_XP, fraction, count) for fraction in q]
-        below, above, gamma = zip(*located, strict=True)
-        ranks = below if METHODS[method].above is None else below + above
-        column = (np.array(ranks, np.int64) if rule is _ranks else np.array(gamma))[:, None]
+    column = rule(HOST, Quantiles(q, method), np.array([count]))
     column.setflags(write=False)
     return column
+
+
+@lru_cache(maxsize=4096)  # enough for the lengths of ragged arrays
+def _locate_few(q: tuple[float, ...], method: MethodName, count: int) -> tuple[Array, Array]:
+    """Return `_ranks` and `_gammas` for a few `q` and one count, worked out as Python's floats."""
+    located = [locate(METHODS[method], SCALAR_XP, fraction, count) for fraction in q]
+    below, above, gamma = zip(*located, strict=True)
+    ranks = np.array(below if METHODS[method].above is None else below + above, np.int64)[:, None]
+    gammas = np.array(gamma)[:, None]
+    ranks.flags.writeable = gammas.flags.writeable = False
+    return ranks, gammas

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from xops._backends.device import Array, DeviceContext
+from xops._backends.device import HOST, Array, DeviceContext
 from xops._backends.masked import exclude_masked, is_masked, split_mask
 from xops._core import primitive
 from xops._primitives.select.portable import Ranks, Selected, select
@@ -60,8 +60,10 @@ class Reduction:
         self, ctx: DeviceContext, selected: Selected, masked: bool, shape: tuple[Any, ...]
     ) -> Array:
         """Finalize what was selected, into a result of `shape`."""
-        results = ctx.xp.reshape(self.finalize(ctx, selected, masked), shape)
-        return results[()] if masked else results  # NumPy's reductions give `masked` for no axes
+        results = self.finalize(ctx, selected, masked)
+        if ctx is HOST:  # for no axes, NumPy's reductions give a scalar or `masked`
+            return results.reshape(shape)[()]
+        return ctx.xp.reshape(results, shape)
 
 
 class Operands(NamedTuple):
