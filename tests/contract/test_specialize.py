@@ -117,3 +117,14 @@ def test_a_traced_graph_holds_the_steps_and_not_the_result(torch, call):
 
     first, second = torch.tensor([1.0, 2.0, 4.0]), torch.tensor([9.0, 5.0, 3.0])
     torch.testing.assert_close(make_fx(lambda x: call(x))(first)(second), call(second))
+
+
+@pytest.mark.parametrize("dtype", ["int8", ">i8", "float16", "float32", "float64"])
+def test_vectors_of_changing_length_share_one_plan(dtype, rng):
+    op = xops.get_op("percentile")
+    op._specialized.clear()
+    for length in rng.integers(1, 3000, 40):
+        x = rng.integers(0, 100, 2 * length).astype(dtype)[:: rng.choice([1, -1, 2])]
+        assert xops.percentile(x, 50) == np.median(x.astype(float))
+        np.testing.assert_array_equal(xops.percentile(x, [0, 9], axis=()), [x, x])
+    assert len(op._specialized) == 2

@@ -22,6 +22,8 @@ _MAX_CALLS = 256
 _MAX_SHAPES = 2**17
 # Items in an option, such as a grid of q, beyond which its plan is too large to keep.
 _MAX_OPTION_SIZE = 1024
+# On fewer elements, a plan for each length would cost more than the work.
+_SHORT = 10_000
 
 _EXACT_TYPES = frozenset({type(None), str, int, bool})
 """Types whose values are the same whenever they compare equal."""
@@ -74,7 +76,8 @@ def host_signature(op: "Op[Any]", arguments: Mapping[str, Any]) -> tuple[Hashabl
             if declared.many:
                 value = _add_list(op, declared, value, key)
             elif type(value) is np.ndarray:
-                key.append(layout_key(value))
+                is_dynamic = name == op.dynamic_length and is_short_vector(op, name, arguments)
+                key.append((value.dtype,) if is_dynamic else layout_key(value))
             elif value is None:
                 key.append(None)
             else:
@@ -86,6 +89,14 @@ def host_signature(op: "Op[Any]", arguments: Mapping[str, Any]) -> tuple[Hashabl
     except (NoKey, views.NoView, XopsError):  # the error comes again, with the argument's name
         return None, []
     return tuple(key), arrays
+
+
+def is_short_vector(op: "Op[Any]", name: str, arguments: Mapping[str, Any]) -> bool:
+    """Return whether the input `name` is a short NumPy vector, and the call's only array."""
+    vector = arguments[name]
+    if type(vector) is not np.ndarray or vector.ndim != 1 or not 0 < vector.size < _SHORT:
+        return False
+    return [other for other in op.inputs if arguments[other] is not None] == [name]
 
 
 def option_key(option: Any) -> Any:

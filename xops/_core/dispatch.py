@@ -57,7 +57,7 @@ class Primitive(Generic[P, R]):
     def tuned(self, library: str) -> Callable[..., Any]:
         """Return the version for `library`, importing its module on first use."""
         if library not in self._tuned:
-            package = sys.modules[self.portable.__module__].__package__
+            package = sys.modules[self.__module__].__package__
             module = import_module(self.modules[library], package)
             if library not in self._tuned:
                 raise LookupError(

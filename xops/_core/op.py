@@ -45,6 +45,9 @@ class Op(Generic[Plan]):
     dynamic_options: tuple[str, ...] = ()
     """Options that change from call to call, such as a message. A plan may depend only on their
     types, and the specialized function takes their values after the arrays."""
+    dynamic_length: str | None = None
+    """An input for which one plan serves every length, if it is a short NumPy vector and the call's
+    only array. `plan` and `specialize` then get its spec, with the length unknown."""
     plan: Callable[..., Plan]
     """Takes the arguments by name, arrays as `ArraySpec`s, and validates them. It is cached."""
     outputs: Callable[[Plan], Any]
@@ -114,6 +117,12 @@ class Op(Generic[Plan]):
             return self._run(specialized.ctx, specialized.function, host_arrays, arguments)
         if wrapper := wrappers.find(self, arguments):
             return wrapper.call(self, arguments)
+        if (name := self.dynamic_length) and cache.is_short_vector(self, name, arguments):
+            any_length = {name: ArraySpec((None,), arguments[name].dtype)}
+            _, specs, plan, result = self._prepare(arguments | any_length, specs=True)
+            function = self.specialize(HOST, plan, result, **specs)
+            cache.store(self._specialized, key, _Specialized(HOST, function), specs)
+            return self._run(HOST, function, [*map(arguments.get, self.inputs)], arguments)
 
         ctx, arrays, plan, result = self._prepare(arguments, specs=False)
         # Beside another array, a list may have taken a dtype that the signature does not show.

@@ -90,7 +90,7 @@ def specialize_reduction(
     It serves all arrays of the type, shape, dtype and layout of these. `where` and `weights`
     broadcast to `x`, and may be NumPy's beside a device's.
     """
-    shape = reduction.result_shape(x.shape)
+    known_shape = reduction.result_shape(x.shape)
 
     def reduce(x: Array, where: Array | None = None, weights: Array | None = None) -> Array:
         x, where, weights, masked = prepare(ctx, x, where, weights)
@@ -100,6 +100,7 @@ def specialize_reduction(
             selected = select(ctx, x, reduction.axes, where, reduction.ranks)
         else:
             selected = weighted_select(ctx, reduction.weighted_query, x, where, weights)
+        shape = reduction.result_shape(x.shape) if None in known_shape else known_shape
         return reduction.result(ctx, selected, masked, shape)
 
     return reduce
