@@ -5,7 +5,7 @@ import pytest
 
 import xops
 from xops._backends.device import HOST
-from xops._primitives.scan.portable import any_found
+from xops._primitives.scan.portable import has_bad
 
 
 @pytest.mark.parametrize("dtype", ["float16", "float32", "float64", "complex64"])
@@ -17,13 +17,13 @@ def test_scan_agrees_with_the_portable_one(gpu, dtype, view):
         x = np.full(2501, np.finfo(dtype).max, dtype)
         (x.imag if x.dtype.kind == "c" else x)[at] = bad
         for nan, inf in [(True, True), (True, False), (False, True)]:
-            expected = any_found.portable(HOST, view(x), nan, inf)
-            assert any_found(gpu.ctx, view(gpu.put(x)), nan, inf) == expected
+            expected = has_bad.portable(HOST, view(x), nan, inf)
+            assert has_bad(gpu.ctx, view(gpu.put(x)), nan, inf) == expected
 
 
 def test_scan_of_no_value_and_of_one(gpu):
-    assert not any_found(gpu.ctx, gpu.put(np.empty((0, 3), "float32")), True, True)
-    assert any_found(gpu.ctx, gpu.put(np.array(np.nan, "float32")), True, True)
+    assert not has_bad(gpu.ctx, gpu.put(np.empty((0, 3), "float32")), True, True)
+    assert has_bad(gpu.ctx, gpu.put(np.array(np.nan, "float32")), True, True)
 
 
 @pytest.mark.parametrize(

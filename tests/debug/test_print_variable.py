@@ -7,7 +7,7 @@ import pytest
 import xops
 from xops._backends import execution
 from xops._backends.device import HOST, to_host
-from xops._ops.debug.printout import Printout
+from xops._primitives.printing.portable import Printout
 
 
 def printed(capsys):

@@ -1,99 +1,75 @@
 """print_variable."""
 
-from contextlib import suppress
-from dataclasses import dataclass
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
-import array_api_compat
 import numpy as np
 
-from xops._backends import views
-from xops._backends.device import HOST, Array, DeviceContext, is_traced
-from xops._backends.execution import host_callback
-from xops._backends.masked import is_masked
-from xops._core import Input, Op, dims, primitive
-from xops._ops.debug.printout import Printout
+from xops._backends.device import Array, DeviceContext
+from xops._core import Input, Op, dims
+from xops._primitives.printing.portable import (
+    Printout,
+    describe_device,
+    print_from_device,
+    print_from_host,
+    write_on_client,
+)
+from xops._primitives.tap.portable import Block, tap, tap_excerpt
 from xops.spec import ArraySpec, options
 from xops.spec.dtypes import ANY
 
 X = TypeVar("X")
 
 
-@dataclass(frozen=True)
-class Print:
-    """What to print, and from where."""
-
+class _Plan(NamedTuple):
     x: ArraySpec
-    message: str
     on_device: bool
 
-    def header(self, home: str) -> str:
-        """The first line, for an array that lives at `home`."""
-        described = f"{self.x.dtype} {self.x.shape}, {home}"
-        return f"{self.message}: {described}" if self.message else described
+
+def _plan(x: ArraySpec, message: Any, on_device: Any) -> _Plan:
+    options.text("message", message)
+    return _Plan(x, options.switch("on_device", on_device))
 
 
-def _plan(x: ArraySpec, message: Any, on_device: Any) -> Print:
-    return Print(x, options.text("message", message), options.switch("on_device", on_device))
+def _print(ctx: DeviceContext, plan: _Plan, x: Array, message: str) -> Array:
+    """Return `x`, with the print done, or arranged for when its values exist."""
+    title = f"{plan.x.dtype} {plan.x.shape}"
+    title = f"{message}: {title}" if message else title
+    printout = Printout(title, tuple(x.shape), dict(np.get_printoptions()))
+    observer = partial(_print_values, ctx.library, plan, printout)
+    if plan.on_device or None in plan.x.shape:
+        return tap(ctx, x, observer, has_effect=True)
+    return tap_excerpt(ctx, x, printout.shown_parts(), observer)
 
 
-@primitive(dask=".on_dask", torch=".on_torch")
-def show(ctx: DeviceContext, plan: Print, result: ArraySpec, x: Array) -> Array:
-    """`x`, with the print done, or arranged for when its values exist."""
-    display(ctx, plan, x)
-    return x
-
-
-def display(ctx: DeviceContext, plan: Print, x: Array) -> None:
-    """Print the whole of an array that is not lazy."""
-    header = plan.header(home_of(ctx, x))
-    if ctx.library in views.LIBRARIES:
-        with suppress(views.NoView):
-            ctx, x = HOST, views.as_numpy(x)
-    emit(ctx, plan, Printout(header, tuple(x.shape), dict(np.get_printoptions())), x)
-
-
-def home_of(ctx: DeviceContext, x: Array) -> str:
-    """The library and the device of `x`. While JAX traces a function there is no device yet."""
-    if is_traced(x):
-        return f"{ctx.library} (traced)"
-    return f"{ctx.library} on {array_api_compat.device(x)}"
-
-
-def emit(ctx: DeviceContext, plan: Print, printout: Printout, x: Array) -> None:
-    """Print an array, or a block of one, from where the plan says."""
-    if ctx is HOST and not is_masked(x):  # NumPy finds the values to show by itself
-        write(printout.text(x))
-    else:
-        printer = print_from_device if plan.on_device else _print_from_host
-        printer(ctx, printout, printout.excerpt(ctx, x))
-
-
-@primitive(cupy=".on_cupy.printing")
-def print_from_device(ctx: DeviceContext, printout: Printout, excerpt: Array) -> None:
-    """Print where the values live, if the library can.
-
-    A tuned version prints `printout.texts_around(excerpt)` and the excerpt's values in turn.
-    """
-    _print_from_host(ctx, printout, excerpt)
-
-
-def _print_from_host(ctx: DeviceContext, printout: Printout, excerpt: Array) -> None:
-    host_callback(lambda values: write(printout.text(values)), excerpt)
-
-
-def write(text: str) -> None:
-    """Write to standard output in one piece, so that prints from several threads do not mix."""
-    print(text, end="", flush=True)
+def _print_values(
+    library: str,
+    plan: _Plan,
+    printout: Printout,
+    ctx: DeviceContext,
+    values: Array,
+    block: Block | None,
+) -> None:
+    """Print what a tap shows of an array of `library`: a block, an excerpt, or all of it."""
+    title, shape, print_options = printout
+    device = describe_device(ctx, values)
+    printer = print_from_device if plan.on_device else print_from_host
+    if block is not None:
+        shape = tuple(values.shape)
+        device = f"{library} block {block.number} of shape {shape}, {device}"
+    elif ctx.library != library:
+        device = f"{library} over {device}"
+        printer = partial(print_from_host, write=write_on_client)
+    printer(ctx, Printout(f"{title}, {device}", shape, print_options), values)
 
 
 PRINT_VARIABLE = Op(
     name="print_variable",
     inputs={"x": Input(ANY, partial_read=True)},
+    dynamic_options=("message",),
     plan=_plan,
     outputs=lambda plan: plan.x,
-    specialize=lambda ctx, plan, result, x: partial(show, ctx, plan, result),
+    specialize=lambda ctx, plan, result, x: partial(_print, ctx, plan),
     dims=dims.DimsRule(follows="x", caption="message"),
     passes_through="x",
     numpy_views=False,  # the header names the array's own library
@@ -102,16 +78,44 @@ PRINT_VARIABLE = Op(
 
 @PRINT_VARIABLE.public
 def print_variable(x: X, message: str = "", *, on_device: bool = False) -> X:
-    """Print `message`, the dtype, shape, library and device of `x`, and its values; return `x`.
+    """Print a message, the dtype, shape, library and device of `x`, and its values; return `x`.
 
     The values are shortened as NumPy's print options say, and only those shown leave the device.
-    On Dask the result is a lazy array equal to `x`; it prints once, on the client, when any of
-    its blocks is computed.
 
-    Args:
-        x: The array to print.
-        message: Text for the first line, used as typed.
-        on_device: Print from where the values live: by a kernel on CuPy, and block by block on
-            the workers on Dask (as always when chunk sizes are unknown).
+    Parameters
+    ----------
+    x : array_like
+        The array to print, of any dtype. Masked values show as ``--``.
+    message : str, optional
+        Text for the first line. It is used as typed, never as a format string.
+    on_device : bool, optional
+        Print from where the values live: by a kernel on CuPy, and block by block on the workers
+        on Dask (as always when chunk sizes are unknown).
+
+    Returns
+    -------
+    array_like
+        `x` itself. On Dask, a lazy array equal to `x`, which prints once, on the client, when
+        any of its blocks is computed.
+
+    Raises
+    ------
+    DTypeError
+        If `message` is not a string.
+    DomainError
+        If `on_device` is neither True nor False.
+
+    See Also
+    --------
+    check_numerics : Raise if an array holds NaN or infinity.
+    numpy.printoptions : Choose how many values are shown, and how.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import xops
+    >>> x = xops.print_variable(np.arange(2000, dtype="int16"), "ids")
+    ids: int16 (2000,), numpy on cpu
+    [   0    1    2 ... 1997 1998 1999]
     """
     return PRINT_VARIABLE.call(locals())

@@ -1,118 +1,133 @@
-"""The scan on the host: one read, on all threads, of the values' bits."""
+"""The scan on the host: one read in memory order, on all threads, by NumPy or by a kernel."""
 
 from collections.abc import Callable
-from math import prod
-from typing import Any, NamedTuple
+from functools import cache, partial
+from typing import Any
 
 import numpy as np
 
-from xops._backends.cpu import should_compile, threads
+from xops._backends import cpu
+from xops._backends.cpu import threads
 from xops._backends.device import Array, DeviceContext
-from xops._backends.masked import is_masked
-from xops._backends.strides import memory_order
+from xops._backends.masked import exclude_masked, is_masked, split_mask
+from xops._backends.strides import coalesce, memory_order
 from xops._backends.tiling import split_shape
-from xops._primitives.scan.portable import any_found, bad_bits
+from xops._primitives.scan.portable import (
+    HOST_TILE,
+    Scan,
+    bad_bits,
+    has_bad,
+    mark_bad,
+    specialize_scan,
+)
 
-# Bytes in a thread's piece: enough to hide the cost of handing it over.
-_PIECE = 2**22
+TileScan = Callable[[Array, Array | None], bool]
+"""Whether a tile of values holds a bad one where its mask, if any, is false."""
+
+# Bytes that a thread gives to the kernel at a time: enough to hide the cost of handing them over.
+_KERNEL_TILE_BYTES = 2**22
 # Rows shorter than this are read down their columns.
 _SHORT_ROW = 8
 
 
-class _Format(NamedTuple):
-    """Where a dtype shows that a value is bad."""
-
-    word: np.dtype[Any]
-    telling: slice
-    """Which of an item's words to look at."""
-    bad: tuple[int, int, int, bool | None]
-    """`bad_bits`, and True if bytes are swapped."""
+@has_bad.register("numpy")
+def has_bad_cpu(ctx: DeviceContext, x: Array, nan: bool, inf: bool) -> bool:
+    return specialize_scan_cpu(ctx, x, nan, inf)(ctx, x)
 
 
-@any_found.register("numpy")
-def any_found_cpu(ctx: DeviceContext, x: Array, nan: bool, inf: bool) -> Any:
-    scan = staged_scan(x, nan, inf)
-    return scan(x) if scan else NotImplemented
+@specialize_scan.register("numpy")
+def specialize_scan_cpu(ctx: DeviceContext, x: Array, nan: bool, inf: bool) -> Scan:
+    dtype, masked = x.dtype, is_masked(x)
+    layout = x.shape, x.strides, masked
+    is_one_row = x.flags.forc and x.flags.aligned and x.nbytes <= _KERNEL_TILE_BYTES and not masked
+
+    def plain(ctx: DeviceContext, x: Array) -> bool:
+        if x.size <= HOST_TILE:
+            return bool(np.count_nonzero(mark_bad(np, x, nan, inf)))
+        return _scan_in_tiles(*layout, HOST_TILE, partial(_scan_with_numpy, nan, inf))(ctx, x)
+
+    def compiled() -> Scan:
+        kernel = _kernel(dtype, nan, inf)
+        if is_one_row:
+            return kernel.scan_row
+        return _scan_in_tiles(*layout, _KERNEL_TILE_BYTES // dtype.itemsize, kernel.scan_tile)
+
+    if dtype.char in "gG":  # no integer is as wide as longdouble
+        return plain
+    name = "scan", bad_bits(dtype, nan, inf).low.itemsize, dtype.isnative, masked
+    return cpu.tiered(name, x.size, plain, compiled, scratch_bytes=0)
 
 
-def staged_scan(x: Array, nan: bool, inf: bool) -> Callable[[Array], bool] | None:
-    """`any_found` for arrays of the type, dtype and layout of `x`; None if no kernel serves."""
-    form = _format(x.dtype, nan, inf)
-    if form is None or not should_compile(x.size):
-        return None
-    from xops._backends.cpu.jit import entry
-    from xops._primitives.scan.cpu_kernels import any_between
+def _scan_in_tiles(
+    shape: tuple[int, ...], strides: tuple[int, ...], masked: bool, size: int, scan_tile: TileScan
+) -> Scan:
+    """Return a scan that reads arrays of this layout by rising address, in tiles of `size`."""
+    # A broadcast value is read once, unless a mask may differ over its copies.
+    broadcast = slice(None) if masked else slice(1)
+    forwards = [slice(None, None, np.sign(stride)) if stride else broadcast for stride in strides]
+    order = memory_order(shape, strides)
+    tiles = split_shape(tuple(len(range(shape[axis])[forwards[axis]]) for axis in order), size)
 
-    word, telling, (magnitude, low, width, swap) = form
-    masked = is_masked(x)
-    sample, flags = np.empty((0, 0), word), np.empty((0, 0), np.int8)
-    bounds = (*map(word.type, (magnitude, low, width)), swap)  # as wide as the words, no wider
-    bare = entry(any_between, sample, None, *bounds, any_strides=True)
-    if not masked and x.flags.forc and x.flags.aligned and x.nbytes <= _PIECE and not telling.step:
-        row = 1, x.nbytes // word.itemsize
-        return lambda x: bare(np.ndarray(row, word, x), None, magnitude, low, width, swap)
-    under_mask = entry(any_between, sample, flags, *bounds, any_strides=True) if masked else bare
+    def scan(ctx: DeviceContext, x: Array) -> bool:
+        values, mask = split_mask(x)
+        values = values[*forwards, ...].transpose(order)
+        if mask is not None:
+            mask = mask[*forwards, ...].transpose(order)
 
-    # Each stored value is read once and in the order of addresses, but a mask may differ over one.
-    once = slice(None) if masked else slice(1)
-    forwards = tuple(slice(None, None, np.sign(step)) if step else once for step in x.strides)
-    order = memory_order(x.shape, x.strides)
+        def scan_at(tile: tuple[slice, ...]) -> bool:
+            return scan_tile(values[*tile, ...], None if mask is None else mask[*tile, ...])
 
-    def words(x: Array) -> Array:
-        return np.asarray(x)[forwards].transpose(order)[..., None].view(word)[..., telling]
-
-    shape = words(x).shape
-    first = _first_axis_of_rows(words(x))
-    pieces = split_shape(shape, _PIECE // x.itemsize * shape[-1])
-
-    def rows(piece: Array) -> Array:
-        matrix = piece.reshape(-1, prod(piece.shape[first:]))
-        matrix = matrix if matrix.flags.aligned else matrix.copy()
-        return matrix.T if matrix.shape[1] < _SHORT_ROW else matrix
-
-    def scan(x: Array) -> bool:
-        bits = words(x)
-        if len(pieces) == 1 and not bare(rows(bits), None, *form.bad):
-            return False
-        if not masked or x.mask is np.ma.nomask:
-            return any(
-                threads.parallel_map(lambda at: bare(rows(bits[at]), None, *form.bad), pieces)
-            )
-        mask = x.mask.view(np.int8)[forwards].transpose(order)[..., None]
-        mask = mask if mask.shape == shape else np.broadcast_to(mask, shape)
-        return any(
-            threads.parallel_map(
-                lambda at: under_mask(rows(bits[at]), rows(mask[at]), *form.bad), pieces
-            )
-        )
+        return any(threads.parallel_map(scan_at, tiles))
 
     return scan
 
 
-def _format(dtype: np.dtype[Any], nan: bool, inf: bool) -> _Format | None:
-    if dtype.char not in "gG":
-        magnitude, low, width = bad_bits(
-            dtype if dtype.isnative else dtype.newbyteorder(), nan, inf
-        )
-        bad = int(magnitude), int(low), width, None if dtype.isnative else True
-        return _Format(low.dtype, slice(None), bad)
-    # The 80 bits of x86 end in the exponent, which alone cannot tell NaN from infinity.
-    if (
-        nan
-        and inf
-        and dtype.isnative
-        and (np.finfo(dtype).nmant, np.longdouble().nbytes) == (63, 16)
-    ):
-        return _Format(np.dtype(np.uint16), slice(4, None, 8), (0x7FFF, 0x7FFF, 0, None))
-    return None
+def _scan_with_numpy(nan: bool, inf: bool, values: Array, mask: Array | None) -> bool:
+    return bool(np.any(exclude_masked(mark_bad(np, values, nan, inf), mask)))
 
 
-def _first_axis_of_rows(array: Array) -> int:
-    """The first of the last axes that one stride runs through."""
-    reach = None
-    for axis in reversed(range(array.ndim)):
-        if array.shape[axis] > 1:
-            if reach not in (None, array.strides[axis]):
-                return axis + 1
-            reach = array.strides[axis] * array.shape[axis]
-    return 0
+class _Kernel:
+    """The compiled scan for one dtype and choice of bad values. It reads floats as words."""
+
+    def __init__(self, dtype: np.dtype[Any], nan: bool, inf: bool) -> None:
+        bits = bad_bits(dtype, nan, inf)
+        self.word = bits.low.dtype
+        self.constants = *bits, None if dtype.isnative else True
+        self.unmasked = self._compile(None)
+        self.masked: Callable[..., bool] | None = None
+
+    def _compile(self, mask: Array | None) -> Callable[..., bool]:
+        from xops._backends.cpu.jit import entry
+        from xops._primitives.scan.cpu_kernels import any_in_range
+
+        rows = np.empty((0, 0), self.word)
+        return entry(any_in_range, rows, mask, *self.constants, any_strides=True)
+
+    def scan_row(self, ctx: DeviceContext, x: Array) -> bool:
+        """Scan a contiguous, aligned array."""
+        row = np.ndarray((1, x.nbytes // self.word.itemsize), self.word, x)
+        return self.unmasked(row, None, *self.constants)
+
+    def scan_tile(self, values: Array, mask: Array | None) -> bool:
+        """Scan a tile whose axes are in memory order."""
+        words = values[..., None].view(self.word)
+        merged = coalesce(words.shape, words.strides)
+        row_length = merged[-1][0] if merged else 1
+        rows = _as_rows(words, row_length)
+        if mask is None:
+            return self.unmasked(rows, None, *self.constants)
+        flags = mask.view(np.int8)[..., None]
+        if flags.shape != words.shape:  # a complex value has two words
+            flags = np.broadcast_to(flags, words.shape)
+        self.masked = self.masked or self._compile(np.empty((0, 0), np.int8))
+        return self.masked(rows, _as_rows(flags, row_length), *self.constants)
+
+
+_kernel = cache(_Kernel)
+
+
+def _as_rows(tile: Array, row_length: int) -> Array:
+    """Return a tile as an aligned matrix, which is transposed if its rows are short."""
+    rows = tile.reshape(-1, row_length)
+    rows = rows if rows.flags.aligned else rows.copy()
+    return rows.T if row_length < _SHORT_ROW else rows

@@ -5,24 +5,25 @@ from typing import Any
 from numba.core import cgutils
 from numba.extending import intrinsic
 
+from xops._backends.cpu.intrinsics import bswap
 from xops._backends.cpu.jit import dense, helper, lean_kernel
 
 # With more words from one value to the next, reading those between costs more than it saves.
-_WIDEST_STEP = 4
+_MAX_STEP = 4
 
 
 @lean_kernel
-def any_between(rows: Any, mask: Any, magnitude: int, low: int, width: int, swap: Any) -> bool:
-    """Whether `bits & magnitude` is from `low` to `low + width` where `mask`, if any, is false.
+def any_in_range(rows: Any, mask: Any, magnitude: int, low: int, width: int, swap: Any) -> bool:
+    """Return whether any word is bad, as `BadBits` defines it, where `mask`, if any, is false.
 
     `swap` is True if bytes are swapped, and otherwise None, which Numba compiles away.
     """
     step, rest = divmod(rows.strides[1], rows.itemsize)
     for i in range(len(rows)):
         # Vectors read a row with its gaps, and without its mask, faster than they could skip them.
-        if 0 < step <= _WIDEST_STEP and not rest:
-            whole = _adjacent(rows[i], (rows.shape[1] - 1) * step + 1)
-            if _least_above(whole, None, magnitude, low, swap) > width:
+        if 0 < step <= _MAX_STEP and not rest:
+            with_gaps = _adjacent(rows[i], (rows.shape[1] - 1) * step + 1)
+            if _least_above(with_gaps, None, magnitude, low, swap) > width:
                 continue
         if mask is None:
             least = _least_above(rows[i], None, magnitude, low, swap)
@@ -37,11 +38,11 @@ def any_between(rows: Any, mask: Any, magnitude: int, low: int, width: int, swap
 
 @helper
 def _least_above(bits: Any, mask: Any, magnitude: int, low: int, swap: Any) -> Any:
-    """The least of `(bits & magnitude) - low`, in unsigned arithmetic that wraps around."""
+    """Return the least of `(bits & magnitude) - low`, in unsigned arithmetic that wraps around."""
     word = bits.dtype.type  # Numba would widen every step to 64 bits, and halve the vectors
     least = word(~word(0))
     for i in range(bits.size):
-        value = bits[i] if swap is None else _swapped(bits[i])
+        value = bits[i] if swap is None else bswap(bits[i])
         if mask is not None:
             value = word(0) if mask[i] else value
         least = min(least, word((value & magnitude) - low))
@@ -50,7 +51,7 @@ def _least_above(bits: Any, mask: Any, magnitude: int, low: int, swap: Any) -> A
 
 @intrinsic
 def _adjacent(typing: Any, row: Any, count: Any) -> Any:
-    """So many words from where `row` starts, as a contiguous array."""
+    """Return `count` words from where `row` starts, as a contiguous array."""
 
     def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         run = context.make_array(row)(context, builder, arguments[0])
@@ -60,8 +61,3 @@ def _adjacent(typing: Any, row: Any, count: Any) -> Any:
         return run._getvalue()
 
     return row.copy(layout="C")(row, count), lower
-
-
-@intrinsic
-def _swapped(typing: Any, word: Any) -> Any:
-    return word(word), lambda _, builder, __, arguments: builder.bswap(*arguments)

@@ -1,75 +1,127 @@
-"""Finding NaN and infinity. A complex value counts for what either part is; a masked one never."""
+"""The definitions of the scan, which only says whether a value is bad, and of the tally."""
 
-from collections.abc import Callable, Iterator
-from functools import cache
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache, partial
 from math import prod
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from xops._backends.device import HOST, Array, DeviceContext
-from xops._backends.masked import is_masked
+from xops._backends.execution import host_callback
+from xops._backends.masked import exclude_masked, split_mask
 from xops._backends.tiling import split_shape
 from xops._core import primitive
 from xops.spec.dtypes import COMPLEX
 
-Index = tuple[int, ...]
+Scan = Callable[[DeviceContext, Array], Any]
+"""`has_bad`, with its flags chosen."""
 
 # Elements looked at in one step, which bounds the temporaries. The host's stay in its cache;
 # other libraries pay more for each step, and a device has to be waited for.
-_HOST_TILE = 2**17
-_OTHER_TILE = 2**25
+HOST_TILE = 2**18
+_DEVICE_TILE = 2**25
 
 
-@primitive(numpy=".cpu", cupy=".cuda")
-def any_found(ctx: DeviceContext, x: Array, nan: bool, inf: bool) -> bool:
-    """Whether `x`, float or complex, holds a NaN (if `nan`) or an infinity (if `inf`)."""
-    return any(ctx.xp.count_nonzero(found(ctx, tile, nan, inf)) for _, tile in walk(ctx, x))
+class Tally(NamedTuple):
+    """How many values of an array are not finite, whether bad or not."""
+
+    nan_count: int
+    posinf_count: int
+    neginf_count: int
+    first: int
+    """The row-major position of the first bad value."""
 
 
-def found(ctx: DeviceContext, x: Array, nan: bool, inf: bool) -> Array:
-    """Where `x` holds a NaN (if `nan`) or an infinity (if `inf`). One of the two is asked for."""
-    xp = ctx.xp
+@primitive(numpy=".cpu", cupy=".cuda", jax=".jax", torch=".torch")
+def has_bad(ctx: DeviceContext, x: Array, nan: bool, inf: bool) -> Any:
+    """Return whether a float or complex array holds a bad value: a bool, or JAX's traced one."""
+    return any(ctx.xp.count_nonzero(mark_bad(ctx.xp, tile, nan, inf)) for tile in _tiles(ctx, x))
+
+
+@primitive(numpy=".cpu")
+def specialize_scan(ctx: DeviceContext, x: Array, nan: bool, inf: bool) -> Scan:
+    """Return `has_bad` for arrays of the type, dtype and layout of `x`, or for their blocks."""
+    return partial(has_bad, nan=nan, inf=inf)
+
+
+def mark_bad(xp: Any, x: Array, nan: bool, inf: bool) -> Array:
+    """Return where `x` holds a bad value."""
+    values, mask = split_mask(x)
     if nan and inf:
-        return _marks(ctx, x, lambda part: ~xp.isfinite(part))
-    return _marks(ctx, x, xp.isnan if nan else xp.isinf)
+        return exclude_masked(~xp.isfinite(values), mask)
+    return exclude_masked(xp.isnan(values) if nan else xp.isinf(values), mask)
 
 
-def tally(ctx: DeviceContext, x: Array, nan: bool, inf: bool) -> Array:
-    """The counts of NaN, +inf and -inf, and the flat position of the first value `found`."""
-    xp = ctx.xp
-    tests = xp.isnan, lambda part: part == xp.inf, lambda part: part == -xp.inf
-    counts = [xp.count_nonzero(_marks(ctx, x, test)) for test in tests]
-    first = xp.argmax(xp.astype(found(ctx, x, nan, inf), xp.uint8))
+@primitive(jax=".jax")
+def tally_if(
+    ctx: DeviceContext, is_bad: Any, x: Array, nan: bool, inf: bool, report: Callable[[Tally], None]
+) -> None:
+    """Call `report` with the tally of `x`, if `has_bad` gave `is_bad` and the tally bears it out.
+
+    It may not, if another thread has written to `x` since.
+    """
+    if is_bad:
+        tiles = list(_tiles(ctx, x))
+        sizes = [prod(tile.shape) for tile in tiles]
+        tallies = [_tally_tile(ctx, tile, nan, inf) for tile in tiles]
+        host_callback(partial(_combine, nan, inf, report, sizes), *tallies)
+
+
+def _tally_tile(ctx: DeviceContext, tile: Array, nan: bool, inf: bool) -> Array:
+    """Return the fields of a `Tally` as an array on the device."""
+    xp, (values, mask) = ctx.xp, split_mask(tile)
+    is_complex = ctx.dtype_name(values.dtype) in COMPLEX
+
+    def equals(infinity: float) -> Array:
+        if is_complex:
+            return (xp.real(values) == infinity) | (xp.imag(values) == infinity)
+        return values == infinity
+
+    kinds = xp.isnan(values), equals(xp.inf), equals(-xp.inf)
+    counts = [xp.count_nonzero(exclude_masked(marks, mask)) for marks in kinds]
+    first = xp.argmax(xp.astype(mark_bad(xp, tile, nan, inf), xp.uint8))
     return xp.stack([*counts, first])
 
 
+def _combine(
+    nan: bool, inf: bool, report: Callable[[Tally], None], sizes: Sequence[int], *tallies: Array
+) -> None:
+    """Report the sum of the tiles' tallies, if any of them counts a bad value."""
+    totals = np.sum(tallies, axis=0, dtype=np.int64)[:3].tolist()
+    start = 0
+    for size, tally in zip(sizes, tallies, strict=True):
+        nan_count, posinf_count, neginf_count, first = tally.tolist()
+        if (nan and nan_count) or (inf and posinf_count + neginf_count):
+            return report(Tally(*totals, start + first))
+        start += size
+    return None
+
+
+def _tiles(ctx: DeviceContext, x: Array) -> Iterator[Array]:
+    """Yield `x` in tiles, in row-major order."""
+    for tile in split_shape(x.shape, HOST_TILE if ctx is HOST else _DEVICE_TILE):
+        yield x[*tile, ...]
+
+
+class BadBits(NamedTuple):
+    """A float is bad if `(bits & magnitude) - low <= width`, in unsigned arithmetic that wraps."""
+
+    magnitude: Any
+    low: Any
+    width: Any
+
+
 @cache
-def bad_bits(dtype: np.dtype[Any], nan: bool, inf: bool) -> tuple[Any, Any, int]:
-    """The mask that drops the sign, the lowest bad pattern, and how far above it the highest is.
+def bad_bits(dtype: np.dtype[Any], nan: bool, inf: bool) -> BadBits:
+    """Return the bit patterns of bad floats, or bad parts of complex numbers, as NumPy scalars.
 
     Without its sign, a float's bits are those of infinity if it is infinite, and above them if it
     is NaN. So each choice of what is bad is one range of unsigned integers, in any IEEE format.
     """
-    infinite = np.array(np.inf, dtype).real
+    infinite = np.array(np.inf, dtype if dtype.isnative else dtype.newbyteorder()).real
     word = np.dtype(f"u{infinite.itemsize}")
     magnitude, infinity = np.iinfo(word).max >> 1, int(infinite.view(word))
-    low, high = infinity if inf else infinity + 1, magnitude if nan else infinity
-    return word.type(magnitude), word.type(low), high - low
-
-
-def walk(ctx: DeviceContext, x: Array) -> Iterator[tuple[int, Array]]:
-    """`x` in tiles, in row-major order, each after the flat position at which it starts."""
-    start = 0
-    for box in split_shape(x.shape, _HOST_TILE if ctx is HOST else _OTHER_TILE):
-        tile = x[(*box, ...)]
-        yield start, tile
-        start += prod(tile.shape)
-
-
-def _marks(ctx: DeviceContext, x: Array, test: Callable[[Array], Array]) -> Array:
-    if is_masked(x):
-        return _marks(ctx, x.data, test) & ~np.ma.getmask(x)
-    if ctx.dtype_name(x.dtype) in COMPLEX:
-        return test(ctx.xp.real(x)) | test(ctx.xp.imag(x))
-    return test(x)
+    low = infinity if inf else infinity + 1
+    high = magnitude if nan else infinity
+    return BadBits(word.type(magnitude), word.type(low), word.type(high - low))

@@ -9,8 +9,7 @@ from xops._backends import cuda
 from xops._backends.cuda import driver
 from xops._backends.device import Array, DeviceContext
 from xops._backends.tiling import split_range
-from xops._ops.debug.printing import print_from_device
-from xops._ops.debug.printout import Printout
+from xops._primitives.printing.portable import Printout, print_from_device
 from xops.spec.dtypes import kind_of
 
 _PRINT = cuda.Kernel(cuda.source(__file__, "print.cu"), "print_values", subnormals=True)
@@ -22,9 +21,10 @@ _LONGEST_HEADER = 16384
 
 
 @print_from_device.register("cupy")
-def print_from_device_cuda(ctx: DeviceContext, printout: Printout, excerpt: Array) -> Any:
+def print_from_device_cuda(ctx: DeviceContext, printout: Printout, x: Array) -> Any:
     if "\0" in printout.header or len(printout.header) > _LONGEST_HEADER:  # printf stops at NUL
         return NotImplemented
+    excerpt = printout.excerpt(ctx, x)
     texts = [f"{text}\0".encode(errors="replace") for text in printout.texts_around(excerpt)]
     joined = ctx.to_device(np.frombuffer(b"".join(texts), np.uint8))
     starts = ctx.to_device(np.cumsum([0, *map(len, texts)], dtype=np.int64))
@@ -38,7 +38,7 @@ def print_from_device_cuda(ctx: DeviceContext, printout: Printout, excerpt: Arra
 
 
 def _format(dtype: str, precision: int | None) -> tuple[str, dict[str, Any]]:
-    """The dtype in which the kernel reads values, and its macros for them."""
+    """Return the dtype in which the kernel reads values, and its macros for them."""
     real = "double" if dtype in ("float64", "complex128") else "float"
     digits = f".{17 if precision is None else int(precision)}g"
     read_as, part, arguments = {

@@ -1,0 +1,73 @@
+"""JAX: NumPy views of arrays, values under its transformations, and the bridge to its autodiff."""
+
+from collections.abc import Callable, Iterable, Sequence
+from functools import lru_cache, partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.custom_derivatives import SymbolicZero
+
+from xops._backends.device import Array, is_traced
+
+Derivatives = Sequence[Callable[..., Array] | None]
+
+
+def is_viewable(kind: type) -> bool:
+    """Return whether `kind` is a type of array that has values, and no tracer."""
+    return hasattr(kind, "devices") and not issubclass(kind, jax.core.Tracer)
+
+
+def view_all(arrays: Sequence[Array]) -> list[Array] | None:
+    """Return NumPy views of all the arrays, or None if one has no view."""
+    try:
+        is_on_host = all(_is_one_cpu(array.sharding) for array in arrays)
+        return [*map(np.asarray, arrays)] if is_on_host else None
+    except (RuntimeError, TypeError):  # a deleted array, or random keys
+        return None
+
+
+@lru_cache(maxsize=16)
+def _is_one_cpu(sharding: Any) -> bool:
+    return [device.platform for device in sharding.device_set] == ["cpu"]
+
+
+def from_numpy(result: Any, sources: Iterable[Array]) -> Any:
+    """Return a NumPy array, or a list of them, on the device that `sources` are committed to.
+
+    If there is none, it goes to JAX's default device, which may be a GPU.
+    """
+    devices = (source.device for source in sources if getattr(source, "committed", False))
+    return jax.device_put(result, next(devices, None))
+
+
+def with_values(work: Callable[[Array], None], x: Array) -> None:
+    """Call `work` on `x`, out of autodiff's sight. Under `jit` and `vmap` it is still a tracer."""
+    work(jax.lax.stop_gradient(x))
+
+
+def is_differentiable(array: Array) -> bool:
+    """Return whether `array` must be passed to `call_elementwise` as an operand."""
+    return is_traced(array)
+
+
+@partial(jax.custom_jvp, nondiff_argnums=(0, 1))
+def call_elementwise(
+    function: Callable[..., Array], derivatives: Derivatives, *operands: Array
+) -> Array:
+    """Return `function(*operands)`, which JAX differentiates by its partial `derivatives`."""
+    return function(*operands)
+
+
+@partial(call_elementwise.defjvp, symbolic_zeros=True)
+def _jvp(
+    function: Callable[..., Array], derivatives: Derivatives, operands: Any, tangents: Any
+) -> tuple[Array, Array]:
+    result = call_elementwise(function, derivatives, *operands)
+    terms = [
+        tangent * derivative(*operands)
+        for derivative, tangent in zip(derivatives, tangents, strict=True)
+        if derivative is not None and not isinstance(tangent, SymbolicZero)
+    ]
+    return result, sum(terms[1:], terms[0]) if terms else jnp.zeros_like(result)

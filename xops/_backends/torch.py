@@ -1,0 +1,202 @@
+"""PyTorch: NumPy views of tensors, values under `torch.func`, and the bridge to autograd.
+
+All of PyTorch's private interfaces that xops uses are here. If one is missing, no tensor gets a
+view, and ops run on PyTorch's own functions.
+"""
+
+from collections.abc import Callable, Iterable, Sequence
+from inspect import signature
+from operator import attrgetter
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.autograd import forward_ad
+from torch.utils.dlpack import to_dlpack
+
+from xops._backends.device import Array
+
+_HAS_PRIVATE_INTERFACES = (
+    hasattr(torch._C, "_len_torch_dispatch_stack")
+    and hasattr(torch._C, "_are_functorch_transforms_active")
+    and hasattr(forward_ad, "_current_level")
+)
+
+_requires_grad = attrgetter("requires_grad")
+
+
+def is_viewable(kind: type) -> bool:
+    """Return whether `kind` is a type of tensor whose memory holds its values."""
+    return (
+        _HAS_PRIVATE_INTERFACES
+        and issubclass(kind, Tensor)
+        and kind.__torch_dispatch__ is Tensor.__torch_dispatch__
+    )
+
+
+def view_all(tensors: Sequence[Tensor]) -> list[Array] | None:
+    """Return NumPy views of all the tensors, or None if one has no view.
+
+    They go through DLPack, since `Tensor.numpy` forbids resizing the tensor for good.
+    """
+    # The export would refuse these itself, but takes longer over that than over most ops.
+    if tensors[0].dtype is torch.bfloat16 or not tensors[0].is_cpu or _is_recorded(tensors):
+        return None
+    try:
+        if not _values_are_stored(tensors):
+            return None
+        return [np.from_dlpack(_Exported(tensor)) for tensor in tensors]
+    except (BufferError, RuntimeError):  # a dtype, device or layout that NumPy lacks
+        return None
+
+
+def _is_recorded(tensors: Sequence[Tensor]) -> bool:
+    """Return whether autograd or a tracer must see every step that is taken on the tensors."""
+    return (
+        needs_gradient(tensors)
+        or has_tangent(tensors)
+        or torch.jit.is_tracing()
+        or torch._C._len_torch_dispatch_stack() > 0
+    )
+
+
+def needs_gradient(tensors: Iterable[Tensor]) -> bool:
+    """Return whether reverse-mode autograd is following any of the tensors."""
+    return torch.is_grad_enabled() and any(map(_requires_grad, tensors))
+
+
+def has_tangent(tensors: Iterable[Tensor]) -> bool:
+    """Return whether forward-mode autograd is following any of the tensors."""
+    if _HAS_PRIVATE_INTERFACES and forward_ad._current_level < 0:
+        return False
+    return any(forward_ad.unpack_dual(tensor).tangent is not None for tensor in tensors)
+
+
+def _values_are_stored(tensors: Sequence[Tensor]) -> bool:
+    """Return whether the tensors' memory holds their values, which DLPack takes on trust.
+
+    A negation or conjugation may be pending. Functional tensors and those of symbolic zeros have
+    no memory at all.
+    """
+    for tensor in tensors:
+        if tensor.is_neg() or tensor.is_conj() or (not tensor.data_ptr() and tensor.numel()):
+            return False
+    return True
+
+
+class _Exported:
+    """A tensor for `np.from_dlpack`, which takes three times as long over the tensor itself."""
+
+    __slots__ = ("tensor",)
+
+    def __init__(self, tensor: Tensor) -> None:
+        self.tensor = tensor
+
+    def __dlpack__(self, **options: Any) -> Any:
+        return to_dlpack(self.tensor)
+
+
+def from_numpy(result: Any, sources: Iterable[Array]) -> Any:
+    """Return a NumPy array or scalar as a tensor, or a list of them as a list."""
+    if isinstance(result, list):
+        return [from_numpy(part, ()) for part in result]
+    array = np.asarray(result)
+    # What is read-only may be a view of an input, whose memory would go if that were resized.
+    return torch.from_numpy(array if array.flags.writeable else array.copy())
+
+
+def with_values(work: Callable[[Tensor], None], x: Tensor) -> None:
+    """Call `work` on the values of `x`, out of autograd's sight; under `vmap`, on each example."""
+    if _HAS_PRIVATE_INTERFACES and not torch._C._are_functorch_transforms_active():
+        work(x.detach())
+    else:
+        _Unwrap.apply(work, x.detach())
+
+
+class _Unwrap(torch.autograd.Function):
+    """Under `torch.func`, tensors have no values to read except inside a Function's `forward`."""
+
+    @staticmethod
+    def forward(work: Callable[[Tensor], None], x: Tensor) -> None:
+        work(x)
+
+    @staticmethod
+    def setup_context(context: Any, inputs: Any, output: None) -> None:
+        """Save nothing, as there is no backward pass."""
+
+    @staticmethod
+    def vmap(info: Any, axes: Any, work: Callable[[Tensor], None], x: Tensor) -> tuple[None, None]:
+        for example in x.unbind(axes[1]):
+            _Unwrap.apply(work, example)
+        return None, None
+
+
+def is_differentiable(array: Array) -> bool:
+    """Return whether `array` must be passed to `call_elementwise` as an operand."""
+    return isinstance(array, Tensor)
+
+
+def call_elementwise(
+    function: Callable[..., Tensor],
+    derivatives: Sequence[Callable[..., Tensor] | None],
+    *operands: Tensor,
+) -> Tensor:
+    """Return `function(*operands)`, which autograd differentiates by its partial `derivatives`."""
+    return _Elementwise.apply(function, derivatives, *operands)
+
+
+class _Elementwise(torch.autograd.Function):
+    @staticmethod
+    def forward(*inputs: Any) -> Tensor:
+        function, _, *operands = inputs
+        return function(*map(Tensor.detach, operands))
+
+    @staticmethod
+    def setup_context(context: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+        _, context.derivatives, *operands = inputs
+        context.save_for_backward(*operands)
+        context.save_for_forward(*operands)
+        context.set_materialize_grads(False)  # zero times an infinite derivative would be NaN
+        context.shape, context.dtype = output.shape, output.dtype
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor | None) -> tuple[Tensor | None, ...]:
+        operands, gradients = context.saved_tensors, []
+        for derivative, is_needed in zip(
+            context.derivatives, context.needs_input_grad[2:], strict=True
+        ):
+            is_zero = derivative is None or gradient is None or not is_needed
+            gradients.append(None if is_zero else gradient * derivative(*operands))
+        return None, None, *gradients
+
+    @staticmethod
+    def jvp(context: Any, *tangents: Tensor | None) -> Tensor:
+        operands = context.saved_tensors
+        total = torch.zeros(context.shape, dtype=context.dtype, device=operands[0].device)
+        for derivative, tangent in zip(context.derivatives, tangents[2:], strict=True):
+            if derivative is not None and tangent is not None:
+                total = total + tangent * derivative(*operands)
+        return total
+
+    @staticmethod
+    def vmap(info: Any, axes: tuple[int | None, ...], *inputs: Any) -> tuple[Tensor, int]:
+        """Put the batch axis before all axes of the result, where broadcasting lines it up."""
+        function, derivatives, *operands = inputs
+        pairs = list(zip(operands, axes[2:], strict=True))
+        rank = max(operand.ndim - (axis is not None) for operand, axis in pairs)
+        aligned = [
+            operand if axis is None else _batch_first(operand, axis, rank)
+            for operand, axis in pairs
+        ]
+        return _Elementwise.apply(function, derivatives, *aligned), 0
+
+
+# `apply` reads this on every call, which takes longer than 10,000 elements do.
+vars(_Elementwise.forward)["__signature__"] = signature(_Elementwise.forward)
+
+
+def _batch_first(batch: Tensor, axis: int, rank: int) -> Tensor:
+    """Move `axis` to the front, and add axes of length 1 after it until `rank` axes follow."""
+    new_axes = (None,) * (rank + 1 - batch.ndim)
+    return batch.movedim(axis, 0)[:, *new_axes]

@@ -1,1 +1,0 @@
-"""Prints on a GPU."""

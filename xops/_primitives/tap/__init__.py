@@ -1,0 +1,1 @@
+"""Tap: handing an array on unchanged, once a function has seen its values."""
