@@ -7,52 +7,14 @@ import numpy as np
 import pytest
 
 import xops
-from xops._backends import cpu
+from tests import processes
+from xops._backends import tuning
 from xops._backends.device import HOST
 from xops._ops.quantile.ranks import Quantiles
-from xops._primitives.select.cpu import (
-    algorithms,
-    floyd_rivest,
-    groups,
-    histogram,
-    longdouble,
-    passes,
-    quickselect,
-)
-from xops._primitives.select.cpu import driver as host_calls
+from xops._primitives.select.cpu import algorithms, floyd_rivest, groups, histogram, passes
 from xops._primitives.select.portable import as_lanes, select
 
-NOT_SHORT = {(algorithms, "_SHORT_AT_MOST"): 0}
-LONG = {
-    **NOT_SHORT,
-    (algorithms, "_LONG_BYTES"): 0,
-    (quickselect, "KEYS_PER_RANK"): 0,
-    (passes, "_COPIED_RUN_BYTES"): 2**12,
-    (passes, "_RUN_BYTES"): 2**13,
-    (passes, "TILE_BYTES"): 2**8,
-}
-BRACKETS = {
-    **LONG,
-    (floyd_rivest, "_MOST_SAMPLED"): 1,
-    (algorithms, "_MOST_BRACKETS"): 256,
-    (floyd_rivest, "_MARGIN"): 5,
-}
-HISTOGRAMS = {**LONG, (algorithms, "_MOST_BRACKETS"): 0}
-ROUTES = {
-    "network": {(algorithms, "_SHORT"): 2**12, (algorithms, "_SHORT_AT_MOST"): 2**12},
-    "quickselect": {**NOT_SHORT, (quickselect, "KEYS_PER_RANK"): 0},
-    "sort": {**NOT_SHORT, (quickselect, "KEYS_PER_RANK"): 2**20},
-    "brackets": BRACKETS,
-    "narrow brackets": {**BRACKETS, (floyd_rivest, "_MARGIN"): 0, (groups, "_HUGE_BYTES"): 0},
-    "histograms": HISTOGRAMS,
-    "deep histograms": {
-        **HISTOGRAMS,
-        (histogram, "_MOST_CELLS"): 16,
-        (histogram, "_MOST_KEPT"): 0,
-        (histogram, "_SAMPLE"): 8,
-    },
-    "no numba": {(cpu.tiering, "has_numba"): lambda: False, (host_calls, "GROUP_BYTES"): 2**12},
-}
+FOR_LONG_LANES = "floyd_rivest", "histogram"
 DTYPES = [
     *["bool", "int8", "uint8", "int16", "uint16", "int32", "uint32", "int64", "uint64"],
     *["float16", "float32", "float64", "longdouble", "datetime64[ns]", "timedelta64[s]"],
@@ -61,22 +23,18 @@ DTYPES = [
 QUANTILES = [(0.5,), (1.0, 0.3, 0.0, 0.3, 0.95), tuple(np.linspace(0, 1, 41))]
 
 
-@pytest.fixture
-def force(monkeypatch):
-    def force(settings):
-        small_groups = {(algorithms, "GROUP_BYTES"): 2**15, (host_calls, "GROUP_BYTES"): 2**15}
-        for (module, name), value in (small_groups | settings).items():
-            monkeypatch.setattr(module, name, value)
-
-    force({(cpu.tiering, "_FEWEST"): 0})
-    return force
+@pytest.fixture(autouse=True)
+def compiled():
+    with tuning.force(jit="always"):
+        yield
 
 
-@pytest.fixture(params=ROUTES)
-def shape(request, force):
-    """Force a route, and give the number and length of lanes to try it on."""
-    force(ROUTES[request.param])
-    return (2, 6006) if (algorithms, "_LONG_BYTES") in ROUTES[request.param] else (70, 210)
+@pytest.fixture(params=[*algorithms.ALGORITHMS, "numpy"])
+def shape(request):
+    """Force an algorithm, and give the number and length of lanes to try it on."""
+    name = request.param
+    with tuning.force(jit="never") if name == "numpy" else tuning.force(select=name):
+        yield (2, 6006) if name in FOR_LONG_LANES else (70, 210)
 
 
 @pytest.fixture
@@ -94,6 +52,16 @@ def calls(monkeypatch):
         return results
 
     return watch
+
+
+def peak_memory(call):
+    """The most bytes that `call` holds, once its kernels are compiled."""
+    call()
+    tracemalloc.start()
+    call()
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    return peak
 
 
 def any_bits(rng, dtype, shape):
@@ -122,13 +90,13 @@ def check(x, axes, where=None, quantiles=QUANTILES):
     for q in quantiles:
         ranks = Quantiles(q, "linear")
         truth = [lane[at] for lane, at in zip(lanes, ranks(count).T, strict=True) if len(lane)]
-        for version in select.tuned("numpy"), select.portable:
-            found = version(HOST, x, axes, where, ranks)
-            assert found.values.dtype.newbyteorder("=") == x.dtype.newbyteorder("=")
-            assert found.values.shape == (2 * len(q), len(rows))
-            assert (found.count == count).all()
-            assert (found.has_nan == (nan & wanted).any(axis=1)).all()
-            assert not truth or (found.values.T[count > 0] == truth).all()
+        for version in select, select.portable:
+            selected = version(HOST, x, axes, where, ranks)
+            assert selected.values.dtype.newbyteorder("=") == x.dtype.newbyteorder("=")
+            assert selected.values.shape == (2 * len(q), len(rows))
+            assert (selected.count == count).all()
+            assert (selected.has_nan == (nan & wanted).any(axis=1)).all()
+            assert not truth or (selected.values.T[count > 0] == truth).all()
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
@@ -193,26 +161,36 @@ def test_every_layout_and_axis(shape, layout, threads, rng):
 
 
 @pytest.mark.parametrize("dtype", ["uint8", "int16", "int32", "int64"])
-@pytest.mark.parametrize("route", ["network", "quickselect"])
-def test_lengths_around_blocks_and_vectors(force, route, dtype, rng):
-    force(ROUTES[route])
+@pytest.mark.parametrize("algorithm", ["network", "quickselect", "floyd_rivest"])
+def test_lengths_around_blocks_and_vectors(algorithm, dtype, rng):
     for length in 1, 2, 3, 7, 8, 9, 15, 16, 17, 31, 33, 63, 64, 65, 129, 1025:
         x = any_bits(rng, dtype, (length, 67))
-        check(x, (0,), quantiles=QUANTILES[2:])
-        check(x.T.copy(), (1,), (rng.random(x.shape) < 0.5).T, QUANTILES[1:2])
+        with tuning.force(select=algorithm):
+            check(x, (0,), quantiles=QUANTILES[2:])
+            check(x.T.copy(), (1,), (rng.random(x.shape) < 0.5).T, QUANTILES[1:2])
 
 
 @pytest.mark.parametrize("dtype", ["uint8", "int16", "float32", "int64"])
 @pytest.mark.parametrize("channels", [2, 3, 4, 5, 9, 17])
-def test_channels_of_an_image(force, channels, dtype, rng):
-    force(BRACKETS)
+def test_channels_of_an_image(channels, dtype, rng):
     image = any_bits(rng, dtype, (41, 64, channels))
-    check(image, (0, 1), quantiles=QUANTILES[1:2])
-    force(ROUTES["network"])
-    check(image[:3], (2,), quantiles=QUANTILES[:1])
+    with tuning.force(select="floyd_rivest"):
+        check(image, (0, 1), quantiles=QUANTILES[1:2])
+    with tuning.force(select="network"):
+        check(image[:3], (2,), quantiles=QUANTILES[:1])
 
 
-def test_more_axes_than_the_copy_has(force, rng):
+@pytest.mark.parametrize("layout", ["C", "Fortran", "cropped", "big-endian"])
+def test_lanes_of_several_groups_or_segments(shape, layout, threads, rng):
+    lanes, length = shape
+    sizes = (lanes, 12 * length) if length > 1000 else (10 * lanes, length)
+    x = rng.standard_normal(sizes)
+    x[-1, ::2] = np.nan
+    check(LAYOUTS[layout](x), (1,), quantiles=QUANTILES[1:2])
+    check(x, (1,), LAYOUTS[layout](rng.random(sizes) < 0.8), QUANTILES[:1])
+
+
+def test_more_axes_than_the_copy_has(rng):
     x = rng.standard_normal((4, 5, 4, 5, 6, 7), np.float32)
     for axes in (0, 2, 4), (1, 3, 5), (0,), (0, 1, 2, 3, 4):
         check(x[:, 1:, :, 1:, :, 1:], axes, quantiles=QUANTILES[:1])
@@ -228,45 +206,41 @@ def test_a_tall_table_is_read_once_for_all_its_columns(calls, rng):
 
 @pytest.mark.parametrize("dtype", ["float16", "float32", "int64", "datetime64[s]"])
 @pytest.mark.parametrize("axis", [0, 1, (0, 2), None])
-def test_groups_and_kernels_give_the_bits_of_plain_calls(force, dtype, axis, rng):
+def test_kernels_give_the_bits_of_plain_calls(dtype, axis, rng):
     x = np.asfortranarray(any_bits(rng, dtype, (5, 40, 90)))
     masked = np.ma.array(x, mask=rng.random(x.shape) < 0.5)
     where = np.ma.array(rng.random(90) < 0.9, mask=rng.random(90) < 0.1)
 
     def results():
-        xops.nanquantile.op._specialized.clear()
-        xops.quantile.op._specialized.clear()
         for q in 0.37, [[0.1, 0.5, 1]]:
             yield xops.quantile(x, q, axis)
             yield xops.nanquantile(masked, q, axis, keepdims=True)
             yield xops.nanquantile(np.ma.array(x), q, axis, keepdims=True)
             yield xops.quantile(masked, q, axis, where=where, method="nearest")
 
-    force({(algorithms, "GROUP_BYTES"): 2**12})
-    tuned = list(results())
-    force({(cpu.tiering, "_FEWEST"): 2**20, (host_calls, "GROUP_BYTES"): 2**20})
-    for found, expected in zip(tuned, results(), strict=True):
-        assert type(found) is type(expected)
-        np.testing.assert_array_equal(np.ma.getmask(found), np.ma.getmask(expected), strict=True)
-        np.testing.assert_array_equal(np.ma.getdata(found), np.ma.getdata(expected), strict=True)
+    with tuning.force(jit="never"):
+        plain = list(results())
+    for result, expected in zip(results(), plain, strict=True):
+        assert type(result) is type(expected)
+        np.testing.assert_array_equal(np.ma.getmask(result), np.ma.getmask(expected), strict=True)
+        np.testing.assert_array_equal(np.ma.getdata(result), np.ma.getdata(expected), strict=True)
 
 
-@pytest.mark.parametrize("shape", [(30, 20), (300, 100), (9000, 3)])
+@pytest.mark.parametrize("shape", [(30, 20), (300, 100), (9000, 3), (70, 2000)])
 @pytest.mark.parametrize("weights", [None, 0.1])
-def test_a_staged_call_trusts_nothing_about_values_or_masks(shape, weights, rng):
+def test_a_specialized_call_trusts_nothing_about_values_or_masks(shape, weights, rng):
     options = {"method": "inverted_cdf", "weights": weights and np.full(shape[0], weights)}
     flags = rng.random(shape) < 0.3
     masks = [np.ma.nomask, flags, np.asfortranarray(flags), flags[::-1], np.ma.nomask]
     arrays = [np.ma.array(rng.random(shape), mask=mask) for mask in masks]
     arrays[-1][::3] = np.nan
     results = [xops.nanquantile(x, 0.5, 0, **options) for x in arrays]
-    for x, found in zip(arrays, results, strict=True):
+    for x, result in zip(arrays, results, strict=True):
         expected = np.nanquantile(x.filled(np.nan), 0.5, 0, method="inverted_cdf")
-        assert found.tolist() == expected.tolist()
+        assert result.tolist() == expected.tolist()
 
 
-def test_random_calls(force, threads, rng):
-    force({(algorithms, "_LONG_BYTES"): 2**14})
+def test_random_calls(threads, rng):
     for _ in range(150):
         sizes = rng.choice([1, 2, 3, 5, 17, 40], rng.integers(1, 5))
         if sizes.prod() > 50_000:
@@ -276,25 +250,18 @@ def test_random_calls(force, threads, rng):
         x = arrange(any_bits(rng, rng.choice(["u1", "i2", "f4", "f8"]), sizes)).transpose(order)
         axes = tuple(np.flatnonzero(rng.random(x.ndim) < 0.6).tolist())
         mask = rng.random(np.where(rng.random(x.ndim) < 0.5, x.shape, 1)) < 0.8
-        check(x, axes, np.broadcast_to(mask, x.shape) if rng.random() < 0.5 else None, [(0.4, 1)])
+        where = np.broadcast_to(mask, x.shape) if rng.random() < 0.5 else None
+        check(x, axes, where, [(0.4, 1)])
+        if as_lanes(HOST, x, axes).shape[0] < 20:
+            with tuning.force(select=rng.choice(FOR_LONG_LANES)):
+                check(x, axes, where, [(0.4, 1)])
 
 
-def test_lanes_that_lose_values_in_some_groups_only(shape, rng):
-    x = rng.standard_normal(shape)
-    x[-1, ::2] = np.nan
-    check(x, (1,))
-
-
-def test_brackets_read_once_and_a_miss_falls_back(force, calls, rng):
-    x = rng.standard_normal(50_000)
-    looked, tallied = calls(floyd_rivest, "select"), calls(histogram, "_tally")
-    force(BRACKETS)
-    check(x, (0,), quantiles=QUANTILES[:1])
-    assert (len(looked), len(tallied)) == (1, 0)
-    force({(floyd_rivest, "_MARGIN"): 0})
-    check(x, (0,), quantiles=QUANTILES[:1])
-    assert len(looked) == 2
-    assert tallied
+def test_brackets_read_once(calls, rng):
+    reads = calls(passes, "read")
+    with tuning.force(select="floyd_rivest"):
+        check(rng.standard_normal(50_000), (0,), quantiles=QUANTILES[:2])
+    assert len(reads) == 2
 
 
 def test_many_ranks_crowded_at_one_end(rng):
@@ -302,20 +269,32 @@ def test_many_ranks_crowded_at_one_end(rng):
     check(x, (0,), quantiles=[tuple(np.linspace(0, 0.05, 20))])
 
 
-def test_a_sample_that_misleads(force, monkeypatch, rng):
-    force(BRACKETS)
-    x = rng.integers(1000, size=50_000)
-    for keys in [-5] * 100, [2000] * 100, [-(2**63), 2**63 - 1], []:
-        drawn = np.array([keys], np.int64), np.array([len(keys)])
-        monkeypatch.setattr(passes, "sample", lambda *_, drawn=drawn: drawn)
-        check(x, (0,), quantiles=QUANTILES[:2])
+@pytest.mark.parametrize("algorithm", FOR_LONG_LANES)
+@pytest.mark.parametrize("planted", [[-5], [2000], [np.nan], [-np.inf, np.inf]])
+def test_a_sample_that_misleads(algorithm, planted, calls, rng):
+    x = rng.uniform(0, 1000, 2**20)
+    samples = calls(passes, "sample_positions")
+    with tuning.force(select=algorithm):
+        xops.nanmedian(x)
+        x[samples[0]] = np.resize(planted, len(samples[0]))
+        tallies = calls(histogram, "_tally")
+        assert peak_memory(lambda: xops.nanmedian(x)) < x.nbytes / 3
+        assert xops.nanmedian(x) == np.nanmedian(x)
+    assert tallies
 
 
-def test_brackets_that_would_keep_too_much_are_not_tried(force, calls, rng):
-    force(BRACKETS | {(algorithms, "_KEPT_BYTES"): 0})
-    looked = calls(floyd_rivest, "select")
-    check(rng.standard_normal(50_000), (0,), quantiles=QUANTILES[2:])
-    assert not looked
+def test_clusters_within_clusters_take_several_histograms(calls, rng):
+    x = sum(rng.integers(2, size=20_000) << shift for shift in range(0, 64, 15))
+    tallies = calls(histogram, "_tally")
+    with tuning.force(select="histogram"):
+        check(x, (0,), quantiles=QUANTILES[2:])
+    assert len(tallies) >= 4
+
+
+def test_brackets_that_would_keep_too_much_are_not_tried(calls, rng):
+    tried = calls(floyd_rivest, "select")
+    check(rng.standard_normal(2**20), (0,), quantiles=[tuple(np.linspace(0, 1, 20))])
+    assert not tried
 
 
 @pytest.mark.parametrize("name", DISTRIBUTIONS)
@@ -346,10 +325,7 @@ def test_a_mapped_file_is_read_in_place(mapped, threads, shape, axis, q, masked)
     x = mapped.reshape(shape)
     x = np.ma.array(x, mask=x > 2) if masked else x
     result = xops.percentile(x, q, axis)
-    tracemalloc.start()
-    xops.percentile(x, q, axis)
-    _, peak = tracemalloc.get_traced_memory()
-    tracemalloc.stop()
+    peak = peak_memory(lambda: xops.percentile(x, q, axis))
     peak -= result.nbytes + masked * result.size
     assert peak < (x.nbytes / 10 if axis is None else threads * 4 * groups.GROUP_BYTES)
 
@@ -357,10 +333,66 @@ def test_a_mapped_file_is_read_in_place(mapped, threads, shape, axis, q, masked)
 @pytest.mark.parametrize("name", ["constant", "tied", "mostly zero", "mostly NaN"])
 def test_ties_and_what_is_left_out_are_not_kept(calls, name, rng):
     x = DISTRIBUTIONS[name](rng, 2**20).astype(np.float64)
-    kept = calls(floyd_rivest, "_sift")
+    reads = calls(floyd_rivest, "_read")
     xops.nanpercentile(x, [0, 50, 70, 100])
-    assert kept
-    assert sum(kept) < x.size / 20
+    ((_, kept, _),) = reads
+    assert kept.sum() < x.size / 20
+
+
+@pytest.mark.parametrize("period", [2, 64, 1000, 2**11, 2**12])
+@pytest.mark.parametrize("stripe", [np.nan, 0, 1e30])
+def test_stripes_take_no_more_reads_or_memory(calls, period, stripe, mapped):
+    x = np.array(mapped[: 2**22 // period * period]).reshape(-1, period)
+    x[:, : period // 64 + 1] = stripe
+    reads = calls(passes, "read")
+    for q, most_reads in (50, 1), (range(101), 3):
+        reads.clear()
+        assert peak_memory(lambda q=q: xops.nanpercentile(x, q)) < x.nbytes / 4
+        assert len(reads) <= 2 * most_reads
+
+
+def test_a_writer_in_another_thread_crashes_nothing():
+    processes.run(
+        """
+        import threading
+        import xops
+        from xops._backends import tuning
+        from xops._primitives.select.cpu.algorithms import ALGORITHMS
+
+        def write():
+            while not done.is_set():
+                for values in contents:
+                    x[:] = values
+
+        x, done = x[:8].copy(), threading.Event()
+        contents = x.copy(), 0, x * 1e30, np.nan, 1 + x * 1e-6, -np.inf, x.round()
+        writer = threading.Thread(target=write)
+        writer.start()
+        try:
+            for name in ALGORITHMS:
+                lanes = x.reshape(177, -1) if name == "network" else x.reshape(-1, 2)
+                with tuning.force(jit="always", select=name):
+                    for q in [50, range(101)] * 15:
+                        assert xops.nanpercentile(lanes, q, 0).dtype == x.dtype
+        finally:
+            done.set()
+        """
+    )
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_values_that_change_between_passes_give_some_result(dtype, monkeypatch, rng):
+    x, read = np.zeros(20_000, dtype), passes.read
+    contents = [make(rng, x.size) for make in DISTRIBUTIONS.values()]
+
+    def change_and_read(*args, **kwargs):
+        x[:] = contents[rng.integers(len(contents))]
+        return read(*args, **kwargs)
+
+    monkeypatch.setattr(passes, "read", change_and_read)
+    for algorithm in FOR_LONG_LANES * 60:
+        with tuning.force(select=algorithm):
+            assert xops.nanpercentile(x, range(101), method="lower").shape == (101,)
 
 
 @pytest.fixture(scope="module")
@@ -377,12 +409,10 @@ def test_more_values_than_32_bits_can_count():
 
 
 @np.errstate(over="ignore")
-def test_longdoubles_that_round_to_the_same_float64(force, calls, rng):
-    force({})
-    rounded, limits = calls(longdouble, "select_by_rounding"), np.finfo(np.longdouble)
-    centres = np.array([-limits.max / 2, -limits.tiny, 0, limits.tiny, 1, 3, np.inf, np.nan])
-    x = rng.choice(centres, (30, 4, 20)) * (1 + limits.eps * rng.integers(99, size=(30, 4, 20)))
+def test_longdoubles_that_round_to_the_same_float64(rng):
+    limits = np.finfo(np.longdouble)
+    centers = np.array([-limits.max / 2, -limits.tiny, 0, limits.tiny, 1, 3, np.inf, np.nan])
+    x = rng.choice(centers, (30, 4, 20)) * (1 + limits.eps * rng.integers(99, size=(30, 4, 20)))
     x[:, 0] = np.nan
     check(x, (0, 2), quantiles=QUANTILES[:2])
     check(x.T, (0, 2), rng.random(x.T.shape) < 0.5, QUANTILES[:2])
-    assert rounded

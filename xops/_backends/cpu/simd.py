@@ -8,6 +8,7 @@ run along an array's last axis, which must be contiguous; they need no alignment
 
 import operator
 from collections.abc import Callable
+from functools import wraps
 from typing import Any
 
 from llvmlite import ir
@@ -16,6 +17,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, type_callable
 
 from xops._backends.cpu import intrinsics, lowering
+from xops._backends.cpu.jit import entry, lean_kernel
 from xops._backends.cpu.lowering import (
     I32,
     I64,
@@ -34,6 +36,24 @@ Emit = Callable[[Any, Any, Any], Any]
 # The vectors that `load_unrolled` joins, unless a mask has too few bits for that.
 _UNROLL = 4
 _MASK_BITS = 64
+
+
+def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Compile `function` once for each dtype of its first array, whatever the strides and flags.
+
+    The types of all other arguments must follow from that one: nothing checks them.
+    """
+    dispatcher = lean_kernel(function)
+    compiled: dict[Any, Any] = {}
+
+    @wraps(function)
+    def run(*arguments: Any) -> Any:
+        dtype = arguments[0].dtype
+        if dtype not in compiled:
+            compiled[dtype] = entry(dispatcher, *arguments, any_strides=True)
+        return compiled[dtype](*arguments)
+
+    return run
 
 
 def _lower_binary(emit: Emit) -> Any:
@@ -113,6 +133,12 @@ def width(typing: Any, array: Any) -> Any:
 def unrolled_width(typing: Any, array: Any) -> Any:
     """Return how many of the array's elements `load_unrolled` reads: at most 64."""
     return types.int64(array), lambda *_: I64(_unrolled(array).width)
+
+
+@intrinsic
+def itemsize(typing: Any, array: Any) -> Any:
+    """Return the bytes of one of the array's elements, as a constant."""
+    return types.int64(array), lambda *_: I64(array.dtype.bitwidth // 8)
 
 
 count = intrinsics.bit_count
@@ -274,7 +300,11 @@ def prefetch(typing: Any, array: Any, at: Any) -> Any:
     return types.none(array, index_type(array)), build
 
 
-xor = _binary(ir.IRBuilder.xor)
+@intrinsic
+def sign(typing: Any, vector: Any) -> Any:
+    """Return -1 for each negative element, and 0 for the others."""
+    shift = vector.ir([vector.dtype.bitwidth - 1] * vector.width)
+    return vector(vector), lambda _, builder, __, args: builder.ashr(args[0], shift)
 
 
 @intrinsic

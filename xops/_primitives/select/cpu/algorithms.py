@@ -1,27 +1,35 @@
-"""Choosing among the kernels by the lanes' length, number and layout."""
+"""Choosing a selection algorithm by the lanes' length, number and layout.
+
+`tuning.force(select=name)` overrides the choice, with one of the names in `ALGORITHMS`.
+"""
 
 from functools import partial
 
 import numpy as np
 
+from xops._backends import tuning
 from xops._backends.cpu.lowering import VECTOR_BYTES
+from xops._backends.cpu.memory import CACHE_LINE
 from xops._primitives.select.cpu import floyd_rivest, histogram, network, quickselect
 from xops._primitives.select.cpu.groups import GROUP_BYTES, Route
-from xops._primitives.select.cpu.keys import read_as
 from xops._primitives.select.cpu.layout import Lanes
 from xops._primitives.select.portable import Ranks
 
-# The network's cost per value grows as the square of log(length), and quickselect's with the ranks.
-# For 32 bits they meet at the first length with one q, and NumPy's sort wins from the second.
+# The network's cost per value grows as the square of log(length), and quickselect's with a power
+# of the ranks. For 32 bits they meet at the first length with one q, and NumPy's sort wins from
+# the second.
 _SHORT = 420
 _SHORT_AT_MOST = 1600
+_RANKS_POWER = 0.65
+# Interleaved lanes count as short for longer, since quickselect would have to transpose them.
+_INTERLEAVED_FACTOR = 1.6
 # The network looks each lane's ranks up in a table for all counts, of at most so many entries.
 _LARGEST_TABLE = 2**19
 # A longer lane is not copied: sampling it takes less time, let alone memory.
 _LONG_BYTES = 2**21
 # Interleaved lanes share cache lines, so it pays to copy more of them at a time.
 _INTERLEAVED_GROUP_BYTES = 2**22
-# Each bracket is a loop over all keys: with more, histograms are faster.
+# Each bracket takes two comparisons of every key: with more, histograms are faster.
 _MOST_BRACKETS = 24
 # The share of a long lane that brackets may keep, or else so many bytes. It is held twice.
 _MOST_KEPT = 0.04
@@ -30,30 +38,81 @@ _KEPT_BYTES = 3 * 2**19
 _WORTH_KEEPING = 0.2
 
 
-def route_for(lanes: Lanes, ranks: Ranks, whole: bool) -> Route:
-    """If `whole`, nothing is left out, and what is found in a lane with a NaN is of no use."""
-    dtype, length, interleaved = read_as(lanes.x.dtype), lanes.length, lanes.interleaved
-    wanted, width = len(ranks(np.array([length]))), VECTOR_BYTES // dtype.itemsize
-    # Each rank takes as much room as a few values do: it is found, shared out and finished.
-    in_cache = max(GROUP_BYTES // max(lanes.lane_bytes, 2 * wanted * dtype.itemsize), 1)
+def route_for(lanes: Lanes, ranks: Ranks, no_missing: bool) -> Route:
+    """Return how to select in lanes like these.
 
-    short = min(_SHORT * max(wanted / 2, 1) ** 0.65, _SHORT_AT_MOST) * (4 / dtype.itemsize) ** 0.5
-    short *= 1.6 if interleaved else 1  # quickselect would have to transpose them
-    if length <= short and lanes.number >= width and (whole or wanted * length <= _LARGEST_TABLE):
-        table = ranks(np.array([length]) if whole else np.arange(length + 1))
-        return Route(network.stage(dtype, length, table), max(in_cache, width))
+    If `no_missing`, nothing is left out, and what is found in a lane with a NaN is of no use.
+    """
+    algorithm = tuning.forced("select", ALGORITHMS)
+    if algorithm is not None:
+        return algorithm(lanes, ranks, no_missing)
+    wanted = _rank_count(lanes, ranks)
+    if _are_short(lanes, wanted) and (no_missing or wanted * lanes.length <= _LARGEST_TABLE):
+        return _by_network(lanes, ranks, no_missing)
 
-    fits = lanes.lane_bytes <= _LONG_BYTES or length < wanted * quickselect.KEYS_PER_RANK
-    side_by_side = min(lanes.number, 2 * width) if interleaved else 1
+    fits = lanes.lane_bytes <= _LONG_BYTES or lanes.length < wanted * quickselect.KEYS_PER_RANK
+    side_by_side = min(lanes.number, 2 * _lanes_per_line(lanes))
     if not fits or side_by_side * lanes.lane_bytes > _INTERLEAVED_GROUP_BYTES:
         most_kept = _WORTH_KEEPING if fits else max(_MOST_KEPT, _KEPT_BYTES / lanes.lane_bytes)
-        outlook = floyd_rivest.Outlook.of(lanes, ranks, most_kept)
-        if outlook.brackets <= _MOST_BRACKETS and outlook.kept <= most_kept:
-            together = int(_KEPT_BYTES / (outlook.kept * lanes.lane_bytes + 1))
-            select = partial(floyd_rivest.select, ranks=ranks, outlook=outlook)
-            return Route(select, max(together, width) if interleaved else 1)
+        estimate = floyd_rivest.estimate(lanes, ranks, most_kept)
+        if estimate.brackets <= _MOST_BRACKETS and estimate.kept <= most_kept:
+            return _by_floyd_rivest(lanes, ranks, no_missing, estimate)
     if not fits:
-        return Route(partial(histogram.select, ranks=ranks), 1)
-    if interleaved:
-        in_cache = max(in_cache, min(width, _INTERLEAVED_GROUP_BYTES // lanes.lane_bytes))
-    return Route(quickselect.stage(dtype, length, ranks, whole), in_cache)
+        return _by_histogram(lanes, ranks, no_missing)
+    pick = quickselect.fastest_pick(lanes.x.dtype, lanes.length, wanted)
+    return _by_copying(lanes, ranks, no_missing, pick)
+
+
+def _rank_count(lanes: Lanes, ranks: Ranks) -> int:
+    return len(ranks(np.array([lanes.length])))
+
+
+def _are_short(lanes: Lanes, wanted: int) -> bool:
+    """Return whether the network is the fastest way to `wanted` ranks."""
+    longest = min(_SHORT * max(wanted / 2, 1) ** _RANKS_POWER, _SHORT_AT_MOST)
+    longest *= (4 / lanes.x.itemsize) ** 0.5 * (_INTERLEAVED_FACTOR if lanes.interleaved else 1)
+    return lanes.length <= longest and lanes.number * lanes.x.itemsize >= VECTOR_BYTES
+
+
+def _lanes_per_line(lanes: Lanes) -> int:
+    """Return how many lanes share a cache line."""
+    return CACHE_LINE // lanes.x.itemsize if lanes.interleaved else 1
+
+
+def _lanes_in_cache(lanes: Lanes, ranks: Ranks) -> int:
+    # Each rank takes as much room as two values do: it is found, interpolated and stored.
+    room = max(lanes.length, 2 * _rank_count(lanes, ranks)) * lanes.x.itemsize
+    return max(GROUP_BYTES // room, 1)
+
+
+def _by_network(lanes: Lanes, ranks: Ranks, no_missing: bool) -> Route:
+    select = network.specialize(lanes.dtype, lanes.length, ranks, no_missing)
+    return Route(select, max(_lanes_in_cache(lanes, ranks), CACHE_LINE // lanes.x.itemsize))
+
+
+def _by_copying(lanes: Lanes, ranks: Ranks, no_missing: bool, pick: quickselect.Pick) -> Route:
+    select = quickselect.specialize(lanes.dtype, lanes.length, ranks, no_missing, pick)
+    together = min(_lanes_per_line(lanes), _INTERLEAVED_GROUP_BYTES // lanes.lane_bytes)
+    return Route(select, max(_lanes_in_cache(lanes, ranks), together))
+
+
+def _by_floyd_rivest(
+    lanes: Lanes, ranks: Ranks, no_missing: bool, estimate: floyd_rivest.Estimate | None = None
+) -> Route:
+    estimate = estimate or floyd_rivest.estimate(lanes, ranks, _MOST_KEPT)
+    select = partial(floyd_rivest.select, ranks=ranks, estimate=estimate)
+    together = int(_KEPT_BYTES / (estimate.kept * lanes.lane_bytes + 1))
+    return Route(select, max(together, _lanes_per_line(lanes)) if lanes.interleaved else 1)
+
+
+def _by_histogram(lanes: Lanes, ranks: Ranks, no_missing: bool) -> Route:
+    return Route(partial(histogram.select, ranks=ranks), 1)
+
+
+ALGORITHMS = {
+    "network": _by_network,
+    "quickselect": partial(_by_copying, pick=quickselect.by_partitioning),
+    "sort": partial(_by_copying, pick=quickselect.by_sorting),
+    "floyd_rivest": _by_floyd_rivest,
+    "histogram": _by_histogram,
+}

@@ -5,11 +5,11 @@ from functools import reduce
 
 import numpy as np
 
+from xops._backends.cpu import simd
 from xops._backends.cpu.jit import dense
 from xops._backends.device import DeviceContext
-from xops._primitives.select.cpu import passes, quickselect
-from xops._primitives.select.cpu.calling import vector_kernel
-from xops._primitives.select.cpu.keys import coding_of
+from xops._primitives.select.cpu import passes
+from xops._primitives.select.cpu.groups import per_thread
 from xops._primitives.select.cpu.layout import Array, Lanes
 from xops._primitives.select.digits import FIRST_BITS
 from xops._primitives.select.portable import Ranks
@@ -17,15 +17,11 @@ from xops._primitives.select.portable import Ranks
 
 def find_keys(lane: Lanes, ranks: Ranks) -> tuple[Array, int, bool]:
     """Return the keys at the ranks of a lane of 8 or 16 bits, how many count, and if one is NaN."""
-    coding, half = coding_of(lane.x.dtype), 2 ** (8 * lane.x.itemsize - 1)
-
-    def visit(counts: Array, bits: Array, where: Array) -> tuple[int, bool]:
-        keys, count, has_nan = quickselect.encode_rows(bits[None], where[None], coding)
-        _count_first(keys[0, : len(bits)].view(f"u{bits.itemsize}"), 0, counts)
-        return int(count[0]), bool(has_nan[0])
-
-    tables, count, has_nan = passes.fold(lane, lambda: np.zeros(2 * half, np.int64), visit, True)
-    stops = np.cumsum(np.roll(reduce(operator.iadd, tables), half))  # negative keys go first
+    half, words = 2 ** (8 * lane.x.itemsize - 1), f"u{lane.x.itemsize}"
+    table, tables = per_thread(lambda: np.zeros(2 * half, np.int64))
+    count, has_nan = passes.read_keys(lane, lambda keys: _count_first(keys.view(words), 0, table()))
+    counts = reduce(operator.iadd, tables.values())
+    stops = np.cumsum(np.roll(counts, half))  # negative keys go first
     return stops.searchsorted(ranks(np.array([count]))[:, 0], "right") - half, count, has_nan
 
 
@@ -48,14 +44,14 @@ def count_digits(
     return counts[1:]
 
 
-@vector_kernel
+@simd.kernel
 def _count_first(words: Array, shift: int, counts: Array) -> None:
     words, counts = dense(words), dense(counts)
     for i in range(len(words)):
         counts[np.uint64(words[i] >> shift)] += 1
 
 
-@vector_kernel
+@simd.kernel
 def _count_later(
     words: Array, branches: Array, rows: Array, shift: int, width: int, counts: Array
 ) -> None:

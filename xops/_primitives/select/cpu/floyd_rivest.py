@@ -1,21 +1,34 @@
 """Long lanes with few ranks, in one read (after Floyd and Rivest, 1975).
 
-A sample gives, for each rank, two keys that almost surely enclose it. One pass counts what lies
-below these bounds and keeps what lies within, among which the rank is then found. Interleaved
-lanes go through that pass together.
+A sample gives, for each rank, two keys that almost surely enclose it: a *bracket*. One pass counts
+the keys above these bounds and keeps those between them, among which the rank is then found. Keys
+that equal a common bound are only counted, so that ties cannot fill the memory. Interleaved lanes
+go through that pass together.
 """
 
+import operator
+from functools import reduce
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 
 from xops._backends.cpu import simd
-from xops._backends.cpu.jit import dense, helper
-from xops._backends.cpu.memory import aligned_empty
+from xops._backends.cpu.jit import dense
+from xops._backends.cpu.memory import CACHE_LINE
+from xops._backends.device import HOST
 from xops._primitives.select.cpu import histogram, passes, quickselect
-from xops._primitives.select.cpu.calling import vector_kernel
-from xops._primitives.select.cpu.keys import Coding, coding_of, encode, key_type, read_as
+from xops._primitives.select.cpu.keys import (
+    PADDING,
+    PREFETCH_BYTES,
+    Coding,
+    coding_of,
+    empty_rows,
+    key_type,
+    recode_vector,
+)
 from xops._primitives.select.cpu.layout import Array, Lanes
+from xops._primitives.select.keys import from_keys
 from xops._primitives.select.portable import Ranks, Selected
 
 # Standard deviations to each side of a rank. One bracket in 2000 misses, which costs more passes.
@@ -24,231 +37,206 @@ _MARGIN = 3.5
 _MOST_SAMPLED = 1 / 32
 # Drawing the sample is one step, which Ctrl-C must wait for.
 _LARGEST_SAMPLE = 2**20
+# The time to sample grows with its size, and what is kept falls with the root of that. The sum is
+# least at this factor times (brackets * bytes) ** (2 / 3).
+_SAMPLE_FACTOR = 0.15
+# To size the sample, ranks within one of so many parts of a lane count as one bracket.
+_PARTS = 255
+# A sample that is enlarged to keep less gets this much to spare, since margins have a fixed part.
+_SAMPLE_RESERVE = 1.2
+# A bound is common if it fills one of so many parts of its bracket in the sample.
+_COMMON = 4
+# The pass may keep so many times the share that is expected. Beyond that, the sample has misled it.
+_OVERRUN = 1.5
 
-# A lane's tallies are pairs. For each bracket: the keys below it, and those within. Then, in these
-# rows: its count and its tiles with a NaN; and how many of its keys were kept.
-_ALL, _KEPT = -2, -1
+# The columns of a lane's tallies: in a row for each bound, and then in one for the whole lane.
+_ABOVE, _EQUAL = _COUNT, _NANS = 0, 1
 
 
-class Outlook(NamedTuple):
+class Estimate(NamedTuple):
     """What lanes of one length are likely to need."""
 
-    sample: int
-    brackets: int
+    sample_size: int
+    first_ranks: Array
+    """For each bracket, where its ranks start among all, in ascending order."""
+    bounds: Array
+    """`_bound_ranks` in a sample that lacks nothing."""
     kept: float
     """The share of the values."""
+    most_kept: float
+    """The share that was asked for."""
 
-    @classmethod
-    def of(cls, lanes: Lanes, ranks: Ranks, most_kept: float) -> "Outlook":
-        """With the sample that saves the most time, or the larger one that keeps `most_kept`."""
-        length = lanes.length
-        spots = len(np.unique(ranks(np.array([length])) * 255 // length))
-        largest = max(min(_MOST_SAMPLED * length, _LARGEST_SAMPLE), 1)
-        # The time to sample grows with its size, and what is kept falls with the root of that.
-        quick = cls._with(min(0.15 * (spots * lanes.lane_bytes) ** (2 / 3) + 1, largest), ranks)
-        if quick.kept <= most_kept:
-            return quick
-        return cls._with(min(1.2 * quick.sample * (quick.kept / most_kept) ** 2, largest), ranks)
-
-    @classmethod
-    def _with(cls, sample: float, ranks: Ranks) -> "Outlook":
-        size = int(sample)
-        starts, stops = np.clip(_stretches(ranks, np.array([size])), 0, size)[..., 0]
-        gaps = (starts[1:] - stops[:-1]).clip(0)
-        kept = stops[-1] - starts[0] - gaps.sum()
-        return cls(size, 1 + int(np.count_nonzero(gaps)), kept / size)
+    @property
+    def brackets(self) -> int:
+        return len(self.first_ranks)
 
 
-def select(lanes: Lanes, ranks: Ranks, outlook: Outlook) -> Selected:
-    """Selection in all `lanes` at once. One whose brackets miss a rank is read again."""
-    dtype, coding = read_as(lanes.x.dtype), coding_of(lanes.x.dtype)
-    bounds, used = _from_sample(lanes, ranks, outlook.sample)
-    keys, length, totals = _between(lanes, bounds, used, outlook.kept)
-    count, has_nan = totals[:, _ALL, 0], totals[:, _ALL, 1] > 0
-    at, missed = np.array(ranks(count), np.int64), np.zeros(lanes.number, bool)
-    _locate(keys, coding.left_out, bounds, used, totals, at, missed)
-    values = np.empty(at.shape, dtype)
-    quickselect.pick(keys, length, at, coding, values.view(keys.dtype))
-    for number in np.flatnonzero(missed):
+def estimate(lanes: Lanes, ranks: Ranks, most_kept: float) -> Estimate:
+    """Return the estimate for the fastest sample, or for the larger one that keeps `most_kept`."""
+    length = lanes.length
+    brackets = len(np.unique(ranks(np.array([length])) * _PARTS // length))
+    largest = max(min(_MOST_SAMPLED * length, _LARGEST_SAMPLE), 1)
+    size = _SAMPLE_FACTOR * (brackets * lanes.lane_bytes) ** (2 / 3) + 1
+    fastest = _estimate_for(int(min(size, largest)), ranks, most_kept)
+    if fastest.kept <= most_kept:
+        return fastest
+    size = _SAMPLE_RESERVE * fastest.sample_size * (fastest.kept / most_kept) ** 2
+    return _estimate_for(int(min(size, largest)), ranks, most_kept)
+
+
+def select(lanes: Lanes, ranks: Ranks, estimate: Estimate) -> Selected:
+    """Select in all `lanes` at once. One whose brackets miss a rank is read again."""
+    bounds, is_common = _choose_bounds(lanes, ranks, estimate)
+    rows, filled, tallies = _read(lanes, bounds, is_common, estimate)
+    count, has_nan = tallies[:, -1, _COUNT], tallies[:, -1, _NANS] > 0
+    keys, missed = _find_keys(rows, filled, bounds, tallies, ranks(count))
+    dtype = lanes.dtype
+    values = from_keys(HOST, keys.astype(key_type(dtype)), dtype)
+    for number in missed.nonzero()[0]:
         lane = lanes.part(lanes.groups(1)[number][0])
-        values[:, number] = histogram.select(lane, ranks).values[:, 0]
+        again = histogram.select(lane, ranks)
+        values[:, number], count[number], has_nan[number] = (field[..., 0] for field in again)
     return Selected(values, count, has_nan)
 
 
-def _from_sample(lanes: Lanes, ranks: Ranks, size: int) -> tuple[Array, Array]:
-    """For each lane, the least and greatest key of its brackets, and how many of them are used."""
-    sample, count = passes.sample(lanes, size)
-    starts, stops = _stretches(ranks, count)
-    bounds, used = (
-        np.empty((len(sample), 3 * len(starts), 2), np.int64),
-        np.empty(len(sample), np.int64),
-    )
-    _enclose(sample, count, starts, stops, coding_of(lanes.x.dtype).left_out, bounds, used)
-    return bounds, used
-
-
-def _between(lanes: Lanes, bounds: Array, used: Array, kept: float) -> tuple[Array, int, Array]:
-    """Rows of the keys that the brackets hold, a length that leaves room for ties, and tallies."""
-    coding, shape = coding_of(lanes.x.dtype), (len(used), used.max() + 2, 2)
-
-    def sift(bits: Array, where: Array) -> tuple[Array, Array]:
-        tile = aligned_empty((passes.TILE_BYTES // bits.itemsize,), bits.dtype)
-        for share in 2 * kept, 1:
-            room = np.empty(int(share * bits.size) + 4 * len(tile), bits.dtype)
-            tallies = np.zeros(shape, np.int64)
-            if (size := _sift(bits, where, coding, bounds, used, tile, room, tallies)) >= 0:
-                break
-        return room[:size].copy(), tallies
-
-    runs = passes.read(lanes, sift)
-    totals = np.sum([tallies for _, tallies in runs], axis=0)
-    length = int(totals[:, _KEPT, 0].max()) + shape[1]
-    keys = quickselect.rows_for(len(used), length, key_type(lanes.x.dtype))
-    filled = np.zeros(len(used), np.int64)
-    while runs:
-        _deal(*runs.pop(), keys, filled)
-    return keys, length, totals
-
-
-def _stretches(ranks: Ranks, count: Array) -> tuple[Array, Array]:
-    """From where to where each rank may lie, in samples of these counts: in rising order."""
+def _spans(ranks: Ranks, count: Array) -> tuple[Array, Array]:
+    """Return from where to where each rank may lie in samples of these counts, ascending."""
     at = np.sort(ranks(count), axis=0)
-    margin = (_MARGIN * np.sqrt((at + 1) * (1 - at / (count + 1))) + _MARGIN).astype(np.int64)
+    deviation = np.sqrt((at + 1) * (1 - at / (count + 1)))
+    margin = (_MARGIN * (deviation + 1)).astype(np.int64)
     return at - margin, at + margin
 
 
-@helper
-def _is_common(sample: Array, at: int, often: int) -> bool:
-    if not 0 <= at < len(sample):
-        return False
-    before = at >= often and sample[at - often] == sample[at]
-    return before or (at + often < len(sample) and sample[at + often] == sample[at])
+def _bound_ranks(starts: Array, stops: Array, first_ranks: Array) -> Array:
+    """Return the lower and upper end of each bracket in turn, with a row for each sample."""
+    ends = np.minimum.reduceat(starts, first_ranks), np.maximum.reduceat(stops, first_ranks)
+    return np.maximum.accumulate(np.stack(ends, axis=1).reshape(2 * len(first_ranks), -1)).T
 
 
-@helper
-def _add(bounds: Array, used: int, low: int, high: int) -> int:
-    """Append a bracket, less what the last one covers. Return how many there are now."""
-    if used:
-        if high <= bounds[used - 1, 1]:
-            return used
-        low = max(low, bounds[used - 1, 1] + 1)
-    bounds[used, 0], bounds[used, 1] = low, high
-    return used + 1
+def _estimate_for(size: int, ranks: Ranks, most_kept: float) -> Estimate:
+    starts, stops = _spans(ranks, np.array([size]))
+    first_ranks = np.flatnonzero(np.append(True, starts[1:] > stops[:-1]))
+    bounds = _bound_ranks(starts, stops, first_ranks)
+    inside = bounds.clip(0, size)
+    kept = (inside[:, 1::2] - inside[:, ::2]).sum() / size
+    return Estimate(size, first_ranks, bounds, kept, most_kept)
 
 
-@vector_kernel
-def _enclose(
-    samples: Array,
-    counts: Array,
-    starts: Array,
-    stops: Array,
-    left_out: int,
-    bounds: Array,
-    used: Array,
-) -> None:
-    """Find the least and greatest key of each lane's brackets, which rise and do not overlap.
-
-    A bound that the sample often holds, or that is the key of what is left out, becomes a bracket
-    of its own. That is only counted, so that ties cannot fill the memory.
-    """
-    for lane in range(len(samples)):
-        column = min(lane, len(counts) - 1)
-        sample, mine, n, i = samples[lane, : counts[column]], bounds[lane], 0, 0
-        while i < len(starts):
-            start, stop = starts[i, column], stops[i, column]
-            while i < len(starts) and starts[i, column] <= stop:
-                stop, i = max(stop, stops[i, column]), i + 1
-            low = sample[start] if 0 <= start < len(sample) else ~left_out
-            high = sample[stop] if stop < len(sample) else left_out
-            often = (stop - start) // 4 + 1
-            if _is_common(sample, start, often):
-                n = _add(mine, n, low, low)
-            if low < high and (high == left_out or _is_common(sample, stop, often)):
-                n = _add(mine, n, low, high - 1)
-                low = high
-            n = _add(mine, n, low, high)
-        used[lane] = n
+def _choose_bounds(lanes: Lanes, ranks: Ranks, estimate: Estimate) -> tuple[Array, Array]:
+    """Return the ascending keys that bound each lane's brackets, and which of them are common."""
+    size, left_out = estimate.sample_size, coding_of(lanes.x.dtype).left_out
+    sample, count = passes.sample(lanes, size)
+    at = estimate.bounds
+    if count.min() < size:
+        at = _bound_ranks(*_spans(ranks, count), estimate.first_ranks)
+    reach = (at[:, 1::2] - at[:, ::2]).repeat(2, axis=1) // _COMMON + 1
+    rows = np.arange(len(sample))[:, None]
+    before, bounds, after = sample[rows, np.clip((at - reach, at, at + reach), 0, size - 1)]
+    # Past either end of the sample, a bracket takes in every key.
+    too_low, too_high = at < 0, at >= count[:, None]
+    is_common = too_low | too_high | (before == bounds) | (after == bounds)
+    bounds = np.where(too_low, ~left_out, np.where(too_high, left_out, bounds))
+    is_common[:, 1:] &= bounds[:, 1:] > bounds[:, :-1]
+    return bounds.astype(np.int64), is_common
 
 
-@vector_kernel
-def _sift(
+def _read(
+    lanes: Lanes, bounds: Array, is_common: Array, estimate: Estimate
+) -> tuple[Array, Array, Array]:
+    """Return rows of the keys between the bounds, how many each row has, and the lanes' tallies."""
+    coding = coding_of(lanes.dtype)
+    sizes: list[int] = []
+    budget = _OVERRUN * max(estimate.kept, estimate.most_kept) * lanes.x.size
+
+    def filter_into(capacity: int, bits: Array, where: Array) -> tuple[Array, list[int], Array]:
+        kept, ends = np.empty(capacity + PADDING, bits.dtype), np.zeros(len(bits) + 1, np.int64)
+        tallies = np.zeros((len(bounds), bounds.shape[1] + 1, 2), np.int64)
+        _filter(bits, where, coding, bounds, is_common, kept, ends[1:], tallies)
+        return kept[: min(ends[-1], capacity)], ends.tolist(), tallies
+
+    def visit(bits: Array, where: Array) -> tuple[list[Array], Array]:
+        kept, ends, tallies = filter_into(int(_OVERRUN * estimate.kept * bits.size), bits, where)
+        sizes.append(ends[-1])
+        if sum(sizes) > budget:
+            kept = kept[:0]
+        elif ends[-1] > len(kept):  # in sorted data, one segment may hold a whole bracket
+            kept, ends, tallies = filter_into(ends[-1], bits, where)
+        kept = kept.copy()
+        return [kept[start:stop] for start, stop in pairwise(ends)], tallies
+
+    segments, tallies = zip(*passes.read(lanes, visit), strict=True)
+    pieces = list(zip(*segments, strict=True))
+    filled = np.array([sum(map(len, parts)) for parts in pieces])
+    # Few narrow keys are kept, so they share the machine code of 32-bit ones.
+    rows = empty_rows(len(filled), filled.max(), np.promote_types(key_type(lanes.x.dtype), "i4"))
+    for row, parts, size in zip(rows, pieces, filled.tolist(), strict=True):
+        np.concatenate(parts, out=row[:size])
+        row[size:] = coding.left_out
+    return rows, filled, reduce(operator.iadd, tallies)
+
+
+def _find_keys(
+    rows: Array, filled: Array, bounds: Array, tallies: Array, ranks: Array
+) -> tuple[Array, Array]:
+    """Return the keys at `ranks`, and the lanes in which a rank lies in no bracket."""
+    count, lanes = tallies[:, -1, _COUNT], np.arange(len(rows))
+    at_most = count[:, None] - tallies[:, :-1, _ABOVE]
+    below = at_most - tallies[:, :-1, _EQUAL]
+    # The keys that were kept up to the end of each bracket.
+    ends = np.cumsum(below[:, 1::2] - at_most[:, ::2], axis=1)
+    upper = (at_most[:, :-1] <= ranks[..., None]).sum(axis=2)  # the first bound that is no less
+    beyond = ranks - below[lanes, upper]
+    is_tie = beyond >= 0
+    is_found = np.where(is_tie, ranks < at_most[lanes, upper], upper % 2 == 1)
+    missed = (count > 0) & ~(is_found.all(axis=0) & (ends[:, -1] == filled))
+
+    length, keys = max(int(filled.max()), 1), np.empty(ranks.shape, rows.dtype)
+    positions = np.clip(ends[lanes, upper // 2] + beyond, 0, length - 1)
+    pick = quickselect.fastest_pick(rows.dtype, length, len(ranks))
+    pick(rows, length, positions, coding_of(rows.dtype), keys)
+    return np.where(is_tie, bounds[lanes, upper], keys), missed
+
+
+@simd.kernel
+def _filter(
     bits: Array,
     where: Array,
     coding: Coding,
     bounds: Array,
-    used: Array,
-    tile: Array,
-    room: Array,
+    is_common: Array,
+    kept: Array,
+    ends: Array,
     tallies: Array,
-) -> int:
-    """Put what the brackets hold in `room`, lane after lane. Return how much, or -1 if too much."""
-    room, tile = dense(room), dense(tile)
-    width, kept = simd.width(bits), 0
-    for lane in range(len(bits)):
-        line, wanted, mine = dense(bits[lane]), where[lane if where.size else 0], tallies[lane]
-        before = kept
-        for start in range(0, len(line), len(tile)):
-            if kept + len(tile) + width > len(room):
-                return -1
-            stop = min(start + len(tile), len(line))
-            counted, nan = encode(line[start:stop], wanted[start:stop], coding, tile)
-            mine[_ALL, 0] += counted
-            mine[_ALL, 1] += nan
-            for bracket in range(used[lane]):
-                low, high = bounds[lane, bracket, 0], bounds[lane, bracket, 1]
-                below, within = simd.counters(tile), 0
-                for at in range(0, stop - start, width):
-                    keys = simd.load(tile, at, width)
-                    inside = simd.within(keys, low, high)
-                    if low < high:
-                        simd.store_compressed(room, kept + within, inside, keys)
-                    within += simd.count(inside)
-                    below = simd.add_mask(below, keys < low)
-                mine[bracket, 0] += simd.total(below)
-                mine[bracket, 1] += within
-                kept += within if low < high else 0
-        mine[_KEPT, 0] = kept - before
-    return kept
-
-
-@vector_kernel
-def _deal(kept: Array, tallies: Array, keys: Array, filled: Array) -> None:
-    """Append what was kept of a run to each lane's row."""
-    start = 0
-    for lane in range(len(keys)):
-        size = tallies[lane, _KEPT, 0]
-        source, target = dense(kept[start:]), dense(keys[lane, filled[lane] :])
-        for i in range(size):
-            target[i] = source[i]
-        start, filled[lane] = start + size, filled[lane] + size
-
-
-@vector_kernel
-def _locate(
-    keys: Array,
-    left_out: int,
-    bounds: Array,
-    used: Array,
-    totals: Array,
-    ranks: Array,
-    missed: Array,
 ) -> None:
-    """Fill up the rows of `keys`, with one key for each bracket of ties, and rank among those."""
-    for lane in range(len(keys)):
-        row, end = dense(keys[lane]), totals[lane, _KEPT, 0]
-        for i in range(end, len(row)):
-            row[i] = left_out
-        for bracket in range(used[lane]):
-            if bounds[lane, bracket, 0] == bounds[lane, bracket, 1]:
-                row[end], end = bounds[lane, bracket, 0], end + 1
-        for k in range(len(ranks)):
-            rank, earlier, ranks[k, lane] = ranks[k, lane], 0, 0
-            for bracket in range(used[lane]):
-                below, within = totals[lane, bracket, 0], totals[lane, bracket, 1]
-                tied = bounds[lane, bracket, 0] == bounds[lane, bracket, 1]
-                if below <= rank < below + within:
-                    ranks[k, lane] = earlier if tied else earlier + rank - below
-                    break
-                earlier += 1 if tied else within
-            else:
-                missed[lane] = True
+    """Tally the keys, and put those of the brackets in `kept`, as far as it has room.
+
+    A bracket holds the keys above its lower bound, up to its upper bound, but for common ones.
+    """
+    kept, size, capacity = dense(kept), 0, len(kept) - PADDING
+    width = simd.unrolled_width(bits)
+    for lane in range(len(bits)):
+        row, wanted = dense(bits[lane]), dense(where[lane if where.size else 0])
+        lane_bounds, lane_common = dense(bounds[lane]), dense(is_common[lane])
+        tally, count, nans = dense(tallies[lane]), 0, 0
+        for at in range(0, len(row), width):
+            for line in range(0, width * simd.itemsize(bits), CACHE_LINE):
+                simd.prefetch(row, at + (PREFETCH_BYTES + line) // simd.itemsize(bits))
+            n = len(row) - at
+            keys = recode_vector(simd.load_unrolled(row, at, n), coding)
+            present = simd.first(min(n, width))
+            if len(wanted):
+                present = simd.load_mask(wanted, at, n, keys)
+            counted = present & simd.within(keys, coding.least, coding.greatest)
+            count += simd.count(counted)
+            nans |= present ^ counted
+            inside = ties = 0
+            for j in range(len(lane_bounds)):
+                above = (keys > lane_bounds[j]) & counted
+                tally[j, _ABOVE] += simd.count(above)
+                inside ^= above
+                if lane_common[j]:
+                    equal = (keys == lane_bounds[j]) & counted
+                    tally[j, _EQUAL] += simd.count(equal)
+                    ties |= equal
+            size += simd.store_compressed(kept, min(size, capacity), inside & ~ties, keys)
+        ends[lane], tally[-1, _COUNT], tally[-1, _NANS] = size, count, nans != 0

@@ -1,6 +1,6 @@
-"""Keys: signed integers that sort as the values do, so that kernels know widths, not dtypes.
+"""Sortable keys in kernels, which therefore know only widths, and no dtypes.
 
-A value that is left out gets the largest key of all, which no rank reaches.
+A value that is left out gets the greatest key of all, which no rank reaches.
 """
 
 from functools import cache
@@ -10,18 +10,22 @@ import numpy as np
 
 from xops._backends.cpu import simd
 from xops._backends.cpu.jit import dense, helper
+from xops._backends.cpu.memory import aligned_empty
 from xops._primitives.select.cpu.layout import Array
+from xops._primitives.select.keys import flips
 from xops.spec import dtypes
 
-# The processor's own prefetch stops at each page, and so falls behind memory.
-_VECTORS_AHEAD = 64
+PREFETCH_BYTES = 2**12
+"""How far ahead to ask for memory. The processor's own prefetch stops at each page."""
+PADDING = 64
+"""The keys that kernels may touch past the end of a row: the most that a vector holds."""
 
 
 class Coding(NamedTuple):
     """How the bits of a dtype, read as a signed integer, become keys and back."""
 
     flip_negative: int
-    flip_other: int
+    flip_all: int
     least: int
     greatest: int
     """NaN and NaT have the keys outside `least` and `greatest`."""
@@ -30,74 +34,83 @@ class Coding(NamedTuple):
 
 @cache
 def coding_of(dtype: np.dtype[Any]) -> Coding:
-    """The coding of what kernels read for `dtype`."""
-    dtype = read_as(dtype)
-    integers = np.iinfo(key_type(dtype))
-    low, high = int(integers.min), int(integers.max)
-    kind = dtypes.kind_of(dtypes.name_of(dtype))
-    if kind == "float":
-        infinity = int(np.array(np.inf, dtype).view(integers.dtype))
-        return Coding(high, 0, ~infinity, infinity, high)
-    flip = low if kind in ("unsigned", "bool") else 0  # any byte but 0 is true; Pillow's is 255
-    return Coding(flip, flip, low + (kind == "time"), high, high)
+    """Return the coding of `dtype`, in native byte order."""
+    name, integers = dtypes.name_of(dtype), np.iinfo(key_type(dtype))
+    least, greatest = int(integers.min), int(integers.max)
+    if name in dtypes.FLOAT:
+        greatest = int(np.array(np.inf, dtype.newbyteorder("=")).view(integers.dtype))
+        least = ~greatest
+    elif name in dtypes.TIME:
+        least += 1
+    return Coding(*flips(name, integers.bits), least, greatest, int(integers.max))
 
 
 @cache
 def key_type(dtype: np.dtype[Any]) -> np.dtype[Any]:
-    """The signed integers that hold the keys of `dtype`."""
-    return np.dtype(f"i{read_as(dtype).itemsize}")
+    """Return the signed integers that hold the keys of `dtype`."""
+    return np.dtype(f"i{dtype.itemsize}")
 
 
-def read_as(dtype: np.dtype[Any]) -> np.dtype[Any]:
-    """What kernels read for `dtype`: it in native byte order, or longdouble rounded to float64."""
-    return np.dtype(np.float64) if dtype.itemsize > 8 else dtype.newbyteorder("=")
+def empty_rows(lanes: int, length: int, dtype: np.dtype[Any]) -> Array:
+    """Return room for keys, with a lane to a row and `PADDING` after it."""
+    return aligned_empty((lanes, (length // PADDING + 2) * PADDING), dtype)
 
 
 @helper
 def recode(bits: int, coding: Coding) -> int:
-    """The key of a value's bits, or the bits of a key's value."""
-    return bits ^ (coding.flip_negative if bits < 0 else coding.flip_other)
+    """Return the key of a value's bits, or the bits of a key's value."""
+    return bits ^ (bits >> 63 & coding.flip_negative) ^ coding.flip_all
 
 
 @helper
 def recode_vector(bits: Any, coding: Coding) -> Any:
-    """`recode` of each element."""
-    negative = simd.xor(bits, coding.flip_negative)
-    return simd.blend(bits < 0, negative, simd.xor(bits, coding.flip_other))
+    """Return `recode` of each element."""
+    return bits ^ (simd.sign(bits) & coding.flip_negative) ^ coding.flip_all
 
 
 @helper
 def load_keys(bits: Array, where: Array, at: int, coding: Coding) -> tuple[Any, int, int]:
-    """A vector of keys from `bits[at]` on, the mask of those that count, and that of the NaNs.
+    """Return a vector of keys from `bits[at]` on, the mask of those that count, and that of NaNs.
 
     An empty `where` leaves nothing out.
     """
-    return load_first_keys(bits, where, at, min(len(bits) - at, simd.width(bits)), coding)
-
-
-@helper
-def load_first_keys(
-    bits: Array, where: Array, at: int, n: int, coding: Coding
-) -> tuple[Any, int, int]:
-    """`load_keys` of `n` values. It is twice as fast where `n` is known to fill the vector."""
+    n = len(bits) - at
     keys = recode_vector(simd.load(bits, at, n), coding)
-    wanted = simd.load_mask(where, at, n, keys) if len(where) else simd.first(n)
-    counted = simd.within(keys, coding.least, coding.greatest) & wanted
-    return simd.blend(counted, keys, coding.left_out), counted, wanted ^ counted
+    valid = simd.within(keys, coding.least, coding.greatest)
+    keys, wanted = simd.blend(valid, keys, coding.left_out), simd.first(simd.width(bits))
+    if len(where) or n < simd.width(bits):
+        wanted = simd.load_mask(where, at, n, keys) if len(where) else simd.first(n)
+        keys = simd.blend(wanted, keys, coding.left_out)
+    return keys, wanted & valid, wanted & ~valid
 
 
-@helper
-def encode(bits: Array, where: Array, coding: Coding, keys: Array) -> tuple[int, bool]:
-    """Fill `keys`, up to a whole vector; return how many count, and whether one was NaN."""
-    bits, keys, width = dense(bits), dense(keys), simd.width(bits)
-    last, count, nans = len(bits) - len(bits) % width, 0, 0
-    for at in range(0, last, width):
-        simd.prefetch(bits, at + _VECTORS_AHEAD * width)
-        vector, counted, nan = load_first_keys(bits, dense(where), at, width, coding)
-        simd.store(keys, at, vector)
-        count, nans = count + simd.count(counted), nans | nan
-    if last < len(bits):
-        vector, counted, nan = load_keys(bits, where, last, coding)
-        simd.store(keys, last, vector)
-        count, nans = count + simd.count(counted), nans | nan
-    return count, nans != 0
+def encode(
+    bits: Array, where: Array, coding: Coding, keys: Array | None = None
+) -> tuple[Array, Array, Array]:
+    """Return rows of keys, each row's count (or one for all), and which rows have a NaN.
+
+    `bits` and `where` are as `packing` gives them. `keys` may be the array that holds `bits`.
+    """
+    keys = empty_rows(*bits.shape, bits.dtype) if keys is None else keys
+    count, has_nan = np.empty(len(bits), np.int64), np.empty(len(bits), bool)
+    all_count = _encode(bits, where, coding, keys, count, has_nan)
+    return keys, count[:1] if all_count else count, has_nan
+
+
+@simd.kernel
+def _encode(
+    bits: Array, where: Array, coding: Coding, keys: Array, count: Array, has_nan: Array
+) -> bool:
+    all_count, ahead = True, PREFETCH_BYTES // bits.itemsize
+    for lane in range(len(bits)):
+        row, wanted = dense(bits[lane]), dense(where[lane if where.size else 0])
+        target, total, nans = dense(keys[lane]), 0, 0
+        for at in range(0, len(row), simd.width(bits)):
+            simd.prefetch(row, at + ahead)
+            vector, counted, nan = load_keys(row, wanted, at, coding)
+            simd.store(target, at, vector)
+            total += simd.count(counted)
+            nans |= nan
+        count[lane], has_nan[lane] = total, nans != 0
+        all_count &= total == len(row)
+    return all_count

@@ -1,4 +1,4 @@
-"""An array seen as lanes, in the order that it lies in memory, and cut into pieces."""
+"""An array seen as lanes, in the order that it lies in memory, and cut into groups or segments."""
 
 from collections.abc import Callable
 from math import prod
@@ -16,13 +16,13 @@ Index: TypeAlias = tuple[slice, ...]
 
 
 class Lanes(NamedTuple):
-    """Arrays with the kept axes first, then the reduced; in each part the widest step first."""
+    """Arrays with the kept axes first, then the reduced; in each part the widest stride first."""
 
     x: Array
     where: Array | None
     kept: int
     mask: Array | None = None
-    """That of a masked `x`. It joins `where` piece by piece, which saves a copy of its size."""
+    """That of a masked `x`. It joins `where` part by part, which saves a copy of its size."""
 
     @property
     def number(self) -> int:
@@ -37,39 +37,44 @@ class Lanes(NamedTuple):
         return self.length * self.x.itemsize
 
     @property
+    def dtype(self) -> np.dtype[Any]:
+        """That of `x`, in native byte order."""
+        return self.x.dtype.newbyteorder("=")
+
+    @property
     def interleaved(self) -> bool:
         """Whether neighbors in memory belong to different lanes."""
         order = memory_order(self.x.shape, self.x.strides)
         return self.number > 1 and order[-1] < self.kept
 
     def unmasked(self) -> "Lanes":
-        """The same, with all that is left out in `where`."""
+        """Return the same lanes, with all that is left out in `where`."""
         return Lanes(self.x, exclude_masked(self.where, self.mask), self.kept)
 
-    def changed(self, change: Callable[[Array], Array]) -> "Lanes":
-        """With `change` done to each array."""
+    def map(self, function: Callable[[Array], Array]) -> "Lanes":
+        """Return the lanes with `function` applied to each array."""
         x, where, kept, mask = self
         return Lanes(
-            change(x),
-            None if where is None else change(where),
+            function(x),
+            None if where is None else function(where),
             kept,
-            None if mask is None else change(mask),
+            None if mask is None else function(mask),
         )
 
     def part(self, index: Index) -> "Lanes":
-        """What lies at `index`, as a view."""
-        return self.changed(lambda array: array[index])
+        """Return a view of what lies at `index`."""
+        return self.map(lambda array: array[index])
 
     def groups(self, size: int) -> list[tuple[Index, slice]]:
         """Cut into groups of at most `size` lanes: the index of each, and its lanes' numbers."""
         groups, stop = [], 0
-        for box in split_shape(self.x.shape[: self.kept], size):
-            start, stop = stop, stop + prod([cut.stop - cut.start for cut in box])
-            groups.append((box, slice(start, stop)))
+        for index in split_shape(self.x.shape[: self.kept], size):
+            start, stop = stop, stop + prod([cut.stop - cut.start for cut in index])
+            groups.append((index, slice(start, stop)))
         return groups
 
-    def runs(self, size: int) -> list[Index]:
-        """Cut all lanes at the same places, into runs of at most `size` values in all."""
+    def segments(self, size: int) -> list[Index]:
+        """Cut all lanes at the same places, into segments of at most `size` values in all."""
         return split_shape(self.x.shape, size // self.number, range(self.kept, self.x.ndim))
 
 
@@ -77,7 +82,7 @@ Select: TypeAlias = Callable[[Lanes], Selected]
 
 
 class Arrangement:
-    """The way from arrays like `x` to their `Lanes`, and from what is found in those back."""
+    """The order of axes that turns arrays like `x` into `Lanes`, and its inverse for results."""
 
     def __init__(self, x: Array, axes: tuple[int, ...]) -> None:
         order = memory_order(x.shape, x.strides)
@@ -88,23 +93,14 @@ class Arrangement:
         self.back = None if moving == sorted(moving) else (0, *np.argsort(kept) + 1)
 
     def lanes(self, x: Array, where: Array | None, mask: Array | None = None) -> Lanes:
+        """Return the arrays as lanes."""
         order = self.order
         where = None if where is None else where.transpose(order)
         mask = None if mask is None else mask.transpose(order)
         return Lanes(x.transpose(order), where, self.kept, mask)
 
-    def restore(self, found: Array, shape: tuple[Any, ...]) -> Array:
-        """Rows with an entry for each lane, in a `shape` that ends with the axes that are kept."""
+    def restore(self, rows: Array, shape: tuple[Any, ...]) -> Array:
+        """Return rows with an entry for each lane, in a `shape` that ends with the kept axes."""
         if self.back is not None:
-            found = found.reshape(-1, *self.sizes).transpose(self.back)
-        return found.reshape(shape)
-
-
-def merged(shape: tuple[int, ...], strides: tuple[int, ...]) -> list[tuple[int, int]]:
-    """The size and step of the fewest axes that such an array can be seen with."""
-    axes: list[tuple[int, int]] = []
-    for size, step in zip(shape, strides, strict=True):
-        if size > 1:
-            joins = axes and axes[-1][1] == size * step
-            axes.append((size * axes.pop()[0] if joins else size, step))
-    return axes
+            rows = rows.reshape(-1, *self.sizes).transpose(self.back)
+        return rows.reshape(shape)

@@ -14,52 +14,46 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from xops._backends.cpu import simd
-from xops._backends.cpu.jit import dense, helper
+from xops._backends.cpu.jit import dense
 from xops._backends.cpu.lowering import I64, VECTOR_BYTES, Memory, Vector, call
-from xops._backends.cpu.memory import aligned_empty
-from xops._primitives.select.cpu.calling import vector_kernel
-from xops._primitives.select.cpu.keys import (
-    Coding,
-    coding_of,
-    load_first_keys,
-    recode,
-    recode_vector,
-)
+from xops._backends.cpu.memory import CACHE_LINE, aligned_empty
+from xops._backends.tiling import ceil_div
+from xops._primitives.select.cpu.keys import Coding, coding_of, load_keys, recode, recode_vector
 from xops._primitives.select.cpu.layout import Array, Lanes, Select
-from xops._primitives.select.cpu.packing import packed_lanes
-from xops._primitives.select.portable import Selected
+from xops._primitives.select.cpu.packing import pack
+from xops._primitives.select.portable import Ranks, Selected
 
-# Two blocks fill half of the 32 vector registers that AVX-512 has.
-BLOCK = 8
+# The rows of a block. Two blocks fill the 16 vectors of AVX2, or half of those of AVX-512.
+_BLOCK = 8
 # So many blocks fit the first-level cache, and are best sorted before others are touched.
 _CACHED_BLOCKS = 64
 # The processor foresees no jump to the next row, so rows are asked for early: in runs of so many
-# cache lines, which memory serves faster than single ones, and so many runs ahead.
-_RUN = 8
-_AHEAD = 2
+# vectors, which memory serves faster than single cache lines, and so many runs ahead.
+_RUN = 8 * CACHE_LINE // VECTOR_BYTES
+_RUNS_AHEAD = 2
 
 _NO_NAN = np.zeros(1, bool)
 
 
-def _merging(places: range) -> Iterator[tuple[int, int]]:
-    """The comparators that merge the sorted halves of `places`, a power of two in number."""
-    if len(places) == 2:
-        yield places[0], places[1]
+def _merge_network(wires: range) -> Iterator[tuple[int, int]]:
+    """Yield the comparators that merge the sorted halves of `wires`, a power of two in number."""
+    if len(wires) == 2:
+        yield wires[0], wires[1]
     else:
-        yield from _merging(places[::2])
-        yield from _merging(places[1::2])
-        yield from zip(places[1:-1:2], places[2::2], strict=True)
+        yield from _merge_network(wires[::2])
+        yield from _merge_network(wires[1::2])
+        yield from zip(wires[1:-1:2], wires[2::2], strict=True)
 
 
-def _sorting(places: range) -> Iterator[tuple[int, int]]:
-    if half := len(places) // 2:
-        yield from _sorting(places[:half])
-        yield from _sorting(places[half:])
-        yield from _merging(places)
+def _sort_network(wires: range) -> Iterator[tuple[int, int]]:
+    if half := len(wires) // 2:
+        yield from _sort_network(wires[:half])
+        yield from _sort_network(wires[half:])
+        yield from _merge_network(wires)
 
 
-def _in_registers(*pairs: tuple[int, int]) -> Any:
-    """`run(rows, starts)`: load a block from each start, order each pair of rows, and store."""
+def _in_registers(*comparators: tuple[int, int]) -> Any:
+    """Return `run(rows, starts)`, which applies `comparators` to the blocks at `starts`."""
 
     @intrinsic
     def run(typing: Any, rows: Any, starts: Any) -> Any:
@@ -67,16 +61,16 @@ def _in_registers(*pairs: tuple[int, int]) -> Any:
 
         def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
             memory = Memory(context, builder, rows, args[0])
-            places = [
-                [builder.add(start, I64(step)), I64(0)]
+            indices = [
+                [builder.add(start, I64(row * kind.count))]
                 for start in cgutils.unpack_tuple(builder, args[1])
-                for step in range(BLOCK)
+                for row in range(_BLOCK)
             ]
-            held = [memory.load(at, kind) for at in places]
-            for i, j in pairs:
-                both = kind, held[i], held[j]
-                held[i], held[j] = call(builder, "smin", *both), call(builder, "smax", *both)
-            for at, vector in zip(places, held, strict=True):
+            held = [memory.load(at, kind) for at in indices]
+            for i, j in comparators:
+                pair = kind, held[i], held[j]
+                held[i], held[j] = call(builder, "smin", *pair), call(builder, "smax", *pair)
+            for at, vector in zip(indices, held, strict=True):
                 memory.store(at, vector)
 
         return types.none(rows, starts), build
@@ -84,18 +78,19 @@ def _in_registers(*pairs: tuple[int, int]) -> Any:
     return run
 
 
-_sort_block = _in_registers(*_sorting(range(BLOCK)))
-_merge_blocks = _in_registers(*_merging(range(2 * BLOCK)))
+_sort_block = _in_registers(*_sort_network(range(_BLOCK)))
+_merge_blocks = _in_registers(*_merge_network(range(2 * _BLOCK)))
 
 
 @cache
-def _pairs(bits: int) -> list[tuple[int, int]]:
-    """The comparators for `2**bits` places, in rounds, so that few wait for the one before."""
+def _schedule(bits: int) -> list[tuple[int, int]]:
+    """Return the comparators for `2**bits` wires, in rounds, so that few wait for the last."""
     if 2**bits > _CACHED_BLOCKS:
-        first, half = _pairs(bits - 1), 2 ** (bits - 1)
-        return [*first, *((i + half, j + half) for i, j in first), *_merging(range(2**bits))]
+        lower, half = _schedule(bits - 1), 2 ** (bits - 1)
+        upper = [(i + half, j + half) for i, j in lower]
+        return [*lower, *upper, *_merge_network(range(2**bits))]
     depths, rounds = [0] * 2**bits, []
-    for i, j in _sorting(range(2**bits)):
+    for i, j in _sort_network(range(2**bits)):
         depths[i] = depths[j] = max(depths[i], depths[j]) + 1
         rounds.append((depths[i], i, j))
     return [(i, j) for _, i, j in sorted(rounds)]
@@ -103,54 +98,40 @@ def _pairs(bits: int) -> list[tuple[int, int]]:
 
 @lru_cache(maxsize=64)
 def _merges(blocks: int, wanted: frozenset[int]) -> Array:
-    """The first rows of the blocks to merge, less the merges that reach no `wanted` block.
+    """Return the pairs of blocks to merge, less the merges that reach no `wanted` block.
 
-    Blocks past the end would hold the largest keys, and so stay as they are.
+    Blocks past the end would hold the greatest keys, and so stay as they are.
     """
     live, merges = set(wanted), []
-    for i, j in reversed(_pairs((blocks - 1).bit_length())):
+    for i, j in reversed(_schedule((blocks - 1).bit_length())):
         if j < blocks and (i in live or j in live):
             live |= {i, j}
             merges.append((i, j))
-    return BLOCK * np.array(merges[::-1], np.int64).reshape(-1, 2)
+    return np.array(merges[::-1], np.int64).reshape(-1, 2)
 
 
-def stage(dtype: np.dtype[Any], length: int, ranks: Array) -> Select:
-    """Selection in lanes of `length`. `ranks` has a column for each count from 0, or just one."""
-    coding, width, blocks = coding_of(dtype), VECTOR_BYTES // dtype.itemsize, -(-length // BLOCK)
-    wanted = np.flatnonzero(np.bincount(ranks.ravel() // BLOCK))
-    merges = _merges(blocks, frozenset(wanted.tolist()))
-    ranks, full = ranks.astype(np.int16, order="C"), np.array([length])
+def specialize(dtype: np.dtype[Any], length: int, ranks: Ranks, no_missing: bool) -> Select:
+    """Return selection in lanes of `length`, which int16 must hold."""
+    coding, width = coding_of(dtype), VECTOR_BYTES // dtype.itemsize
+    table = ranks(np.array([length]) if no_missing else np.arange(length + 1))
+    blocks, wanted = ceil_div(length, _BLOCK), np.flatnonzero(np.bincount(table.ravel() // _BLOCK))
+    merges = _merges(blocks, frozenset(wanted.tolist())) * (_BLOCK * width)
+    table, full_count = table.astype(np.int16, order="C"), np.array([length], np.int16)
 
     def select(lanes: Lanes) -> Selected:
-        bits, where = packed_lanes(lanes, across=True)
-        number, rows = bits.shape[1], aligned_empty((blocks * BLOCK, width), bits.dtype)
-        values = np.empty((len(ranks), number), dtype)
+        bits, where = pack(lanes, across=True)
+        number, rows = bits.shape[1], aligned_empty((blocks * _BLOCK * width,), bits.dtype)
+        values = np.empty((len(table), number), dtype)
         count, has_nan = np.empty(number + width, np.int16), np.empty(number + width, bool)
-        found = values.view(bits.dtype)
-        if _select(bits, where, coding, ranks, merges, rows, found, count, has_nan):
-            return Selected(values, full, _NO_NAN)
+        picked = values.view(bits.dtype)
+        if _select(bits, where, coding, table, merges, rows, picked, count, has_nan):
+            return Selected(values, full_count, _NO_NAN)
         return Selected(values, count[:number], has_nan[:number])
 
     return select
 
 
-@helper
-def _load(bits: Array, where: Array, at: int, n: int, coding: Coding, rows: Array) -> Any:
-    """Put the keys of `n` lanes in `rows`. Return their counts, and the mask of those with NaN."""
-    width, count, nans = simd.width(bits), simd.counters(bits), 0
-    vector = at // width
-    line, ahead = vector % _RUN * len(bits), (vector // _RUN + _AHEAD) * _RUN
-    for row in range(len(bits)):
-        simd.prefetch(bits, ((line + row) // _RUN, (ahead + (line + row) % _RUN) * width))
-        wanted = where[np.uint64(row if len(where) > 1 else 0)]
-        keys, counted, nan = load_first_keys(dense(bits[row]), dense(wanted), at, n, coding)
-        simd.store(rows, (row, 0), keys)
-        count, nans = simd.add_mask(count, counted), nans | nan
-    return count, nans
-
-
-@vector_kernel
+@simd.kernel
 def _select(
     bits: Array,
     where: Array,
@@ -158,37 +139,44 @@ def _select(
     ranks: Array,
     merges: Array,
     rows: Array,
-    found: Array,
+    picked: Array,
     count: Array,
     has_nan: Array,
 ) -> bool:
-    """Fill the last three for the columns of `bits`, and return whether all values count."""
-    (length, lanes), width, all_whole = bits.shape, simd.width(bits), True
+    """Fill the last three for the columns of `bits`, and return whether all values count.
+
+    `ranks` has a column for each count from 0, or just one. `rows` holds one vector after another.
+    """
+    (length, lanes), width, all_count = bits.shape, simd.width(bits), True
     ranks, merges, count = dense(ranks), dense(merges), dense(count)
-    rows, found = dense(rows), dense(found)
-    for row in range(length, len(rows)):
-        simd.store(rows, (row, 0), coding.left_out)
+    rows, picked, last = dense(rows), dense(picked), ranks.shape[1] - 1
+    for at in range(length * width, len(rows), width):
+        simd.store(rows, at, coding.left_out)
     for at in range(0, lanes, width):
-        n = min(lanes - at, width)
-        if n == width and not where.size:  # what is constant here makes this version the faster
-            counts, nans = _load(bits, where[:1, :0], at, width, coding, rows)
-        else:
-            counts, nans = _load(bits, where, at, n, coding, rows)
+        n, counts, nans = min(lanes - at, width), simd.counters(bits), 0
+        turn, ahead = at // width % _RUN * length, (at // width // _RUN + _RUNS_AHEAD) * _RUN
+        for row in range(length):
+            simd.prefetch(bits, ((turn + row) // _RUN, (ahead + (turn + row) % _RUN) * width))
+            wanted = dense(where[np.uint64(row if where.size else 0)])
+            keys, counted, nan = load_keys(dense(bits[row]), wanted, at, coding)
+            simd.store(rows, row * width, keys)
+            counts = simd.add_mask(counts, counted)
+            nans |= nan
         simd.store(count, at, counts)
         simd.store_mask(has_nan, at, nans, counts)
-        whole = not (counts < length) & simd.first(n)
-        all_whole &= whole
-        for row in range(0, len(rows), BLOCK):
-            _sort_block(rows, (row,))
+        no_missing = not (counts < length) & simd.first(n)
+        all_count &= no_missing
+        for start in range(0, len(rows), _BLOCK * width):
+            _sort_block(rows, (start,))
         for merge in range(len(merges)):
             _merge_blocks(rows, (merges[merge, 0], merges[merge, 1]))
-        last = ranks.shape[1] - 1
         for k in range(len(ranks)):
-            if n == width and (whole or not last):
-                chosen = simd.load(rows, (ranks[k, np.uint64(last)], 0), width)
-                simd.store(found, (k, at), recode_vector(chosen, coding))
+            if n == width and (no_missing or not last):
+                keys = simd.load(rows, ranks[k, np.uint64(last)] * width, width)
+                simd.store(picked, (k, at), recode_vector(keys, coding))
                 continue
             for lane in range(n):
-                rank = ranks[k, np.uint64(count[np.uint64(at + lane)] * (last > 0))]
-                found[k, np.uint64(at + lane)] = recode(rows[np.uint64(rank), lane], coding)
-    return all_whole
+                rank = ranks[k, np.uint64(count[np.uint64(at + lane)] if last else 0)]
+                key = rows[np.uint64(rank * width + lane)]
+                picked[k, np.uint64(at + lane)] = recode(key, coding)
+    return all_count

@@ -1,4 +1,7 @@
-"""Ordering the lanes of an array that is too small to be worth a compiled kernel."""
+"""Selection by NumPy's own sort and partition, for work that does not repay a compiled kernel."""
+
+from functools import cache
+from typing import Any
 
 import numpy as np
 
@@ -9,30 +12,42 @@ from xops._primitives.select.portable import at_ranks
 _LONG = 1024
 # longdouble has no vector sort, so partitioning about this many ranks still beats sorting it.
 _FEW_RANKS = 16
-# NumPy's vector instructions serve these wider dtypes, up to twenty times as fast.
-_WIDER = {np.dtype(narrow): np.int16 for narrow in "bB"}
 
 
 @at_ranks.register("numpy")
 def at_ranks_cpu(ctx: DeviceContext, lanes: Array, ranks: Array) -> Array:
-    is_half = lanes.itemsize == 2 and lanes.dtype.kind not in "iu"
-    work = lanes.astype(np.float32 if is_half else _WIDER.get(lanes.dtype, lanes.dtype), order="C")
-    _arrange(work, ranks)
-    return work.T[ranks[:, 0]] if ranks.shape[1] == 1 else work[np.arange(len(work)), ranks]
+    rows = lanes.astype(sort_type(lanes.dtype), order="C")
+    _arrange(rows, ranks)
+    return rows.T[ranks[:, 0]] if ranks.shape[1] == 1 else rows[np.arange(len(rows)), ranks]
 
 
-def _arrange(work: Array, ranks: Array) -> None:
+@cache
+def sort_type(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    """Return the dtype to sort values of `dtype` in: one that NumPy has vector code for.
+
+    That is ten to twenty times as fast. It has none for bytes, nor for 16 bits before Ice Lake.
+    """
+    if dtype.itemsize > 2:
+        return dtype
+    if dtype.kind not in "iu":
+        return np.dtype(np.float32)
+    if "AVX512_ICL" not in np.show_config("dicts")["SIMD Extensions"].get("found", ()):
+        return np.dtype(np.int32)
+    return dtype if dtype.itemsize == 2 else np.dtype(np.int16)
+
+
+def _arrange(rows: Array, ranks: Array) -> None:
     """Put the right value at each of `ranks` in every row; the rest may be overwritten."""
-    if work.shape[1] >= _LONG:
+    if rows.shape[1] >= _LONG:
         first, last = ranks.min(), ranks.max()
         if last - first <= 1:  # NumPy has vector instructions for one rank, but not for two
-            work.partition(first)
+            rows.partition(first)
             if last > first:
                 # A date that is left out is NaT, which sorts last but would win a `min`.
-                least = np.fmin if work.dtype.kind in "mM" else np.minimum
-                work[:, last] = least.reduce(work[:, last:], axis=1)
+                least = np.fmin if rows.dtype.kind in "mM" else np.minimum
+                rows[:, last] = least.reduce(rows[:, last:], axis=1)
             return
-        if work.itemsize > 8 and len(distinct := np.unique(ranks)) <= _FEW_RANKS:
-            work.partition(distinct)
+        if rows.itemsize > 8 and len(distinct := np.unique(ranks)) <= _FEW_RANKS:
+            rows.partition(distinct)
             return
-    work.sort()
+    rows.sort()
