@@ -1,13 +1,22 @@
+from contextlib import ExitStack
+
 import dask
 import pytest
 
-from xops._backends.dask import settings
+from xops._backends import tuning
+
+
+@pytest.fixture
+def force():
+    """`tuning.force`, for the rest of the test."""
+    with ExitStack() as stack:
+        yield lambda **choices: stack.enter_context(tuning.force(**choices))
 
 
 @pytest.fixture(autouse=True)
-def no_block_is_small(monkeypatch):
+def no_block_is_small(force):
     """Each has its own tasks, as those of large arrays do."""
-    monkeypatch.setattr(settings, "TASK_BYTES", 0)
+    force(task_bytes="0")
 
 
 @pytest.fixture(scope="session")
@@ -43,10 +52,10 @@ def scratch(tmp_path):
 
 
 @pytest.fixture(params=["one task", "few tasks", "memory", "scratch", "cluster"])
-def carrier(request, monkeypatch):
-    """Each way that an exchange can take."""
+def carrier(request, force):
+    """Each way that a shuffle can take."""
     shared = {"one task": 2**20, "few tasks": 200}.get(request.param, 0)
-    monkeypatch.setattr(settings, "TASK_BYTES", shared)
+    force(task_bytes=str(shared))
     if request.param in ("scratch", "cluster"):
         request.getfixturevalue("scratch")
     if request.param == "cluster":

@@ -3,8 +3,11 @@
 import errno
 import os
 import re
+import subprocess
+import sys
 import time
 from pathlib import Path
+from textwrap import dedent
 
 import dask
 import dask.array as da
@@ -17,9 +20,6 @@ import xops
 from tests.backends import BACKENDS
 from tests.contract.samples import collect
 from xops._backends.cpu import threads
-from xops._backends.dask import recompute
-from xops._primitives.select import dask as on_dask
-from xops._primitives.select.dask import whole_lanes
 
 VALUES = np.random.default_rng(0).gamma(2, size=(64, 80)).astype("float32")
 
@@ -28,7 +28,7 @@ def ids_of(x):
     return (x[:, 0] * 100).astype("int64") % 64
 
 
-# The ops, and each plan of the percentiles. They take NumPy arrays too.
+# The ops, and each strategy of the percentiles. They take NumPy arrays too.
 CALLS = {
     "percentile": lambda x: xops.percentile(x, [5, 60]),
     "quantile": lambda x: xops.quantile(x, 0.99, axis=0),
@@ -46,12 +46,9 @@ CALLS = {
 
 
 @pytest.fixture(autouse=True)
-def as_if_large(scratch, monkeypatch):
-    """Small arrays take the plans of those that are larger than memory."""
-    monkeypatch.setattr(recompute, "HELD_BYTES", 0)
-    monkeypatch.setattr(recompute, "SHARED_BYTES", 0)
-    monkeypatch.setattr(on_dask, "JOINED_BYTES", 0)
-    monkeypatch.setattr(whole_lanes, "TRANSPOSED_BYTES", 0)
+def as_if_large(scratch, force):
+    """Small arrays take the strategies of those that are larger than memory."""
+    force(recompute="always")
 
 
 def source():
@@ -99,7 +96,7 @@ def test_a_worker_dies_while_the_source_is_read(client, scratch):
     assert (scratch / "died").exists()
 
 
-def test_a_worker_dies_with_its_share_of_an_exchange(client, scratch):
+def test_a_worker_dies_with_its_share_of_a_shuffle(client, scratch):
     out = dying_once(CALLS["dynamic_stitch"](source()), scratch / "died")
     assert_exact(["dynamic_stitch"], [out.compute()])
     assert (scratch / "died").exists()
@@ -175,9 +172,50 @@ def test_within_the_limit_a_graph_runs_on_a_cluster_that_came_later(client):
     assert_exact(["median", "dynamic_stitch"], dask.compute(*outs))
 
 
-@pytest.mark.parametrize(
-    "name", sorted(CALLS.keys() - {"print_variable"})
-)  # which prints for each call
+def test_a_graph_for_a_cluster_is_refused_by_a_local_scheduler(client):
+    for name in "median", "dynamic_stitch":
+        with pytest.raises(xops.DomainError, match=rf"^{name}: .*scheduler='threads'"):
+            CALLS[name](source()).compute(scheduler="threads")
+    with dask.config.set(scheduler="threads"):
+        assert_exact(["median"], [CALLS["median"](source()).compute()])
+
+
+@pytest.mark.parametrize("way", ["client", "client.get", "as_current"])
+def test_a_client_that_is_not_the_default_is_seen(cluster, way):
+    from distributed import Client
+
+    with Client(cluster, set_as_default=False) as client:
+        with pytest.raises(xops.DomainError, match=r"dask.config.set\(scheduler=client\)"):
+            CALLS["median"](source()).compute(scheduler=client.get)
+        scheduler = {"client": client, "client.get": client.get}.get(way)
+        with dask.config.set(scheduler=scheduler) if scheduler else client.as_current():
+            result = CALLS["median"](source())
+        assert_exact(["median"], [result.compute(scheduler=client.get)])
+
+
+def test_expression_arrays_are_refused_by_every_op():
+    script = dedent(
+        """
+        import dask
+        dask.config.set({"array.query-planning": True})
+        import dask.array as da, pytest, xops
+        x = da.ones(4, chunks=2)
+        arguments = {
+            "dynamic_stitch": ([[0, 1, 2, 3]], [x]),
+            "dynamic_partition": (x, [0, 1, 0, 1], 2),
+            "polygamma": (1, x),
+        }
+        for name in xops.list_ops():
+            given = (x, 1) if name.endswith(("percentile", "quantile")) else (x,)
+            with pytest.raises(xops.DTypeError, match=f"^{name}: .*array.query-planning"):
+                getattr(xops, name)(*arguments.get(name, given))
+        """
+    )
+    subprocess.run([sys.executable, "-c", script], check=True)
+
+
+# print_variable has a new name for each call, since each must print.
+@pytest.mark.parametrize("name", sorted(CALLS.keys() - {"print_variable"}))
 @pytest.mark.parametrize("scheduler", ["threads", "dask.distributed"])
 def test_task_names_are_repeatable_and_name_the_op(name, scheduler):
     with dask.config.set(scheduler=scheduler):
@@ -204,3 +242,32 @@ def test_tasks_start_no_threads(name, monkeypatch):
 def test_masked_results_of_narrow_integers_reach_the_client(client, dtype):
     x = da.ma.masked_equal(da.arange(6, dtype=dtype, chunks=6).reshape(2, 3), 0)
     assert xops.percentile(x, 0, axis=1, method="lower").compute().tolist() == [1, 3]
+
+
+MASKED_CALLS = {
+    "joined": lambda x, y: xops.median(x),
+    "transposed": lambda x, y: xops.median(x, 0),
+    "with weights": lambda x, y: xops.quantile(x, 0.5, 1, method="inverted_cdf", weights=y),
+    "polygamma": lambda x, y: xops.polygamma(y, x),
+}
+
+
+@pytest.mark.parametrize("call", MASKED_CALLS.values(), ids=MASKED_CALLS)
+@pytest.mark.parametrize(("task_bytes", "meta_tells"), [("0", False), ("4000000", True)])
+def test_masked_blocks_on_different_workers_meet(client, force, call, task_bytes, meta_tells):
+    """`distributed` would hang on any of these blocks, since 999999 is their fill_value."""
+    force(task_bytes=task_bytes)
+    values = np.ma.masked_equal((VALUES[:16, :8] + 1).astype("int16"), 2)
+    meta = values[:0] if meta_tells else values.data[:0]
+
+    def persist(array, worker):
+        lazy = da.from_array(array, (4, 8), asarray=False).map_blocks(np.ma.copy, meta=meta)
+        return client.persist(lazy, workers=[worker])
+
+    first, second = client.nthreads()
+    x = da.concatenate([persist(values[:8], first), persist(values[8:], second)])
+    with dask.config.set({"xops.memory-limit": "1 GB"}):
+        result = call(x, persist(values.max() - values, second))
+    actual = client.compute(result).result(timeout=30)
+    expected = call(values, values.max() - values)
+    np.testing.assert_allclose(*(np.ma.filled(a, -1) for a in (actual, expected)), rtol=1e-12)

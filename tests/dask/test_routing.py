@@ -8,7 +8,6 @@ import pytest
 import xops
 from tests.backends import BACKENDS
 from tests.dask.helpers import needed, random_chunks, steps, unknown
-from xops._backends.dask import recompute, settings
 
 
 def stitched(indices, data, size=None, fill=0):
@@ -66,8 +65,8 @@ def test_any_stitch(rng, carrier):
 
 
 @pytest.mark.parametrize("task_bytes", [0, 200, 2**20])
-def test_any_partition(rng, monkeypatch, task_bytes):
-    monkeypatch.setattr(settings, "TASK_BYTES", task_bytes)
+def test_any_partition(rng, force, task_bytes):
+    force(task_bytes=str(task_bytes))
     found, expected = [], []
     for _ in range(35):
         ids = np.asarray(rng.integers(0, 3, random_shape(rng, 3)), "uint8")
@@ -159,16 +158,16 @@ def test_blocks_larger_than_memory_are_refused_at_the_call(indices, size, named)
         xops.dynamic_stitch([indices], [da.ones(2, chunks=1)], size=size)
 
 
-def test_small_blocks_share_tasks(monkeypatch):
-    monkeypatch.setattr(settings, "TASK_BYTES", 1300)
+def test_small_blocks_share_tasks(force):
+    force(task_bytes="1300")
     x, order = da.arange(400, chunks=10), np.arange(400)[::-1]
     assert xops.dynamic_stitch([order], [x]).npartitions == 4
     assert xops.dynamic_partition(x, order % 2, 2)[0].chunks == ((50,) * 4,)
     assert xops.dynamic_partition(x, x % 2, 2)[0].npartitions == 40  # to line up with x[x % 2 == 0]
 
 
-def test_small_parts_are_promoted_and_named(monkeypatch):
-    monkeypatch.setattr(settings, "TASK_BYTES", 2**20)
+def test_small_parts_are_promoted_and_named(force):
+    force(task_bytes=str(2**20))
     data = da.full(2, -1, dtype="int8"), da.full(2, 200, dtype="uint8")
     indices = np.array([0, 127], "int8"), da.from_array(np.array([0, 300], "uint64"), 1)
     expected = np.zeros(301, "int16")
@@ -179,9 +178,9 @@ def test_small_parts_are_promoted_and_named(monkeypatch):
 
 
 @pytest.mark.parametrize("name", ["dask", "dask-cupy"])
-def test_rows_travel_in_their_own_dtype(monkeypatch, name):
+def test_rows_travel_in_their_own_dtype(force, name):
     """CuPy's cast on the way would flush subnormals."""
-    monkeypatch.setattr(settings, "TASK_BYTES", 2**20)
+    force(task_bytes=str(2**20))
     backend, data = BACKENDS[name].require(), [np.float32([1e-40, 3]), np.float64([4])]
     out = xops.dynamic_stitch([[0, 1], [2]], [*map(backend.put, data)])
     sent = dask.get(dict(out.dask), sorted(key for key in out.dask if "-route-" in key[0]))
@@ -189,8 +188,8 @@ def test_rows_travel_in_their_own_dtype(monkeypatch, name):
     np.testing.assert_array_equal(backend.get(out), np.concatenate(data), strict=True)
 
 
-def test_calls_before_and_after_the_sizes_are_found_do_not_mix(monkeypatch):
-    monkeypatch.setattr(settings, "TASK_BYTES", 2**20)
+def test_calls_before_and_after_the_sizes_are_found_do_not_mix(force):
+    force(task_bytes=str(2**20))
     x = unknown(da.arange(8, chunks=2))
     before = xops.dynamic_partition(x, x, 8)[5]
     x.compute_chunk_sizes()
@@ -239,9 +238,8 @@ def test_masks_that_the_meta_hides_are_refused(masked):
             out.compute()
 
 
-def test_large_indices_are_read_again_and_must_not_change(monkeypatch):
-    monkeypatch.setattr(recompute, "HELD_BYTES", 0)
-    monkeypatch.setattr(recompute, "SHARED_BYTES", 0)
+def test_large_indices_are_read_again_and_must_not_change(force):
+    force(recompute="always")
     reads, data = [], da.arange(8, chunks=2)
 
     def read(block, drift):
@@ -290,9 +288,8 @@ def test_blocks_may_be_python_scalars():
 
 
 @pytest.mark.parametrize("size", [None, 40])
-def test_indices_that_cannot_be_read_again_may_be_the_data_too(client, scratch, monkeypatch, size):
-    monkeypatch.setattr(recompute, "HELD_BYTES", 0)
-    monkeypatch.setattr(recompute, "SHARED_BYTES", 0)
+def test_indices_that_cannot_be_read_again_may_be_the_data_too(client, scratch, force, size):
+    force(recompute="always")
     order = da.from_array(np.arange(40)[::-1].reshape(8, 5), (8, 1)).rechunk((2, 5), method="p2p")
     out = xops.dynamic_stitch([order], [order], size=size)
     assert client.compute(out).result(timeout=10).tolist() == list(range(40))

@@ -8,7 +8,6 @@ import pytest
 
 from tests.dask.helpers import most_held, unknown
 from xops import dynamic_partition, dynamic_stitch
-from xops._backends.dask import recompute
 
 pytestmark = pytest.mark.usefixtures("scratch")
 
@@ -47,9 +46,8 @@ CALLS = {
 
 
 @pytest.mark.parametrize("call", CALLS)
-def test_only_a_few_blocks_are_held(call, monkeypatch):
-    monkeypatch.setattr(recompute, "HELD_BYTES", 0)
-    monkeypatch.setattr(recompute, "SHARED_BYTES", 8)
+def test_only_a_few_blocks_are_held(call, force):
+    force(recompute="always")
     assert most_held(CALLS[call]()) < X.nbytes / 4
 
 

@@ -10,6 +10,7 @@ import pytest
 import xops
 from tests.backends import BACKENDS
 from tests.percentile.truth import METHODS, PICKING
+from xops._backends import tuning
 from xops._ops.quantile.ranks import Quantiles
 
 INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
@@ -171,9 +172,9 @@ def test_any_byte_but_zero_is_true(shape):
     assert (xops.quantile(x, [0, 0.5, 1], 1).T == [0, 1, 1]).all()
 
 
-def test_any_byte_but_zero_is_true_on_dask(monkeypatch):
+@tuning.force(dask_select="radix")
+def test_any_byte_but_zero_is_true_on_dask():
     dask = BACKENDS["dask"].require()
-    monkeypatch.setattr("xops._primitives.select.dask.JOINED_BYTES", 0)
     x = dask.put(np.resize(np.uint8([0, 2, 255]), 300).view(bool))
     assert dask.get(xops.quantile(x, [0, 0.2, 0.5, 1])).tolist() == [0, 0, 1, 1]
 

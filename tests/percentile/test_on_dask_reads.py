@@ -1,4 +1,4 @@
-"""What each plan reads and holds, and how it meets faults."""
+"""What each strategy reads and holds, and how it meets faults."""
 
 import os
 from collections import Counter
@@ -13,19 +13,16 @@ from dask.diagnostics import ProgressBar
 import xops
 from tests.dask.conftest import client, cluster  # noqa: F401
 from tests.dask.watched import Watched
-from tests.percentile.test_on_dask import PLANS, force
-from xops._backends.dask import recompute, settings
-from xops._primitives.select import dask as on_dask
+from tests.percentile.test_on_dask import force, strategy  # noqa: F401
+from xops._backends import tuning
 
 FIVE = [1, 25, 50, 75, 99]
 
 
 @pytest.fixture
-def all_is_large(monkeypatch):
-    monkeypatch.setattr(on_dask, "JOINED_BYTES", 0)
-    monkeypatch.setattr(settings, "TASK_BYTES", 0)
-    monkeypatch.setattr(recompute, "HELD_BYTES", 0)
-    monkeypatch.setattr(recompute, "SHARED_BYTES", 64)
+def all_is_large():
+    with tuning.force(recompute="always", task_bytes="0"):
+        yield
 
 
 def steps_of(result):
@@ -52,8 +49,8 @@ def test_reads_and_blocks_held(all_is_large, dtype, q, axis, reads):
     stored = Watched(200, 12, 3)
     stored.values = stored.values.astype(dtype)
     stored.dtype = stored.values.dtype
-    found = xops.percentile(stored.lazy((4, 12, 3)), q, axis).compute(scheduler="sync")
-    np.testing.assert_array_equal(found, xops.percentile(stored.values, q, axis))
+    actual = xops.percentile(stored.lazy((4, 12, 3)), q, axis).compute(scheduler="sync")
+    np.testing.assert_array_equal(actual, xops.percentile(stored.values, q, axis))
     assert stored.passes == reads
     assert stored.most_alive < 10
 
@@ -79,15 +76,14 @@ def test_a_transposition_leaves_other_uses_free(all_is_large, tmp_path):
     stored = Watched(200, 120)
     x = stored.lazy((4, 120))
     with dask.config.set({"xops.memory-limit": 0, "temporary-directory": str(tmp_path)}):
-        with pytest.MonkeyPatch.context() as patch:
-            force(patch, "transposed")
+        with force("transpose"):
             anomaly = x - xops.median(x, 0)
         assert anomaly.max().compute(scheduler="sync") == 99.5 * 120
     assert stored.passes == 2
     assert stored.most_alive < 10
 
 
-def test_reading_waits_for_the_tails_to_catch_up(all_is_large):
+def test_reading_waits_for_the_folds_to_catch_up(all_is_large):
     stored = Watched(200, 40)
     with dask.config.set({"xops.memory-limit": 4 * 8 * 40 * 8}):
         result = xops.percentile(stored.lazy((4, 40)), 98, 0)
@@ -114,13 +110,14 @@ def test_graphs_grow_linearly(q, axis):
     assert tasks(2000) < 5.1 * tasks(400)
 
 
-def test_brackets_keep_little(all_is_large, rng):
+@tuning.force(recompute="always", dask_select="sketch", task_bytes="400000")
+def test_the_sketch_keeps_little(rng):
     x, sizes = np.sort(rng.normal(size=10**6)).round(1), []
     result = xops.percentile(da.from_array(x + (x > 0) * rng.random(x.size), 10**5), FIVE)
 
-    def measure(key, found, *_):
-        if "merge" in key[0] and hasattr(found, "lanes"):
-            sizes.append(found.lanes[0][1].keys.size)
+    def measure(key, actual, *_):
+        if "combine" in key[0] and hasattr(actual, "lanes"):
+            sizes.append(actual.lanes[0][1].keys.size)
 
     with dask.callbacks.Callback(posttask=measure):
         result.compute(scheduler="sync", optimize_graph=False)
@@ -151,7 +148,7 @@ def test_a_source_that_changes_is_refused(all_is_large, changing, dtype):
 
 def test_steps_have_readable_names_and_a_progress_bar(all_is_large, capsys):
     result = xops.percentile(da.ones(40, chunks=10, dtype="float32"), 50)
-    steps = {"count": 4, "count-merge": 1, "count-settle": 1}
+    steps = {"count": 4, "count-combine": 1, "count-aggregate": 1}
     assert steps_of(result) == steps | {f"re{step}": tasks for step, tasks in steps.items()}
     with ProgressBar():
         assert result.compute() == 1
@@ -165,22 +162,20 @@ def die_once(flag, block, block_id):
     return block
 
 
-@pytest.mark.parametrize("plan", PLANS)
-def test_on_a_cluster(client, monkeypatch, plan, rng):  # noqa: F811
-    force(monkeypatch, plan)
-    x = np.ma.masked_less(rng.normal(size=(40, 6)).astype("float32"), -1)
-    chunked = da.from_array(x, (4, 6), asarray=False) + 0
-    with dask.config.set({"xops.memory-limit": 0 if plan == "transposed" else "1 GB"}):
-        found = xops.percentile(chunked, 90, 0).compute()
+def test_on_a_cluster(client, strategy, rng):  # noqa: F811
+    """Masked int16 with NumPy's default fill_value would hang if a block of it were sent."""
+    x = np.ma.masked_less(rng.integers(-9, 99, (40, 6), "int16"), -5)
+    chunked = da.from_array(x, (4, 6), asarray=False).persist()
+    with dask.config.set({"xops.memory-limit": 0 if strategy == "transpose" else "1 GB"}):
+        actual = xops.percentile(chunked, 90, 0, where=da.ones(6, dtype=bool)).compute()
         with pytest.raises(xops.DomainError, match=r"^percentile: weights holds -"):
             xops.percentile(chunked, 90, 0, method="inverted_cdf", weights=chunked).compute()
-    assert np.ma.isMaskedArray(found)
-    np.testing.assert_array_equal(found, xops.percentile(x, 90, 0))
+    assert np.ma.isMaskedArray(actual)
+    np.testing.assert_array_equal(actual, xops.percentile(x, 90, 0))
 
 
-@pytest.mark.parametrize("plan", ["digits", "tails"])
-def test_a_worker_that_dies_does_not_show(client, monkeypatch, tmp_path, plan, rng):  # noqa: F811
-    force(monkeypatch, plan)
+@pytest.mark.parametrize("strategy", ["radix", "top-k"], indirect=True)
+def test_a_worker_that_dies_does_not_show(client, tmp_path, strategy, rng):  # noqa: F811
     x, flag = rng.normal(size=(40, 6)).astype("float32"), tmp_path / "died"
     chunked = da.from_array(x, (4, 6)).map_blocks(partial(die_once, flag), meta=x[:0])
     np.testing.assert_array_equal(

@@ -3,12 +3,12 @@
 import sys
 from contextlib import contextmanager
 from importlib.util import find_spec
-from unittest.mock import patch
 
 import numpy as np
 
 from tests.backends import BACKENDS, STANDARD
 from tests.stress.draws import weighted
+from xops._backends import tuning
 
 PORTABLE = "array_api_strict"
 """It has no tuned primitives, so it runs the portable code alone."""
@@ -72,7 +72,7 @@ def settings(draw, library):
     import dask
 
     limit = {"xops.memory-limit": draw.size * draw.pick("limit", (1, 3, 100)) + 1}
-    with dask.config.set(limit), patch("xops._primitives.select.dask.JOINED_BYTES", 0):
+    with dask.config.set(limit), tuning.force(task_bytes="0", recompute="always"):
         yield
 
 

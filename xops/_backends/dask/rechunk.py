@@ -90,7 +90,7 @@ def _groups(old: Sizes, new: Sizes) -> Iterator[_Group]:
 
 def _parts_of_new_blocks(old: Sizes, new: Sizes) -> list[_Cuts]:
     """Return for each new block along an axis the old ones that it takes from, and which part."""
-    if not (len(new) == 1 or _are_same(old, new) or isnan(sum(old))):
+    if not (len(new) == 1 or _are_same(old, new) or isnan(sum(old) + sum(new))):
         return old_to_new((old,), (new,))[0]
     if len(new) > len(old):
         count = len(new) // len(old)

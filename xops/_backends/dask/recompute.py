@@ -36,13 +36,12 @@ class _Limits(NamedTuple):
 
 _LIMITS = _Limits(held=256 * 2**20, shared=16 * 2**20)
 _FORCED_LIMITS = {"always": _Limits(held=0, shared=32)}
-HELD_BYTES, SHARED_BYTES = _LIMITS
 # The size assumed for a block of unknown size: that of Dask's automatic chunks.
 _UNKNOWN_BLOCK_BYTES = 128 * 2**20
 
 
 def _limits() -> _Limits:
-    return tuning.forced("recompute", _FORCED_LIMITS) or _Limits(HELD_BYTES, SHARED_BYTES)
+    return tuning.forced("recompute", _FORCED_LIMITS) or _LIMITS
 
 
 class Source:
@@ -194,6 +193,3 @@ def _small_arrays(graph: HighLevelGraph) -> tuple[str, ...]:
         if room >= 0:
             names.append(name)
     return tuple(names)
-
-
-recompute = stream

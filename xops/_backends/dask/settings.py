@@ -37,7 +37,16 @@ def holding_limit() -> int:
 
 def task_bytes() -> int:
     """Return how many bytes of small blocks share one task."""
-    return min(int(dict(tuning.overrides).get("task_bytes", TASK_BYTES)), memory_limit())
+    return min(scaled(TASK_BYTES), memory_limit())
+
+
+def scaled(size: int) -> int:
+    """Return a threshold of size, shrunk in proportion under `tuning.force(task_bytes="400")`.
+
+    That lets tiny arrays take the strategies of large ones.
+    """
+    forced = dict(tuning.overrides).get("task_bytes")
+    return size if forced is None else size * int(forced) // TASK_BYTES
 
 
 def temporary_directory() -> str | None:

@@ -1,27 +1,30 @@
-"""Percentiles of Dask arrays. The plan follows from shape and chunks; docs/dask.md draws each."""
+"""Selection in Dask arrays. The strategy follows from shape and chunks; docs/dask.md draws each."""
 
 from collections.abc import Callable
 from functools import partial
 from math import isnan
 
+from xops._backends import tuning
 from xops._backends.dask.graphs import building
-from xops._backends.dask.rechunk import rechunk
 from xops._backends.dask.recompute import estimate_nbytes, is_held, is_in_memory
-from xops._backends.dask.settings import holding_limit
+from xops._backends.dask.settings import holding_limit, scaled
 from xops._backends.device import Array, DeviceContext
-from xops._primitives.select.dask import passes, tails, whole_lanes
-from xops._primitives.select.dask.call import Call
+from xops._primitives.select.dask import topk, whole_lanes
+from xops._primitives.select.dask.chunked import LARGE_BYTES, ChunkedReduction
+from xops._primitives.select.dask.multipass import select_in_passes
+from xops._primitives.select.dask.radix import RadixSelect
+from xops._primitives.select.dask.sketch import QuantileSketch
 from xops._primitives.select.reduction import Reduction, specialize_reduction
 
+Strategy = Callable[[ChunkedReduction], Array]
+
 # Blocks that share lanes are simply joined if they come to no more than this many bytes.
-JOINED_BYTES = 32 * 2**20
-# The most bytes of one lane, or of results, that a task should hold.
-_LARGE_BYTES = 128 * 2**20
-# Lanes are searched one by one, where they lie, if a block has only a few; or, rather than go
-# through disk, several with enough bytes each. More are cheaper to move, unless they are large.
-FEW_LANES = 4
+_JOINED_BYTES = 32 * 2**20
+# Lanes are searched one by one, where they lie, if a block has only a few; or, rather than spill,
+# several with enough bytes each. More are cheaper to shuffle, unless they are large.
+_FEW_LANES = 4
 _SEVERAL_LANES = 32
-_LONG_STRETCH_BYTES = 2**17
+_LONG_SEGMENT_BYTES = 2**17
 
 
 @specialize_reduction.register("dask")
@@ -32,33 +35,56 @@ def specialize_reduction_dask(
     where: Array | None = None,
     weights: Array | None = None,
 ) -> Callable[..., Array]:
-    return partial(reduce_lazily, reduction)
+    return partial(_build_graph, reduction)
 
 
 @building()
-def reduce_lazily(
+def _build_graph(
     reduction: Reduction, x: Array, where: Array | None = None, weights: Array | None = None
 ) -> Array:
-    call = Call.aligned(reduction, x, where, weights)
-    if not call.crosses_blocks:
-        return whole_lanes.per_block(call)
-    lanes, column = call.lanes_per_block, call.column_bytes
-    if not call.results_per_lane or isnan(lanes) or column <= JOINED_BYTES:
-        return whole_lanes.joined(call)
-    # Passes and tails save memory. Where there is little to save, moving the data is faster.
-    fits = sum(map(estimate_nbytes, call.arrays)) <= holding_limit()
-    held = fits and is_held(call.arrays)
-    several = 0 if fits else min(_SEVERAL_LANES, call.block_bytes / _LONG_STRETCH_BYTES)
-    one_by_one = lanes <= max(FEW_LANES, several) or column / lanes > _LARGE_BYTES
-    if one_by_one and held:
-        return whole_lanes.joined(call)
-    in_memory = held or (fits and is_in_memory(call.x))
-    call = call.rechunked(call.merged(reduction.axes, call.block_bytes))
-    if one_by_one:
-        return passes.searched(call)
-    ends = None if in_memory else tails.ends_to_keep(call)
-    found = whole_lanes.transposed(call) if ends is None else tails.folded(call, ends)
-    # These cut the lanes finer than x does, so that `x - found` would have to cut up all of x.
-    if call.results_per_lane * lanes * found.itemsize > max(call.block_bytes, _LARGE_BYTES):
-        return found
-    return rechunk(found, call.result_chunks(call.x.chunks))
+    chunked = ChunkedReduction.align(reduction, x, where, weights)
+    if chunked.blocks_per_column == 1:
+        return whole_lanes.reduce_blocks(chunked)
+    if not chunked.results_per_lane or not chunked.column_bytes:
+        return whole_lanes.join(chunked)
+    strategy = _forced_strategy(chunked) or _choose_strategy(chunked)
+    return strategy(chunked if strategy is whole_lanes.join else chunked.merge_small_blocks())
+
+
+def _choose_strategy(chunked: ChunkedReduction) -> Strategy:
+    """Choose how to select in lanes that cross blocks."""
+    lanes, column_bytes = chunked.lanes_per_block, chunked.column_bytes
+    if column_bytes <= scaled(_JOINED_BYTES):
+        return whole_lanes.join
+    # Passes and top-k save memory. Where there is little to save, moving the data is faster.
+    fits = sum(map(estimate_nbytes, chunked.arrays)) <= holding_limit()
+    is_small = fits and is_held(chunked.arrays)
+    several = 0 if fits else min(_SEVERAL_LANES, chunked.block_bytes / _LONG_SEGMENT_BYTES)
+    if lanes <= max(_FEW_LANES, several) or column_bytes / lanes > LARGE_BYTES:
+        return whole_lanes.join if is_small else _radix_select
+    is_held_anyway = is_small or (fits and is_in_memory(chunked.x))
+    return topk.fold if not is_held_anyway and topk.pays(chunked) else whole_lanes.transpose
+
+
+def _forced_strategy(chunked: ChunkedReduction) -> Strategy | None:
+    """Return the strategy that `tuning.force(dask_select=...)` names, if it applies."""
+    transpose = whole_lanes.transpose
+    lanes_are_known = not isnan(chunked.lanes_per_block)
+    strategies: dict[str, Strategy] = {
+        "join": whole_lanes.join,
+        "transpose": transpose,
+        "top-k": topk.fold if topk.applies(chunked) else transpose,
+        "radix": _radix_select if lanes_are_known else transpose,
+        "sketch": _sketch if lanes_are_known else transpose,
+    }
+    return tuning.forced("dask_select", strategies)
+
+
+def _radix_select(chunked: ChunkedReduction) -> Array:
+    """Select by counting digits if the dtype and the number of ranks allow, else by a sketch."""
+    search = RadixSelect.plan(chunked)
+    return _sketch(chunked) if search is None else select_in_passes(chunked, search)
+
+
+def _sketch(chunked: ChunkedReduction) -> Array:
+    return select_in_passes(chunked, QuantileSketch.plan(chunked))

@@ -1,110 +1,136 @@
-"""Finding ranks in two passes, for any dtype, weights and number of `q`.
+"""Finding ranks in two passes, for any dtype, weights and number of ranks.
 
-The first pass sketches the lane, with a known bound on the error, which gives two values that are
-sure to surround each rank. The second keeps what lies between those, and only adds up the rest.
+The first pass makes a mergeable quantile sketch of the lane. Its error has a known bound, which
+gives two values that are sure to bracket each rank. The second pass keeps what lies between those,
+and only adds up the rest, so the result is exact.
 """
 
 from dataclasses import dataclass
-from typing import Any, ClassVar, NamedTuple
+from math import isqrt
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from xops._backends.dask.settings import scaled
 from xops._backends.device import Array, DeviceContext, to_host
-from xops._backends.tiling import split_range
-from xops._primitives.select.dask.segments import Census, Stretch, as_keys, from_keys
-from xops._primitives.select.portable import Ranks
+from xops._backends.tiling import ceil_div, split_range
+from xops._primitives.select.dask.chunked import ChunkedReduction
+from xops._primitives.select.dask.multipass import Segment, Summary
+from xops._primitives.select.keys import from_keys, to_keys
+from xops._primitives.select.reduction import Reduction
 from xops._primitives.weighted.fixed_point import FixedPoint
 from xops._primitives.weighted.portable import reach
 
+# Each segment needs its own sketch, and several copies of its values and weights.
+_SEGMENT_LENGTH = 2**20
+_MIN_SEGMENT_LENGTH = 50
 # More than the share of the total by which each weight can put a float sum off the exact one.
 _ROUNDING = 2.0**-50
 # Picking out one bracket's keys costs about an eighth of sorting them all.
-FEW_BRACKETS = 8
+_FEW_BRACKETS = 8
 
 
 class _Sketch(NamedTuple):
     """Some of the keys, ascending from the least to the greatest of all.
 
     Each has the mass of those that were dropped just below it, as well as its own. So the mass
-    up to any value is never too large, and falls short by `slack` at most.
+    up to any value is never too large, and falls short by `error` at most.
     """
 
     keys: Array
     mass: Array
-    slack: float
+    error: float
     unit: float
     """The weight that a mass of 1 stands for. Being the greatest, it keeps sums finite."""
 
 
 class _Brackets(NamedTuple):
-    """Ascending ranges of keys, ends included, that hold every rank; and the lane's census."""
+    """Ascending ranges of keys, ends included, that hold every rank; and the lane's summary."""
 
     low: Array
     high: Array
     greatest: Array
-    census: Census
+    summary: Summary
 
 
 class _Tally(NamedTuple):
-    """Ascending keys, each with the exact mass of all since the one before: (places, keys)."""
+    """Ascending keys, each with the exact mass of all since the one before: (limbs, keys)."""
 
     keys: Array
-    digits: Array
+    limbs: Array
 
 
 @dataclass(frozen=True)
-class ByBrackets:
+class QuantileSketch:
     """The `Search` whose sketches hold about `size` keys."""
 
-    ranks: Ranks
-    fractions: tuple[float, ...]
+    reduction: Reduction
     dtype: np.dtype[Any]
     weighted: bool
     size: int
-    # Each stretch needs a sketch of its own, and several copies of its values and weights.
-    stretch: ClassVar[int] = 2**20
+    segment_length: int
+
+    @classmethod
+    def plan(cls, chunked: ChunkedReduction) -> Self:
+        """Return the search whose two passes hold about equally many values."""
+        dtype = chunked.x.dtype.newbyteorder("=")
+        length = int(chunked.column_bytes) // (chunked.lanes_per_block * dtype.itemsize)
+        # The second pass keeps a few times length / size values for each result.
+        size = isqrt(length * chunked.results_per_lane) // 2 + 1
+        segment_length = max(scaled(_SEGMENT_LENGTH), _MIN_SEGMENT_LENGTH)
+        return cls(chunked.reduction, dtype, chunked.weights is not None, size, segment_length)
 
     @property
     def steps(self) -> tuple[str, ...]:
-        return "sketch", "keep"
+        return "sketch", "tally"
 
-    def look(self, ctx: DeviceContext, stretch: Stretch, clue: _Brackets | None) -> Any:
-        keys, weights = as_keys(stretch.values), stretch.weights
-        if clue is None:
-            return self._sketch(ctx, keys, weights, stretch.census.most_weight)
-        return _keep(ctx, keys, None if weights is None else _digits(ctx, weights, clue), clue)
+    def chunk(self, ctx: DeviceContext, segment: Segment, state: _Brackets | None) -> Any:
+        """Sketch a segment, or in the second pass tally it."""
+        values, weights, summary = segment
+        keys = to_keys(ctx, values) if self._needs_keys else values
+        if state is None:
+            return self._sketch(ctx, keys, weights, summary.max_weight)
+        limbs = None if weights is None else _to_limbs(ctx, weights, state.summary)
+        return _tally(ctx, keys, limbs, state)
 
-    def merge(self, ctx: DeviceContext, parts: list[Any]) -> Any:
+    def combine(self, ctx: DeviceContext, partials: list[Any]) -> Any:
+        """Merge sketches, or tallies."""
         xp = ctx.xp
-        keys = xp.concat([part.keys for part in parts])
+        keys = xp.concat([partial.keys for partial in partials])
         order = xp.argsort(keys, stable=True)
-        if isinstance(parts[0], _Tally):
-            digits = xp.concat([part.digits for part in parts], axis=1)
-            keys, upto = keys[order], xp.cumsum(digits[:, order], axis=1)
-            last = _last_of_each(ctx, keys)
-            return _Tally(keys[last], _steps(upto[:, last]))
-        unit = max(part.unit for part in parts)
-        mass = xp.concat([part.mass * (part.unit / unit) for part in parts])
-        slack = sum(part.slack * (part.unit / unit) for part in parts)
-        return self._thinned(ctx, _Sketch(keys[order], mass[order], slack, unit))
+        if isinstance(partials[0], _Tally):
+            limbs = xp.concat([tally.limbs for tally in partials], axis=1)
+            keys, running = keys[order], xp.cumsum(limbs[:, order], axis=1)
+            last = _run_ends(ctx, keys)
+            return _Tally(keys[last], _differences(running[:, last]))
+        unit = max(sketch.unit for sketch in partials)
+        mass = xp.concat([sketch.mass * (sketch.unit / unit) for sketch in partials])
+        error = sum(sketch.error * (sketch.unit / unit) for sketch in partials)
+        return self._compress(ctx, _Sketch(keys[order], mass[order], error, unit))
 
-    def conclude(
-        self, ctx: DeviceContext, whole: Any, census: Census, clue: _Brackets | None
+    def aggregate(
+        self, ctx: DeviceContext, total: Any, summary: Summary, state: _Brackets | None
     ) -> Any:
-        if clue is None:
-            return self._brackets(ctx, whole, census)
+        """Return the brackets from a lane's sketch, or the values from its tally."""
+        if state is None:
+            return self._bracket(ctx, total, summary)
         xp = ctx.xp
         if self.weighted:
-            form, digits = FixedPoint.for_lanes(ctx, census.length), whole.digits[:, None, :]
-            targets = form.targets(ctx, xp.sum(digits, axis=2), self.fractions)
-            keys = reach(ctx, form, whole.keys[None], digits, targets)[:, 0]
+            form, limbs = FixedPoint.for_lanes(ctx, summary.length), total.limbs[:, None, :]
+            targets = form.targets(ctx, xp.sum(limbs, axis=2), self.reduction.fractions)
+            keys = reach(ctx, form, total.keys[None], limbs, targets)[:, 0]
         else:
-            ranks = ctx.to_device(self._ranks(census))
-            keys = whole.keys[xp.searchsorted(xp.cumsum(whole.digits[0]), ranks, side="right")]
-        return from_keys(xp.ascontiguousarray(keys), self.dtype)
+            ranks = ctx.to_device(self._ranks(summary))
+            keys = total.keys[xp.searchsorted(xp.cumsum(total.limbs[0]), ranks, side="right")]
+        return from_keys(ctx, xp.ascontiguousarray(keys), self.dtype) if self._needs_keys else keys
 
-    def _ranks(self, census: Census) -> Array:
-        return self.ranks(np.array([census.counted]))[:, 0]
+    @property
+    def _needs_keys(self) -> bool:
+        """Wide floats are their own keys. CuPy compares the subnormals of narrow ones as zero."""
+        return self.dtype.kind != "f" or self.dtype.itemsize <= 4
+
+    def _ranks(self, summary: Summary) -> Array:
+        return self.reduction.ranks(np.array([summary.valid]))[:, 0]
 
     def _sketch(
         self, ctx: DeviceContext, keys: Array, weights: Array | None, unit: float
@@ -112,90 +138,91 @@ class ByBrackets:
         xp = ctx.xp
         if weights is not None:
             order = xp.argsort(keys, stable=False)
-            return self._thinned(ctx, _Sketch(keys[order], weights[order] / unit, 0.0, unit))
-        step = -(-keys.size // self.size)
-        upto = xp.minimum(xp.arange(1, keys.size + step, step), keys.size)
-        kept = xp.sort(keys, stable=False)[upto - 1]
-        return _Sketch(kept, xp.astype(_steps(upto), xp.float64), step - 1.0, unit)
+            return self._compress(ctx, _Sketch(keys[order], weights[order] / unit, 0.0, unit))
+        step = ceil_div(keys.size, self.size)
+        running = xp.minimum(xp.arange(1, keys.size + step, step), keys.size)
+        kept = xp.sort(keys, stable=False)[running - 1]
+        return _Sketch(kept, xp.astype(_differences(running), xp.float64), step - 1.0, unit)
 
-    def _thinned(self, ctx: DeviceContext, sketch: _Sketch) -> _Sketch:
-        """Keep the keys at which the mass so far passes a multiple of a step, and both ends."""
+    def _compress(self, ctx: DeviceContext, sketch: _Sketch) -> _Sketch:
+        """Keep the keys at which the running mass passes a multiple of a step, and both ends."""
         xp = ctx.xp
         if sketch.keys.size <= self.size:
             return sketch
-        upto = xp.cumsum(sketch.mass)
-        step = float(upto[-1]) / self.size
-        passes = _steps(xp.floor(upto / step)) > 0
-        passes[0] = passes[-1] = True
-        kept = xp.flatnonzero(passes)
-        return _Sketch(sketch.keys[kept], _steps(upto[kept]), sketch.slack + step, sketch.unit)
+        running = xp.cumsum(sketch.mass)
+        step = float(running[-1]) / self.size
+        is_kept = _differences(xp.floor(running / step)) > 0
+        is_kept[0] = is_kept[-1] = True
+        kept = xp.flatnonzero(is_kept)
+        mass = _differences(running[kept])
+        return _Sketch(sketch.keys[kept], mass, sketch.error + step, sketch.unit)
 
-    def _brackets(self, ctx: DeviceContext, sketch: _Sketch, census: Census) -> _Brackets:
-        upto = np.cumsum(to_host(sketch.mass))
-        q, margin = np.array(self.fractions), upto[-1] * census.length * _ROUNDING
-        needed = q * upto[-1] if self.weighted else self._ranks(census) + 1
-        low = np.searchsorted(upto, needed - margin - sketch.slack)
-        high = np.minimum(np.searchsorted(upto, needed + margin), upto.size - 1)
-        if self.weighted:  # the ends are known, and may be far from any weight worth the name
-            high[q == 0] = 0
-            low[q == 1] = high[q == 1] = upto.size - 1
+    def _bracket(self, ctx: DeviceContext, sketch: _Sketch, summary: Summary) -> _Brackets:
+        running = np.cumsum(to_host(sketch.mass))
+        fractions, last = np.array(self.reduction.fractions), running.size - 1
+        margin = running[-1] * summary.length * _ROUNDING
+        needed = fractions * running[-1] if self.weighted else self._ranks(summary) + 1
+        low = np.searchsorted(running, needed - margin - sketch.error)
+        high = np.minimum(np.searchsorted(running, needed + margin), last)
+        if self.weighted:  # the extremes are known, and may be far from any weight worth the name
+            high[fractions == 0] = 0
+            low[fractions == 1] = high[fractions == 1] = last
         low, high = np.sort(low), np.sort(high)
-        apart = np.flatnonzero(low[1:] > high[:-1])  # the others overlap, and become one
-        low, high = low[np.r_[0, apart + 1]], high[np.r_[apart, -1]]
+        gaps = np.flatnonzero(low[1:] > high[:-1])  # the others overlap, and become one
+        low, high = low[np.r_[0, gaps + 1]], high[np.r_[gaps, -1]]
         low, high = sketch.keys[ctx.to_device(low)], sketch.keys[ctx.to_device(high)]
-        return _Brackets(low, high, sketch.keys[-1:].copy(), census)
+        return _Brackets(low, high, sketch.keys[-1:].copy(), summary)
 
 
-def _digits(ctx: DeviceContext, weights: Array, brackets: _Brackets) -> Array:
-    census = brackets.census
-    least, most = (
-        ctx.to_device(np.array([one])) for one in (census.least_weight, census.most_weight)
-    )
-    form = FixedPoint.for_lanes(ctx, census.length)
-    return form.digits(ctx, weights[None], least, most)[:, 0]
+def _to_limbs(ctx: DeviceContext, weights: Array, lane: Summary) -> Array:
+    """Return a segment's weights in the fixed-point format of its lane."""
+    least, most = ctx.to_device(np.array([[lane.min_weight], [lane.max_weight]]))
+    return FixedPoint.for_lanes(ctx, lane.length).digits(ctx, weights[None], least, most)[:, 0]
 
 
-def _keep(ctx: DeviceContext, keys: Array, digits: Array | None, brackets: _Brackets) -> _Tally:
+def _tally(ctx: DeviceContext, keys: Array, limbs: Array | None, brackets: _Brackets) -> _Tally:
     """Tally the keys inside the brackets one by one, and all others on the next bracket's end."""
     xp, count = ctx.xp, brackets.low.size
-    groups = split_range(count, 1 if count <= FEW_BRACKETS else count)
-    found = [_inside(ctx, keys, digits, brackets.low[one], brackets.high[one]) for one in groups]
-    total = xp.full((1, 1), keys.size) if digits is None else xp.sum(digits, axis=1, keepdims=True)
-    kept, upto = zip(*found, (brackets.greatest, total), strict=True)
-    return _Tally(xp.concat(kept), _steps(xp.concat(upto, axis=1)))
+    inside = [
+        _keys_inside(ctx, keys, limbs, brackets.low[group], brackets.high[group])
+        for group in split_range(count, 1 if count <= _FEW_BRACKETS else count)
+    ]
+    total = xp.full((1, 1), keys.size) if limbs is None else xp.sum(limbs, axis=1, keepdims=True)
+    kept, running = zip(*inside, (brackets.greatest, total), strict=True)
+    return _Tally(xp.concat(kept), _differences(xp.concat(running, axis=1)))
 
 
-def _inside(
-    ctx: DeviceContext, keys: Array, digits: Array | None, low: Array, high: Array
+def _keys_inside(
+    ctx: DeviceContext, keys: Array, limbs: Array | None, low: Array, high: Array
 ) -> tuple[Array, Array]:
-    """The distinct keys in some brackets, their ends among them, and the mass up to each."""
+    """Return the distinct keys in some brackets, their ends among them, and the mass up to each."""
     xp = ctx.xp
     below = keys < low[0]
     near = xp.flatnonzero(~below & (keys <= high[-1]))
-    if digits is None:
+    if limbs is None:
         keys = xp.sort(keys[near], stable=False)
     else:
         near = near[xp.argsort(keys[near], stable=False)]
         keys = keys[near]
     starts, stops = xp.searchsorted(keys, low, side="right"), xp.searchsorted(keys, high)
-    between = (keys[one] for one in map(slice, starts.tolist(), stops.tolist()))
+    between = (keys[span] for span in map(slice, starts.tolist(), stops.tolist()))
     kept = xp.sort(xp.concat([low, high, *between]), stable=False)
-    kept = kept[_last_of_each(ctx, kept)]
-    places = xp.searchsorted(keys, kept, side="right")
-    if digits is None:
-        return kept, xp.count_nonzero(below) + places[None]
-    upto = xp.cumulative_sum(digits[:, near], axis=1, include_initial=True)
-    return kept, xp.sum(digits * below, axis=1, keepdims=True) + upto[:, places]
+    kept = kept[_run_ends(ctx, kept)]
+    counts = xp.searchsorted(keys, kept, side="right")
+    if limbs is None:
+        return kept, xp.count_nonzero(below) + counts[None]
+    running = xp.cumulative_sum(limbs[:, near], axis=1, include_initial=True)
+    return kept, xp.sum(limbs * below, axis=1, keepdims=True) + running[:, counts]
 
 
-def _last_of_each(ctx: DeviceContext, keys: Array) -> Array:
-    """Where each run of equal keys ends."""
+def _run_ends(ctx: DeviceContext, keys: Array) -> Array:
+    """Return where each run of equal keys ends."""
     xp = ctx.xp
     return xp.flatnonzero(xp.concat([keys[1:] != keys[:-1], xp.ones(1, dtype=bool)]))
 
 
-def _steps(upto: Array) -> Array:
-    """The inverse of a cumulative sum along the last axis."""
-    steps = upto.copy()
-    steps[..., 1:] -= upto[..., :-1]
-    return steps
+def _differences(running: Array) -> Array:
+    """Invert a cumulative sum along the last axis."""
+    differences = running.copy()
+    differences[..., 1:] -= running[..., :-1]
+    return differences

@@ -1,8 +1,8 @@
-"""The plans in which each task has whole lanes, and so does just what an eager call does."""
+"""The strategies in which each task has whole lanes, and so does just what an eager call does."""
 
 from collections.abc import Callable
-from functools import lru_cache
-from math import isnan
+from functools import lru_cache, partial
+from math import ceil, isnan, nan
 from operator import attrgetter
 from typing import Any
 
@@ -10,91 +10,104 @@ import numpy as np
 from dask.base import tokenize
 from dask.system import CPU_COUNT
 
+from xops._backends.dask.align import merge_small_chunks, split_chunks
+from xops._backends.dask.blocks import pack_masked
 from xops._backends.dask.blockwise import blockwise
-from xops._backends.dask.recompute import estimate_nbytes, recompute
-from xops._backends.dask.settings import holding_limit
+from xops._backends.dask.rechunk import Sizes
+from xops._backends.dask.recompute import estimate_nbytes, stream
+from xops._backends.dask.settings import holding_limit, scaled
 from xops._backends.device import HOST, Array
 from xops._backends.execution import Deferred, current_op
-from xops._primitives.select.dask.call import Call, Sizes, cut_up, located
+from xops._primitives.select.dask.chunked import ChunkedReduction, load_blocks
 from xops._primitives.select.reduction import Reduction, specialize_reduction
 
 # The size of the blocks that a transposition makes, unless those of x are larger. Smaller ones
-# need less memory, but every old block sends a piece to every new one.
-TRANSPOSED_BYTES = 32 * 2**20
-# Smaller pieces cost more to handle than to move. To avoid them the blocks grow, within the limit.
-PIECE_BYTES = 2**18
+# need less memory, but every old block sends a shard to every new one.
+_TRANSPOSED_BYTES = 32 * 2**20
+# Smaller shards cost more to handle than to move. To avoid them the blocks grow, within the limit.
+_SHARD_BYTES = 2**18
 
 _layout = attrgetter("__class__", "shape", "dtype", "strides", "flags.num")
 
 
-def joined(call: Call) -> Array:
-    """Make one block of each column, or of several small ones."""
+def join(chunked: ChunkedReduction) -> Array:
+    """Make one block of each column, or of several small ones, and reduce those."""
     # A result with many q may be larger than its lanes.
-    results = call.lanes_per_block * call.results_per_lane * call.meta.itemsize
-    across = call.merged(call.kept, max(call.column_bytes, results))
-    return per_block(call.rechunked(dict.fromkeys(call.reduction.axes) | across))
+    result_bytes = chunked.lanes_per_block * chunked.results_per_lane * chunked.meta.itemsize
+    column_bytes = max(chunked.column_bytes, result_bytes)
+    kept = merge_small_chunks(chunked.x, chunked.kept_axes, column_bytes)
+    return reduce_blocks(chunked.rechunk(dict.fromkeys(chunked.reduction.axes) | kept))
 
 
-def transposed(call: Call) -> Array:
-    """Cut each column the other way, into blocks of fewer lanes that are whole."""
-    lanes = call.lanes_per_block
-    # Each thread holds a new block twice: in pieces, and joined.
-    grown = min(PIECE_BYTES * call.column_bytes / call.block_bytes, holding_limit() / CPU_COUNT / 2)
-    room = max(1, int(lanes * max(TRANSPOSED_BYTES, call.block_bytes, grown) / call.column_bytes))
-    chunks: dict[int, Sizes | None] = dict.fromkeys(call.reduction.axes)
-    for axis in call.kept:  # outer axes first, which leaves the pieces contiguous
-        if lanes > room and not any(isnan(one.shape[axis]) for one in call.arrays):
-            inner = lanes // max(call.x.chunks[axis])
-            step = max(1, room // inner)
-            chunks[axis], lanes = cut_up(call.x.chunks[axis], step), inner * step
-    if estimate_nbytes(call.x) > holding_limit():  # or else all of x is held anyway
-        apart = (None if one is None else recompute(one, call.arrays) for one in call.arguments)
-        call = Call(call.reduction, *apart)
-    return per_block(call.rechunked(chunks))
+def transpose(chunked: ChunkedReduction) -> Array:
+    """Shuffle each column into blocks of fewer lanes that are whole, and reduce those."""
+    chunks = dict.fromkeys(chunked.reduction.axes) | _transposed_chunks(chunked)
+    source = chunked
+    if estimate_nbytes(chunked.x) > holding_limit():  # or else all of x is held anyway
+        source = source.map(pack_masked)
+        source = source.map(partial(stream, among=source.arrays))
+    return chunked.restore_chunks(reduce_blocks(source.rechunk(chunks)))
 
 
-def per_block(call: Call) -> Array:
-    """The result for blocks that hold whole lanes."""
-    reduction, rank = call.reduction, call.x.ndim
-    axes = tuple(range(rank))
-    q_axes = range(rank, rank + len(reduction.leading_shape))
-    out = [*q_axes, *(axes if reduction.keepdims else call.kept)]
-    settled = reduction, call.x.dtype, call.where is not None
-    token = tokenize(settled, [one.name for one in call.arrays])
+def _transposed_chunks(chunked: ChunkedReduction) -> dict[int, Sizes]:
+    """Return the new sizes along the kept axes."""
+    x, lanes = chunked.x, chunked.lanes_per_block
+    # Each thread holds a new block twice: in shards, and joined.
+    grown = min(scaled(_SHARD_BYTES) * chunked.blocks_per_column, holding_limit() / CPU_COUNT / 2)
+    share = max(scaled(_TRANSPOSED_BYTES), chunked.block_bytes, grown) / chunked.column_bytes
+    if isnan(lanes):
+        axis = next(axis for axis in chunked.kept_axes if isnan(x.shape[axis]))
+        return {axis: (nan,) * (x.numblocks[axis] * ceil(1 / share))}
+    most_lanes, chunks = max(1, int(lanes * share)), {}
+    for axis in chunked.kept_axes:  # outer axes first, which leaves the shards contiguous
+        if lanes > most_lanes and not any(isnan(array.shape[axis]) for array in chunked.arrays):
+            inner = lanes // max(x.chunks[axis])
+            step = max(1, most_lanes // inner)
+            chunks[axis], lanes = split_chunks(x.chunks[axis], step), inner * step
+    return chunks
+
+
+def reduce_blocks(chunked: ChunkedReduction) -> Array:
+    """Reduce blocks that hold whole lanes."""
+    reduction, ndim = chunked.reduction, chunked.x.ndim
+    axes = tuple(range(ndim))
+    leading_axes = range(ndim, ndim + len(reduction.leading_shape))
+    options = reduction, chunked.x.dtype, chunked.where is not None
+    token = tokenize(options, [array.name for array in chunked.arrays])
     return blockwise(
-        Deferred(_reduce, token, *settled),
-        out,
-        *(item for one in call.arrays for item in (one, axes)),
-        new_axes=dict(zip(q_axes, reduction.leading_shape, strict=True)),
+        Deferred(_reduce_block, token, *options),
+        [*leading_axes, *(axes if reduction.keepdims else chunked.kept_axes)],
+        *(item for array in chunked.arrays for item in (array, axes)),
+        new_axes=dict(zip(leading_axes, reduction.leading_shape, strict=True)),
         adjust_chunks=dict.fromkeys(reduction.axes, 1),
         align_arrays=False,
-        meta=call.meta,
+        meta=chunked.meta,
         name=f"{current_op()}-{token}",
     )
 
 
-def _reduce(
+def _reduce_block(
     token: str, reduction: Reduction, dtype: np.dtype[Any], has_where: bool, *blocks: Array
 ) -> Array:
-    x, *others = map(_unwrapped, blocks)
+    x, *others = map(_unwrap, blocks)
     where = others.pop(0) if has_where else None
-    ctx, arrays = located(dtype, x, where, others[0] if others else None)
-    calls = _staged_calls(token) if ctx is HOST else {}
-    key = tuple(_layout(one) for one in arrays if isinstance(one, np.ndarray))
+    ctx, arrays = load_blocks(dtype, x, where, others[0] if others else None)
+    cache = _specializations(token) if ctx is HOST else {}
+    key = tuple(_layout(array) for array in arrays if isinstance(array, np.ndarray))
     with ctx.current():
-        if key not in calls:
-            calls[key] = specialize_reduction(ctx, reduction, *arrays)
-        return calls[key](*arrays)[()]
+        if key not in cache:
+            cache[key] = specialize_reduction(ctx, reduction, *arrays)
+        return cache[key](*arrays)[()]
 
 
 @lru_cache(maxsize=16)
-def _staged_calls(token: str) -> dict[Any, Callable[..., Array]]:
-    """Those of one result, by their blocks' layouts. They stay in the process that made them."""
+def _specializations(token: str) -> dict[Any, Callable[..., Array]]:
+    """Return this process's cache of one result's specialized calls, by their blocks' layouts."""
     return {}
 
 
-def _unwrapped(block: Array) -> Array:
-    """Dask puts a list around the block for each axis that the result lacks."""
+def _unwrap(block: Array) -> Array:
+    """Take off the list that Dask puts around a block for each axis that the result lacks."""
     while isinstance(block, list):
         (block,) = block
     return block
