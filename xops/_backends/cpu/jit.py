@@ -8,9 +8,9 @@ in `disk_cache`, under the `fingerprint` of all that it depends on.
 import os
 import sys
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from concurrent.futures import Future
-from functools import cache, lru_cache, partial
+from functools import cache, partial
 from typing import Any
 
 import llvmlite
@@ -18,14 +18,15 @@ import numba
 import numpy as np
 from numba.extending import intrinsic
 
-from xops._backends.cpu import disk_cache, numba_compat
+from xops._backends.cpu import disk_cache, llvm, numba_compat  # noqa: F401
 from xops._backends.cpu.fingerprint import NoFingerprint, fingerprint
 
-# Of the fast-math flags only fused multiply-add is safe: the others delete NaN checks.
-_OPTIONS = {"nogil": True, "error_model": "numpy", "fastmath": {"contract"}}
+# No fast-math, not even fused multiply-add: a kernel must give the bits that NumPy's calls do.
+_OPTIONS = {"nogil": True, "error_model": "numpy"}
 _VERSIONS = sys.version, numba.__version__, llvmlite.__version__, np.__version__
 
 # A child that was forked in the midst of a compile would inherit Numba's lock, held for good.
+# Later hooks run first, so a fork takes this lock before `llvm`'s, as an `@overload` would.
 if hasattr(os, "register_at_fork"):
     _lock = numba_compat.compiler_lock()
     os.register_at_fork(
@@ -54,18 +55,6 @@ def helper(function: Callable[..., Any]) -> Any:
     return numba.njit(
         function, forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS
     )
-
-
-def generated(source: str, name: str, scope: Mapping[str, Any] | None = None) -> Any:
-    """Return the kernel that `source` defines as `name`, with `scope` for its globals."""
-    return _generated(source, name, tuple((scope or {}).items()))
-
-
-@lru_cache(maxsize=512)
-def _generated(source: str, name: str, scope: tuple[tuple[str, Any], ...]) -> Any:
-    names = {"__name__": __name__, **dict(scope)}
-    exec(source, names)
-    return kernel(names[name])
 
 
 def entry(dispatcher: Any, *samples: Any, any_strides: bool = False) -> Callable[..., Any]:
