@@ -22,11 +22,11 @@ def blockwise(
     """Call `dask.array.blockwise`, but with one task for a small block and no mask in transit."""
     arrays = [arg for arg in args if isinstance(arg, da.Array)]
     if len(arrays) > 1:  # their blocks may lie on different workers
-        if options.pop("align_arrays", True):
+        if options.get("align_arrays", True):  # first, as a rechunk cannot cut packed blocks
             _, aligned = da.unify_chunks(*args)
             args = tuple(item for pair in zip(aligned, args[1::2], strict=True) for item in pair)
         args = tuple(pack_masked(arg) if isinstance(arg, da.Array) else arg for arg in args)
-        function, options["align_arrays"] = _Unpacking(function), False
+        function = _Unpacking(function)
     result = da.blockwise(function, axes, *args, **options)
     if has_small_blocks(arrays):
         # Fusing two tasks leaves two, the pair and its alias, even if the first was only data.
