@@ -34,13 +34,13 @@ def draw(path, orders=ORDERS, cells=42, samples=6):
     panels = figure.subplots(2, 2, sharex="col", sharey=True)
     for row, (name, function) in zip(panels, LIBRARIES.items(), strict=True):
         for panel, sign in zip(row, (-1, 1), strict=True):
-            found = shares(function, orders, sign * size)
-            shown = np.where(found == 0, np.nan, np.clip(found, 1e-3, 2))
+            result = shares(function, orders, sign * size)
+            shown = np.where(result == 0, np.nan, np.clip(result, 1e-3, 2))
             rows = np.arange(len(orders) + 1) - 0.5
             mesh = panel.pcolormesh(10**edges, rows, shown, cmap=colours, norm=LogNorm(1e-3, 1))
             side = "x < 0" if sign < 0 else "x > 0"
             panel.set(xscale="log", xlim=(10 ** edges[[0, -1]])[::sign], title=f"{name}, {side}")
-            print(f"{name}, {side}: at most {found.max():.3g} of the bound")
+            print(f"{name}, {side}: at most {result.max():.3g} of the bound")
         row[0].set_yticks(range(0, len(orders), 2), orders[::2])
         row[0].set_ylabel("n")
     panels[1, 0].set_xlabel("-x")

@@ -22,9 +22,9 @@ def all_orders(dtype):
     return np.repeat(np.int32(ORDERS), [*map(len, x)]), np.concatenate(x)
 
 
-def assert_within_bound(n, x, found):
-    assert found.dtype == x.dtype
-    share, order, at = worst(n, x, found)
+def assert_within_bound(n, x, result):
+    assert result.dtype == x.dtype
+    share, order, at = worst(n, x, result)
     assert share <= 1, f"polygamma({order}, {at!r}) is off by {share:.3g} times its bound"
 
 
@@ -89,8 +89,8 @@ def test_the_floats_next_to_the_root_of_digamma(dtype):
     ],
 )
 def test_values_that_other_libraries_miss(backend, n, x, expected):
-    found = backend.get(xops.polygamma(n, backend.put([x], "float64")))
-    np.testing.assert_allclose(found, [expected], rtol=(8 + 2 * n) * 2.0**-52)
+    result = backend.get(xops.polygamma(n, backend.put([x], "float64")))
+    np.testing.assert_allclose(result, [expected], rtol=(8 + 2 * n) * 2.0**-52)
 
 
 def test_the_manuals_picture_can_be_drawn(tmp_path):

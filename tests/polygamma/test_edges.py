@@ -1,15 +1,17 @@
 """Poles, limits, orders, masks and layouts."""
 
+import pickle
+
 import numpy as np
 import pytest
 from scipy import special
 
 import xops
 from tests.backends import BACKENDS
-from xops._backends.cpu import has_numba
 from xops._backends.device import HOST
 from xops._fusion import is_fused
-from xops._ops.special.evaluation import _formula
+from xops._ops.special import regions
+from xops._ops.special.declaration import cached_formula
 
 inf, nan = np.inf, np.nan
 SPECIAL = [0.0, -0.0, -1.0, -8.0, -1e30, inf, -inf, nan, -nan]
@@ -22,15 +24,15 @@ def at_special_points(n):
 
 @pytest.mark.parametrize("n", [0, 1, 8, 100])
 def test_poles_and_limits(backend, n):
-    found = backend.get(xops.polygamma(n, backend.put(SPECIAL, "float32")))
-    np.testing.assert_array_equal(found, at_special_points(n))
+    result = backend.get(xops.polygamma(n, backend.put(SPECIAL, "float32")))
+    np.testing.assert_array_equal(result, at_special_points(n))
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 def test_poles_and_limits_in_cuda(gpu, dtype):
     orders = [0, 1, 2, 31, 32, 33]
     n, x = np.int32(orders)[:, None], np.array(SPECIAL, dtype)
-    n, x = (gpu.put(np.ascontiguousarray(one)) for one in np.broadcast_arrays(n, x))
+    n, x = (gpu.put(np.ascontiguousarray(array)) for array in np.broadcast_arrays(n, x))
     np.testing.assert_array_equal(gpu.get(xops.polygamma(n, x)), [*map(at_special_points, orders)])
 
 
@@ -38,15 +40,15 @@ def test_poles_and_limits_in_cuda(gpu, dtype):
 @pytest.mark.parametrize("name", ["numpy", "strict-32"])
 def test_orders_keep_their_parity_however_large(name, n):
     backend = BACKENDS[name].require()
-    found = backend.get(xops.polygamma(n, backend.put([*SPECIAL, 1e-30], "float32")))
-    np.testing.assert_array_equal(found, [*at_special_points(n), inf if n % 2 else -inf])
+    result = backend.get(xops.polygamma(n, backend.put([*SPECIAL, 1e-30], "float32")))
+    np.testing.assert_array_equal(result, [*at_special_points(n), inf if n % 2 else -inf])
 
 
 @pytest.mark.parametrize("n", [0, 1, 100])
 def test_poles_and_limits_of_longdouble_beside_ordinary_values(n):
-    found = xops.polygamma(n, np.array([*SPECIAL, 40], "longdouble"))
-    np.testing.assert_array_equal(found[:-1], at_special_points(n))
-    np.testing.assert_allclose(found[-1], special.polygamma(n, 40), 1e-13)
+    result = xops.polygamma(n, np.array([*SPECIAL, 40], "longdouble"))
+    np.testing.assert_array_equal(result[:-1], at_special_points(n))
+    np.testing.assert_allclose(result[-1], special.polygamma(n, 40), 1e-13)
 
 
 def test_each_call_reads_its_own_order():
@@ -66,8 +68,8 @@ def test_a_vanishing_periodic_part_hides_no_finite_value():
 def test_overflow_has_the_sign_of_the_value(dtype):
     tiny = np.finfo(dtype).smallest_subnormal
     n = np.int32([0, 1, 2, 31, 32, 1001])[:, None]
-    found = xops.polygamma(n, np.array([tiny, -tiny], dtype))
-    np.testing.assert_array_equal(found, [at_special_points(one)[:2] for one in n[:, 0]])
+    result = xops.polygamma(n, np.array([tiny, -tiny], dtype))
+    np.testing.assert_array_equal(result, [at_special_points(order)[:2] for order in n[:, 0]])
 
 
 def test_scalars_give_a_scalar():
@@ -77,8 +79,8 @@ def test_scalars_give_a_scalar():
 
 def test_numpy_orders_move_to_the_device(backend):
     x = np.float32([0.5, 2, 30])
-    found = backend.get(xops.polygamma(np.array([1, 2, 40]), backend.put(x)))
-    np.testing.assert_allclose(found, special.polygamma([1, 2, 40], x), rtol=1e-5)
+    result = backend.get(xops.polygamma(np.array([1, 2, 40]), backend.put(x)))
+    np.testing.assert_allclose(result, special.polygamma([1, 2, 40], x), rtol=1e-5)
 
 
 def test_orders_that_a_device_cannot_hold_are_refused(jax):
@@ -98,11 +100,11 @@ def test_masks_are_kept_and_hide_bad_orders(lazy):
     if lazy:
         da = pytest.importorskip("dask.array")
         blocks = da.from_array(x, chunks=2, asarray=False).map_blocks(lambda b: b, meta=x.data)
-        found = xops.polygamma(n, blocks).compute()
+        result = xops.polygamma(n, blocks).compute()
     else:
-        found = xops.polygamma(n, x)
-    np.testing.assert_array_equal(found.mask, [[0, 1, 0], [1, 1, 1]])
-    np.testing.assert_allclose(found.compressed(), special.polygamma(1, [1, 3]))
+        result = xops.polygamma(n, x)
+    np.testing.assert_array_equal(result.mask, [[0, 1, 0], [1, 1, 1]])
+    np.testing.assert_allclose(result.compressed(), special.polygamma(1, [1, 3]))
     assert xops.digamma(np.ma.masked).mask
 
 
@@ -111,8 +113,8 @@ def test_dask_checks_eager_orders_at_the_call_and_takes_unknown_chunks():
     x = da.arange(-3.0, 6.0, chunks=4)
     with pytest.raises(xops.DomainError):
         xops.polygamma(-1, x)
-    found = xops.digamma(x[x > 0]).compute()
-    np.testing.assert_allclose(found, special.digamma(np.arange(1, 6)))
+    result = xops.digamma(x[x > 0]).compute()
+    np.testing.assert_allclose(result, special.digamma(np.arange(1, 6)))
 
 
 def test_blocks_of_unknown_size_that_do_not_fit():
@@ -138,9 +140,33 @@ def test_threads_and_layout_change_no_bit(rng, threads, view):
     np.testing.assert_array_equal(xops.digamma(x), expected.reshape(x.shape))
 
 
-@pytest.mark.skipif(not has_numba(), reason="needs Numba")
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 def test_every_order_has_a_compiled_loop(dtype):
     x = np.ones(3, dtype)
-    assert all(is_fused(HOST, _formula(HOST, dtype, n), x, dtype=dtype) for n in (0, 1, 31))
-    assert is_fused(HOST, _formula(HOST, dtype), x, np.array(5), dtype=dtype)
+    for n in 0, 1, 31:
+        formula = cached_formula(regions.one_order, dtype, "float64", n)
+        assert is_fused(HOST, formula, x, dtype=dtype)
+    for function in regions.high_orders_only, regions.any_orders:
+        formula = cached_formula(function, dtype, "float64")
+        assert is_fused(HOST, formula, x, np.array(50, "int32"), dtype=dtype)
+
+
+def test_a_worker_compiles_a_formula_once():
+    sent = pickle.dumps(cached_formula(regions.one_order, "float32", "float64", 2))
+    assert pickle.loads(sent) is pickle.loads(sent)
+
+
+def test_lazy_orders_are_checked_block_by_block():
+    da = pytest.importorskip("dask.array")
+    result = xops.polygamma(da.from_array(np.array([1, 2, 3, -4]), 2), 1.0)
+    np.testing.assert_allclose(result[:2].compute(), special.polygamma([1, 2], 1))
+    with pytest.raises(xops.DomainError, match="polygamma: n holds -4"):
+        result.compute()
+
+
+def test_inside_a_formula_on_dask():
+    x = pytest.importorskip("dask.array").arange(1.0, 7, chunks=2)
+    result = xops.elementwise(lambda xp, x: xops.digamma(x) + xops.polygamma(1, x))(x)
+    expected = special.digamma([1, 2]) + special.polygamma(1, [1, 2])
+    np.testing.assert_allclose(result.blocks[0].compute(), expected)
+    assert not any("rechunk" in name for name in result.dask.layers)

@@ -1,18 +1,21 @@
 """Under PyTorch and JAX, the derivative of each order is the next."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 from scipy import special
 
 import xops
+from xops._ops.special.declaration import call, declare
 
 X = np.float32([1e-3, 0.5, 1.4616321, 4, 1e20, -0.25, -7.5])
 
 
 @np.errstate(over="ignore")
-def assert_order(found, n, x=X):
+def assert_order(result, n, x=X):
     expected = xops.polygamma(n, x.astype("float64")).astype("float32")
-    np.testing.assert_allclose(np.asarray(found), expected, rtol=1e-5, atol=1e-37)
+    np.testing.assert_allclose(np.asarray(result), expected, rtol=1e-5, atol=1e-37)
 
 
 class TestTorch:
@@ -47,6 +50,13 @@ class TestTorch:
         xops.polygamma(np.uint64([2**63 + 2**30, 2**64 - 1]), x).sum().backward()
         assert x.grad.tolist() == [np.inf, -np.inf]
 
+    def test_orders_may_be_overwritten_before_the_backward_pass(self, torch):
+        n, x = np.arange(7), torch.tensor(X, requires_grad=True)
+        total = xops.polygamma(n, x).sum()
+        n[:] = 0
+        total.backward()
+        assert_order(x.grad, np.arange(1, 8))
+
     def test_vmap_over_orders(self, torch):
         mapped = torch.func.vmap(xops.polygamma)
         assert_order(mapped(torch.arange(7), torch.tensor(X)), np.arange(7))
@@ -55,9 +65,9 @@ class TestTorch:
 
     def test_bfloat16(self, torch):
         x = torch.tensor([0.5, 3.0], dtype=torch.bfloat16, requires_grad=True)
-        found = xops.digamma(x)
-        found.sum().backward()
-        assert found.equal(torch.tensor(special.digamma([0.5, 3.0])).bfloat16())
+        result = xops.digamma(x)
+        result.sum().backward()
+        assert result.equal(torch.tensor(special.digamma([0.5, 3.0])).bfloat16())
         assert x.grad.equal(torch.tensor(special.polygamma(1, [0.5, 3.0])).bfloat16())
 
 
@@ -77,3 +87,48 @@ class TestJax:
         assert_order(slope(np.arange(7), X), np.arange(1, 8))
         with pytest.raises(Exception, match="polygamma: n holds -1"):
             slope(np.arange(-1, 6), X).block_until_ready()
+
+    def test_known_orders_under_jit(self, jax):
+        n = jax.numpy.arange(7)
+        assert_order(jax.jit(jax.grad(lambda x: xops.polygamma(n, x).sum()))(X), np.arange(1, 8))
+
+
+def _log_sum(xp, a, b):
+    return xp.log(a * a + b)
+
+
+LOG_SUM = declare(
+    "log_sum",
+    _log_sum,
+    derivatives={"a": lambda a, b: 2 * a / (a * a + b), "b": lambda a, b: 1 / (a * a + b)},
+)
+
+
+@LOG_SUM.attach
+def log_sum(a, b):
+    return call(LOG_SUM, locals())
+
+
+class TestTwoDerivatives:
+    """A new special function needs only its declaration, as above."""
+
+    A, B = np.float32([[0.5], [2]]), np.float32([1, 3, 4])
+
+    def test_values_and_specs(self, backend):
+        result = backend.get(log_sum(backend.put(self.A), backend.put(self.B)))
+        np.testing.assert_allclose(result, np.log(self.A**2 + self.B), 1e-6, strict=True)
+        assert xops.infer(log_sum, self.A, np.arange(3)) == xops.ArraySpec((2, 3), "float64")
+
+    @pytest.mark.filterwarnings("ignore:.*torch.jit.script.*")
+    def test_torch(self, torch):
+        a, b = (torch.tensor(x, dtype=torch.float64, requires_grad=True) for x in (self.A, self.B))
+        assert torch.autograd.gradcheck(log_sum, (a, b), check_forward_ad=True)
+        assert torch.autograd.gradgradcheck(log_sum, (a, b))
+        mapped = torch.vmap(log_sum, in_dims=(None, 0), out_dims=1)(a[:, 0], b)
+        torch.testing.assert_close(mapped, torch.log(a * a + b))
+
+    @pytest.mark.parametrize("argnums", [0, 1, (0, 1)])
+    def test_jax(self, jax, argnums):
+        ours = jax.jit(jax.hessian(log_sum, argnums))(self.A, self.B)
+        truth = jax.jit(jax.hessian(partial(_log_sum, jax.numpy), argnums))(self.A, self.B)
+        jax.tree.map(partial(np.testing.assert_allclose, rtol=1e-5, atol=1e-7), ours, truth)

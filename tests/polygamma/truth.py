@@ -37,26 +37,26 @@ def truth(n, x):
 
 
 @mpmath.workprec(160)
-def error(n, x, found):
+def error(n, x, result):
     """In units of eps; 0 for overflow and underflow where the dtype cannot hold the value."""
-    info = np.finfo(found.dtype)
+    info = np.finfo(result.dtype)
     value, scale = truth(int(n), exact(x))
-    eps, got = max(float(info.eps), 2.0**-52), exact(found)
-    if np.isinf(found) and value * mpmath.sign(got) > exact(info.max) * (1 - eps * bound(n, x)):
+    eps, got = max(float(info.eps), 2.0**-52), exact(result)
+    if np.isinf(result) and value * mpmath.sign(got) > exact(info.max) * (1 - eps * bound(n, x)):
         return 0.0
     if max(abs(value), abs(got)) <= exact(info.tiny) * (1 + eps * bound(n, x)):
         return 0.0
-    return float(abs(got - value) / scale / eps) if np.isfinite(found) else np.inf
+    return float(abs(got - value) / scale / eps) if np.isfinite(result) else np.inf
 
 
 def bound(n, x):
     return (8 + 2 * int(n)) * (1 if x > 0 else 2)
 
 
-def worst(n, x, found):
+def worst(n, x, result):
     """The largest share of its bound that any error takes, and the order and argument there."""
-    assert found.shape == np.broadcast_shapes(np.shape(n), x.shape)
-    cases = np.broadcast(n, x, found)
+    assert result.shape == np.broadcast_shapes(np.shape(n), x.shape)
+    cases = np.broadcast(n, x, result)
     return max((error(*case) / bound(*case[:2]), *case[:2]) for case in cases)
 
 

@@ -1,7 +1,8 @@
 """JAX: NumPy views of arrays, values under its transformations, and the bridge to its autodiff."""
 
 from collections.abc import Callable, Iterable, Sequence
-from functools import lru_cache, partial
+from functools import lru_cache, partial, reduce
+from operator import add
 from typing import Any
 
 import jax
@@ -64,10 +65,14 @@ def call_elementwise(
 def _jvp(
     function: Callable[..., Array], derivatives: Derivatives, operands: Any, tangents: Any
 ) -> tuple[Array, Array]:
+    # What the user differentiates at may be a Python number or a NumPy array.
+    operands = [x if isinstance(x, jax.Array) else jnp.asarray(x) for x in operands]
     result = call_elementwise(function, derivatives, *operands)
     terms = [
         tangent * derivative(*operands)
         for derivative, tangent in zip(derivatives, tangents, strict=True)
         if derivative is not None and not isinstance(tangent, SymbolicZero)
     ]
-    return result, sum(terms[1:], terms[0]) if terms else jnp.zeros_like(result)
+    if not terms or (terms[0].shape, terms[0].dtype) != (result.shape, result.dtype):
+        terms.append(jnp.zeros_like(result))
+    return result, reduce(add, terms)

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Hashable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 from inspect import signature
 from operator import attrgetter
 from typing import Any, Generic, NamedTuple, TypeVar
@@ -12,7 +13,7 @@ import numpy as np
 from xops._backends import views
 from xops._backends.device import HOST, DeviceContext
 from xops._backends.execution import is_being_compiled, run_as, run_uncompiled
-from xops._core import cache, wrappers
+from xops._core import cache, gradients, wrappers
 from xops._core.dims import DimsRule
 from xops._core.inputs import Input, convert_inputs, each, reject_huge_views
 from xops._core.specs import checked_specs, map_arrays, map_outputs, same_specs
@@ -63,6 +64,9 @@ class Op(Generic[Plan]):
     check_values: Callable[..., Any] | None = None
     """For `infer`, `check_values(plan, result, **arrays, **dynamic_options)` checks the values that
     are at hand, and returns `result` with the sizes that they decide."""
+    derivatives: Mapping[str, gradients.Derivative] = field(default_factory=dict)
+    """An elementwise op's partial derivatives by input, which PyTorch and JAX then use in place of
+    following its steps. Under their `vmap` the specialized function gets arrays of other shapes."""
     passes_through: str | None = None
     """The input that a guard hands back. Unless it is lazy, the caller gets the very object."""
     numpy_views: bool = True
@@ -135,6 +139,9 @@ class Op(Generic[Plan]):
             function = self.specialize(working_ctx, plan, result, **arrays)
             if reusable and working_ctx is HOST:
                 cache.store(self._specialized, key, _Specialized(ctx, function), arrays)
+            elif self.derivatives and working_ctx.library in views.LIBRARIES:
+                derivatives = [*map(self.derivatives.get, self.inputs)]
+                function = partial(gradients.call_differentiably, ctx, function, derivatives)
             caller = ctx if working_ctx is HOST else None
             return self._run(caller, function, [*arrays.values()], arguments)
 

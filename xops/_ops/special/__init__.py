@@ -1,4 +1,4 @@
-"""The derivatives of log-gamma."""
+"""Special functions. Each is a formula, its derivatives, and one declaration."""
 
 from xops._ops.special.functions import digamma, polygamma
 

@@ -24,85 +24,92 @@ class Precision(NamedTuple):
     """Bernoulli terms of that series."""
     depth: int
     """Levels of the continued fraction for tan."""
-    vast: float
+    large: float
     """From here on, adding `shift` to a number no longer changes it."""
     root: tuple[float, ...]
     """`ROOT` as a sum, so that `x - ROOT` is accurate even for the nearest `x`."""
 
 
 def precision_of(xp: Any, x: Any) -> Precision:
-    """That of `x`'s dtype. Floats wider than float64 are held to float64's."""
+    """Return the precision for the dtype of `x`. Wider floats are held to float64's."""
     return _precision(int(xp.finfo(x.dtype).bits))
 
 
 @cache
 def _precision(bits: int) -> Precision:
-    rounded, parts = np.float32 if bits == 32 else float, [0.0]
-    for _ in range(3 if bits > 64 else 2):
-        parts.append(float(rounded(float(ROOT - sum(map(Fraction, parts))))))
-    root = tuple(parts[1:])
-    return Precision(3, 3, 5, 2.0**27, root) if bits == 32 else Precision(6, 10, 9, 2.0**57, root)
+    if bits == 32:
+        return Precision(shift=3, terms=3, depth=5, large=2.0**27, root=_split_root(np.float32, 2))
+    root = _split_root(np.float64, 2 if bits == 64 else 3)
+    return Precision(shift=6, terms=10, depth=9, large=2.0**57, root=root)
+
+
+def _split_root(float_type: Any, count: int) -> tuple[float, ...]:
+    """Return `count` floats whose sum is nearest to `ROOT`, the largest first."""
+    parts: list[float] = []
+    for _ in range(count):
+        remainder = ROOT - sum(map(Fraction, parts))
+        parts.append(float(float_type(float(remainder))))
+    return tuple(parts)
 
 
 @cache
 def bernoulli(m: int) -> Fraction:
-    """The Bernoulli number B_m (DLMF 24.5.3)."""
+    """Return the Bernoulli number B_m (DLMF 24.5.3)."""
     earlier = sum((comb(m + 1, k) * bernoulli(k) for k in range(m)), Fraction(0))
     return -earlier / (m + 1) if m else Fraction(1)
 
 
 @cache
 def digamma_steps(shift: int) -> tuple[list[float], list[float]]:
-    """P and Q with P(x) / Q(x) = (ROOT + shift) * sum of 1 / ((ROOT + k)(x + k)), k < shift."""
+    """Return P and Q with P(x) / Q(x) = (ROOT + shift) sum 1 / ((ROOT + k)(x + k)), k < shift."""
     top, bottom = [Fraction(0)], [Fraction(4)]  # 4 keeps Q normal wherever 1 / x is finite
     for k in range(shift):
         weight = (ROOT + shift) / (ROOT + k)
-        top = _combined((k, top), (1, [0, *top]), (weight, bottom))
-        bottom = _combined((k, bottom), (1, [0, *bottom]))
+        top = _weighted_sum((k, top), (1, [0, *top]), (weight, bottom))
+        bottom = _weighted_sum((k, bottom), (1, [0, *bottom]))
     return [*map(float, top[:shift])], [*map(float, bottom)]
 
 
 @cache
 def digamma_tail(shift: int, terms: int) -> list[float]:
-    """(S(w) - S(W)) / (w - W), where S(w) = sum of B_2j w^j / 2j and W = (ROOT + shift)^-2."""
+    """Return (S(w) - S(W)) / (w - W), for S(w) = sum B_2j w^j / 2j and W = (ROOT + shift)^-2."""
     at_root = (ROOT + shift) ** -2
-    return [
-        float(
-            sum(
-                bernoulli(2 * j) / (2 * j) * at_root ** (j - 1 - k) for j in range(k + 1, terms + 1)
-            )
-        )
-        for k in range(terms)
-    ]
+    quotient = [Fraction(0)]
+    for j in range(terms, 0, -1):  # synthetic division
+        quotient.insert(0, bernoulli(2 * j) / (2 * j) + at_root * quotient[0])
+    return [*map(float, quotient[:-1])]
 
 
 @cache
 def tangent(depth: int) -> tuple[list[float], list[float]]:
-    """P and Q with tan(pi h) = pi h P(h^2) / Q(h^2), from Lambert's fraction (DLMF 4.25.1)."""
+    """Return P and Q with tan(pi h) = pi h P(h^2) / Q(h^2): Lambert's fraction (DLMF 4.25.1)."""
     top, bottom = [Fraction(1)], [Fraction(2 * depth - 1)]
     for level in range(depth - 1, 0, -1):
-        top, bottom = bottom, _combined((2 * level - 1, bottom), (-(Fraction(pi) ** 2), [0, *top]))
+        top, bottom = (
+            bottom,
+            _weighted_sum((2 * level - 1, bottom), (-(Fraction(pi) ** 2), [0, *top])),
+        )
     lead = prod(range(1, 2 * depth, 2))
-    return [float(one / lead) for one in top], [float(one / lead) for one in bottom]
+    return [float(term / lead) for term in top], [float(term / lead) for term in bottom]
 
 
 @cache
 def cotangent_sums() -> list[tuple[float, ...]]:
-    """For each low order n, the sum of (x + k)^-(n+1) over all integers k, as a polynomial.
+    """Return for each low order n the sum of (x + k)^-(n+1) over all integers k, as a polynomial.
 
     Its variable is T^2, for T = pi cot(pi x); for even n, a factor T is left out. Order 0 is T
     (DLMF 4.22.3), and each next one follows by differentiation, as T' = -(pi^2 + T^2).
     """
-    found, polynomial = [], [0, 1]
+    sums, polynomial = [], [0, 1]
     for n in range(HIGH_ORDER):
-        scaled = [one / factorial(n) * pi ** (n + 1 - k) for k, one in enumerate(polynomial)]
-        found.append(tuple(scaled[(n + 1) % 2 :: 2]))
-        slope = [k * one for k, one in enumerate(polynomial)][1:]
-        polynomial = _combined((1, slope), (1, [0, 0, *slope]))
-    return found
+        scaled = [term / factorial(n) * pi ** (n + 1 - k) for k, term in enumerate(polynomial)]
+        sums.append(tuple(scaled[(n + 1) % 2 :: 2]))
+        slope = [k * term for k, term in enumerate(polynomial)][1:]
+        polynomial = _weighted_sum((1, slope), (1, [0, 0, *slope]))
+    return sums
 
 
-def _combined(*terms: tuple[Any, list[Any]]) -> list[Any]:
-    """The sum of polynomials, each times a factor."""
-    scaled = ([factor * one for one in polynomial] for factor, polynomial in terms)
+def _weighted_sum(*terms: tuple[Any, list[Any]]) -> list[Any]:
+    """Return the sum of polynomials, each times a factor."""
+    scaled = ([factor * term for term in polynomial] for factor, polynomial in terms)
     return [sum(column) for column in zip_longest(*scaled, fillvalue=0)]

@@ -1,38 +1,97 @@
 """polygamma and digamma, and their declarations."""
 
-from functools import partial
-from typing import Any
+from collections.abc import Callable
 
-from xops._backends.device import HOST, Array, DeviceContext, context_of, has_values
+import numpy as np
+
+from xops import _fusion as fusion
+from xops._backends.device import Array, DeviceContext, has_values
 from xops._core import Input, Op, dims
-from xops._ops.special import orders
-from xops._ops.special.evaluation import of_any_order, psi, staged
+from xops._ops.special import orders, regions
+from xops._ops.special.constants import HIGH_ORDER
+from xops._ops.special.declaration import cached_formula, call, declare, working_dtype
 from xops.spec import ArraySpec
 from xops.spec.dtypes import REAL, floating
 from xops.spec.shapes import broadcast
+from xops.spec.typing import ArrayLike, ArrayT, NumPyLike
+
+_MAX_INT32 = 2**31 - 1
+
+DIGAMMA = declare("digamma", regions.digamma, derivatives={"x": lambda x: polygamma(1, x)})
 
 
-def _plan(x: ArraySpec, **n: ArraySpec) -> ArraySpec:
-    shapes = {name: one.shape for name, one in (n | {"x": x}).items()}
-    return ArraySpec(broadcast(shapes), floating(x.dtype))
+@DIGAMMA.public
+def digamma(x: ArrayT | NumPyLike) -> ArrayT:
+    """Return the derivative of log-gamma at `x`, on the whole real line.
+
+    Parameters
+    ----------
+    x : array_like
+        Real numbers.
+
+    Returns
+    -------
+    array
+        An array of the shape and float dtype of `x`; float64 if `x` holds integers. For ``x > 0``
+        the relative error is at most ``8 eps``, also at the root near 1.4616. At ±0 the result is
+        the one-sided limit, and at negative integers NaN.
+
+    Raises
+    ------
+    DTypeError
+        If `x` holds no real numbers.
+
+    See Also
+    --------
+    polygamma : The derivatives of this function.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import xops
+    >>> xops.digamma(np.array([1.0, 2.0, 0.0, -1.0]))
+    array([-0.57721566,  0.42278434,        -inf,         nan])
+    """
+    return call(DIGAMMA, locals())
 
 
-def _run_polygamma(
+def _plan(n: ArraySpec, x: ArraySpec) -> ArraySpec:
+    return ArraySpec(broadcast({"n": n.shape, "x": x.shape}), floating(x.dtype))
+
+
+def _specialize(
     ctx: DeviceContext, plan: ArraySpec, result: ArraySpec, n: Array, x: Array
-) -> Array:
-    # Dask's blocks, and the tensors that `torch.vmap` maps over, are checked once they show values.
-    if context_of(n).library not in ("dask", "torch"):
-        n = orders.bound_for(ctx, orders.checked(n))
-    return psi(ctx, n, x, result.dtype)
+) -> Callable[[Array, Array], Array]:
+    """Return a function that chooses a formula by the value of `n`, which no signature shows."""
+    dtype = result.dtype
+    dtypes = working_dtype(dtype), ctx.canonicalize_dtype("float64")
+    by_low_order: dict[float | None, Callable[[Array], Array]] = {}
+
+    def evaluate(n: Array, x: Array) -> Array:
+        order = orders.single_order(n)
+        if order in by_low_order:
+            return by_low_order[order](x)
+        n = orders.validate(n)
+        if order is None:
+            formula = cached_formula(regions.any_orders, *dtypes)
+            return fusion.evaluate(ctx, formula, x, orders.fit_device(ctx, n), dtype=dtype)
+        # A low order is faster as a constant of its own formula. High orders gain nothing by that,
+        # so they share one, as long as every device can hold them as an operand.
+        if HIGH_ORDER <= order <= _MAX_INT32:
+            formula = cached_formula(regions.high_orders_only, *dtypes)
+            return fusion.evaluate(ctx, formula, x, np.array(order, "int32"), dtype=dtype)
+        formula = cached_formula(regions.one_order, *dtypes, orders.as_int(order))
+        function = fusion.specialize(ctx, formula, x, dtype=dtype)
+        if order < HIGH_ORDER:
+            by_low_order[order] = function
+        return function(x)
+
+    return evaluate
 
 
-def _run_digamma(ctx: DeviceContext, plan: ArraySpec, result: ArraySpec, x: Array) -> Array:
-    return psi(ctx, 0, x, result.dtype)
-
-
-def _read(plan: ArraySpec, result: ArraySpec, n: Array, x: Array) -> ArraySpec:
+def _check_values(plan: ArraySpec, result: ArraySpec, n: Array, x: Array) -> ArraySpec:
     if has_values(n):
-        orders.checked(n)
+        orders.validate(n)
     return result
 
 
@@ -43,53 +102,53 @@ POLYGAMMA = Op(
     plan=_plan,
     outputs=lambda plan: plan,
     dims=dims.BROADCAST,
-    specialize=lambda ctx, plan, result, n, x: (
-        partial(of_any_order, result.dtype, {})
-        if ctx is HOST
-        else partial(_run_polygamma, ctx, plan, result)
-    ),
-    check_values=_read,
-)
-
-DIGAMMA = Op(
-    name="digamma",
-    inputs={"x": Input(REAL)},
-    plan=_plan,
-    outputs=lambda plan: plan,
-    dims=dims.BROADCAST,
-    specialize=lambda ctx, plan, result, x: (
-        staged(0, x, result.dtype) if ctx is HOST else partial(_run_digamma, ctx, plan, result)
-    ),
+    specialize=_specialize,
+    check_values=_check_values,
+    derivatives={"x": lambda n, x: polygamma(orders.next_order(n), x)},
 )
 
 
 @POLYGAMMA.public
-def polygamma(n: Any, x: Any) -> Any:
-    """The `n`-th derivative of digamma at `x`, for any order and on the whole real line.
+def polygamma(n: ArrayLike, x: ArrayT | NumPyLike) -> ArrayT:
+    """Return the `n`-th derivative of digamma at `x`, for any order and on the whole real line.
 
-    For `x > 0` the relative error is at most `(8 + 2n) eps`. At ±0 the result is the one-sided
-    limit. At negative integers it is +inf for odd `n`, and NaN for even `n`.
+    Parameters
+    ----------
+    n : array_like
+        Whole numbers of 0 or more, of an integer or float dtype. They broadcast with `x`.
+    x : array_like
+        Real numbers.
 
-    Args:
-        n: Whole numbers of 0 or more, of an integer or float dtype. Broadcasts with `x`.
-        x: Real numbers.
+    Returns
+    -------
+    array
+        An array of the float dtype of `x`; float64 if `x` holds integers. For ``x > 0`` the
+        relative error is at most ``(8 + 2n) eps``. At ±0 the result is the one-sided limit. At
+        negative integers it is +inf for odd `n`, and NaN for even `n`.
 
-    Returns:
-        An array with the float dtype of `x`, or float64 if `x` holds integers.
+    Raises
+    ------
+    DomainError
+        If an order is negative, fractional or not finite.
+    DTypeError
+        If `n` or `x` holds no real numbers.
+    ShapeError
+        If `n` and `x` do not broadcast.
+
+    See Also
+    --------
+    digamma : The order 0.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import xops
+    >>> xops.polygamma([1, 2], 1.0)
+    array([ 1.64493407, -2.40411381])
+
+    No step overflows unless the result does, though ``180!`` and ``70**181`` both would.
+
+    >>> print(f"{xops.polygamma(180, 70):.6e}")
+    -2.371426e-05
     """
-    return POLYGAMMA.call(locals())
-
-
-@DIGAMMA.public
-def digamma(x: Any) -> Any:
-    """The derivative of log-gamma at `x`: `polygamma(0, x)`.
-
-    For `x > 0` the relative error is at most `8 eps`, also at the root near 1.4616.
-
-    Args:
-        x: Real numbers.
-
-    Returns:
-        An array with the float dtype of `x`, or float64 if `x` holds integers.
-    """
-    return DIGAMMA.call(locals())
+    return call(POLYGAMMA, locals())

@@ -18,7 +18,7 @@ _HEADROOM = 2.0**60
 
 
 def positive(xp: Any, x: Array, n: Order) -> Array:
-    """(-1)^(n+1) n! zeta(n + 1, x) for x >= 0 (DLMF 25.11.12)."""
+    """Return (-1)^(n+1) n! zeta(n + 1, x) for x >= 0 (DLMF 25.11.12)."""
     order = _as_float(xp, n, x)
     root, half_order = _root_of_gamma(xp, order + 1), order / 2
     headroom = xp.where(x > root, _HEADROOM, xp.ones_like(x))
@@ -32,7 +32,7 @@ def positive(xp: Any, x: Array, n: Order) -> Array:
 
 
 def periodic(xp: Any, rest: Array, n: Order) -> Array:
-    """The n-th derivative of -pi cot(pi x), at `rest` in [-1/2, 1/2].
+    """Return the n-th derivative of -pi cot(pi x), at `rest` in [-1/2, 1/2].
 
     Of its poles (DLMF 4.22.3) only the nearest two count; the next weighs 3^-33 as much.
     """
@@ -44,14 +44,15 @@ def periodic(xp: Any, rest: Array, n: Order) -> Array:
 
 
 def _as_float(xp: Any, n: Order, like: Array) -> Array:
+    """Return `n` as an array of the dtype of `like`."""
     if isinstance(n, int):
-        held = min(float(n), float(xp.finfo(like.dtype).max) / 8)  # and so is its reciprocal
-        return xp.asarray(held, dtype=like.dtype, device=getattr(like, "device", None))
+        capped = min(float(n), float(xp.finfo(like.dtype).max) / 8)  # its reciprocal stays normal
+        return xp.asarray(capped, dtype=like.dtype, device=getattr(like, "device", None))
     return xp.astype(n, like.dtype)
 
 
 def _root_of_gamma(xp: Any, s: Array) -> Array:
-    """Gamma(s)^(1/s), to about 1 eps (DLMF 5.11.1)."""
+    """Return Gamma(s)^(1/s), to about 1 eps (DLMF 5.11.1)."""
     terms = [float(bernoulli(2 * j) / (2 * j * (2 * j - 1))) for j in range(1, _STIRLING_TERMS + 1)]
     step = 1 / s
     small = step * (0.5 * xp.log(2 * pi * step) + step * polynomial(terms, step * step))

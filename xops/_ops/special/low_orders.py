@@ -9,7 +9,7 @@ from math import factorial, log, pi
 from typing import Any
 
 from xops._backends.device import Array
-from xops._fusion import lookup
+from xops._fusion import apply_where, lookup
 from xops._ops.special import constants
 from xops._ops.special.constants import HIGH_ORDER, ROOT, precision_of
 from xops._ops.special.orders import Order, by_parity
@@ -22,8 +22,17 @@ _FACTORS = [(-1.0) ** (n + 1) * factorial(n) for n in range(HIGH_ORDER)]
 _SCALED_FACTORS = [factor / _SCALE ** (n + 1) for n, factor in enumerate(_FACTORS)]
 
 
-def digamma(xp: Any, x: Array) -> Array:
-    """psi(x) - psi(ROOT) for x >= 0, by DLMF 5.5.2 and 5.11.2, term by term.
+def positive(xp: Any, x: Array, n: Order) -> Array:
+    """Return polygamma for x >= 0."""
+    if not isinstance(n, int):
+        return apply_where(xp, n == 0, lambda: _digamma(xp, x), _zeta(xp, x, n))
+    if n == 1:  # which needs no scale
+        return hurwitz(xp, x, 1, 1, lambda y: 1 / y, lambda ratio: ratio)
+    return _zeta(xp, x, n) if n else _digamma(xp, x)
+
+
+def _digamma(xp: Any, x: Array) -> Array:
+    """Return psi(x) - psi(ROOT) for x >= 0, by DLMF 5.5.2 and 5.11.2, term by term.
 
     Every difference then has the sign of x - ROOT, so nothing cancels, not even at the root.
     """
@@ -44,28 +53,23 @@ def digamma(xp: Any, x: Array) -> Array:
     series = polynomial(constants.digamma_tail(precision.shift, precision.terms), v * v)
     rest = v * (z * (0.5 + (u + v) * series) + lost * (1 / u)) + steps
     # The rest has reached its limit long before its polynomials overflow.
-    return xp.log(rounded) + xp.where(x > precision.vast, -log(u), rest)
+    return xp.log(rounded) + xp.where(x > precision.large, -log(u), rest)
 
 
-def trigamma(xp: Any, x: Array) -> Array:
-    """Order 1 for x >= 0, which needs no scale."""
-    return hurwitz(xp, x, 1, 1, lambda y: 1 / y, lambda ratio: ratio)
-
-
-def positive(xp: Any, x: Array, n: Order) -> Array:
-    """(-1)^(n+1) n! zeta(n + 1, x) for x >= 0 and n >= 1 (DLMF 25.11.12)."""
-    far, one = x > _FAR, xp.ones_like(x)
-    scale = xp.where(far, _SCALE, one)
-    factor = xp.where(far, lookup(xp, _SCALED_FACTORS, n, x), lookup(xp, _FACTORS, n, x) * one)
-    order, to_the_n = (
-        (n, partial(_power, n))
-        if isinstance(n, int)
-        else (xp.astype(n, x.dtype), partial(_powers, xp, _bits(n)))
-    )
+def _zeta(xp: Any, x: Array, n: Order) -> Array:
+    """Return (-1)^(n+1) n! zeta(n + 1, x) for x >= 0 and n >= 1 (DLMF 25.11.12)."""
+    is_far, ones = x > _FAR, xp.ones_like(x)
+    scale = xp.where(is_far, _SCALE, ones)
+    factor = xp.where(is_far, lookup(xp, _SCALED_FACTORS, n, x), lookup(xp, _FACTORS, n, x) * ones)
+    if isinstance(n, int):
+        order, to_the_n = n, partial(_power, n)
+    else:
+        order, to_the_n = xp.astype(n, x.dtype), partial(_powers, xp, _bits(n))
     return factor * hurwitz(xp, x, order, scale, lambda y: (1 / y) * scale, to_the_n)
 
 
 def _power(n: int, base: Array) -> Array:
+    """Return `base**n` by squaring."""
     if n == 1:
         return base
     half = _power(n // 2, base)
@@ -73,11 +77,12 @@ def _power(n: int, base: Array) -> Array:
 
 
 def _bits(n: Array) -> list[Array]:
-    return [(n & 2**place) != 0 for place in reversed(range((HIGH_ORDER - 1).bit_length()))]
+    """Return the bits of low orders, the highest first."""
+    return [(n & 2**bit) != 0 for bit in reversed(range((HIGH_ORDER - 1).bit_length()))]
 
 
 def _powers(xp: Any, bits: list[Array], base: Array) -> Array:
-    """`_power` where each element has an exponent of its own."""
+    """Return `_power` where each element has an exponent of its own, given by its `bits`."""
     value = xp.where(bits[0], base, 1.0)
     for bit in bits[1:]:
         value = value * value
@@ -86,14 +91,15 @@ def _powers(xp: Any, bits: list[Array], base: Array) -> Array:
 
 
 def periodic(xp: Any, rest: Array, n: Order) -> Array:
-    """The n-th derivative of -pi cot(pi x), at `rest` in [-1/2, 1/2].
+    """Return the n-th derivative of -pi cot(pi x), at `rest` in [-1/2, 1/2].
 
     As a polynomial in the cotangent it has terms of one sign, and so an exact zero at 1/2.
     """
-    outer = xp.abs(rest) > 0.25
-    h = xp.where(outer, xp.copysign(xp.full_like(rest, 0.5), rest) - rest, rest)
-    top, bottom = (polynomial(one, h * h) for one in constants.tangent(precision_of(xp, h).depth))
-    cot = xp.where(outer, pi**2 * h * top, bottom) / xp.where(outer, bottom, h * top)
+    is_outer = xp.abs(rest) > 0.25
+    h = xp.where(is_outer, xp.copysign(xp.full_like(rest, 0.5), rest) - rest, rest)
+    fraction = constants.tangent(precision_of(xp, h).depth)
+    top, bottom = (polynomial(coefficients, h * h) for coefficients in fraction)
+    cot = xp.where(is_outer, pi**2 * h * top, bottom) / xp.where(is_outer, bottom, h * top)
 
     sums = constants.cotangent_sums()
     if isinstance(n, int):

@@ -9,7 +9,7 @@ from xops._ops.special.constants import bernoulli, precision_of
 
 
 def polynomial(coefficients: Sequence[Any], x: Array) -> Array:
-    """By Horner's rule, with the constant term first."""
+    """Evaluate a polynomial by Horner's rule. The constant term comes first."""
     *lower, value = coefficients
     for coefficient in reversed(lower):
         value = value * x + coefficient
@@ -24,9 +24,10 @@ def hurwitz(
     scale_over: Callable[[Array], Array],
     to_the_n: Callable[[Array], Array],
 ) -> Array:
-    """The sum of (scale / (x + k))^(n+1) over k >= 0, for x >= 0 and n >= 1 (DLMF 25.11.43).
+    """Return the sum of (scale / (x + k))^(n+1) over k >= 0 (DLMF 25.11.43).
 
-    The series is poor where n is far above x, but there the first terms outweigh it as much.
+    It needs x >= 0 and n >= 1. `scale_over(y)` is scale / y, and `to_the_n(y)` is y^n. The
+    series is poor where n is far above x, but there the first terms outweigh it as much.
     """
     precision, s = precision_of(xp, x), n + 1
     coefficients, rising, step = [], 1.0, 1 / s

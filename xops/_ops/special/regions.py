@@ -1,0 +1,93 @@
+"""Polygamma on the whole real line, for any order: which expansion serves where.
+
+The formulas take the names of two dtypes: the `working` one, and the `widest` float of the device,
+for high orders, which magnify every rounding.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from math import inf, nan
+from typing import Any
+
+from xops._backends.device import Array
+from xops._fusion import apply_where
+from xops._ops.special import high_orders, low_orders
+from xops._ops.special.constants import HIGH_ORDER
+from xops._ops.special.orders import Order, by_parity
+
+Expansion = Callable[[Any, Array, Order], Array]
+"""A function of `xp`, an argument and the order."""
+
+
+def digamma(xp: Any, x: Array) -> Array:
+    """Return order 0."""
+    return _low(xp, x, 0)
+
+
+def one_order(working: str, widest: str, n: int, xp: Any, x: Array) -> Array:
+    """Return an order that is a constant of the formula."""
+    if n >= HIGH_ORDER:
+        return high_orders_only(working, widest, xp, x, n)
+    return _low(xp, _cast(xp, x, working), n)
+
+
+def high_orders_only(working: str, widest: str, xp: Any, x: Array, n: Order) -> Array:
+    """Return orders that are all `HIGH_ORDER` or more."""
+
+    def expand(low: Expansion, high: Expansion, argument: Callable[[Array], Array]) -> Array:
+        return _widely(xp, widest, high, argument, x, n)
+
+    x = _cast(xp, x, working)
+    return _reflect(xp, x, n, expand)
+
+
+def any_orders(working: str, widest: str, xp: Any, x: Array, n: Array) -> Array:
+    """Return an order for each element, by the expansion that suits it."""
+    x = _cast(xp, x, working)
+    order = xp.astype(n, x.dtype)
+    is_high = order >= HIGH_ORDER
+    capped = xp.astype(xp.where(is_high, HIGH_ORDER - 1.0, order), xp.int32)
+
+    def expand(low: Expansion, high: Expansion, argument: Callable[[Array], Array]) -> Array:
+        if_high = partial(_widely, xp, widest, high, argument, x, n)
+        return apply_where(xp, is_high, if_high, low(xp, argument(x), capped))
+
+    return _reflect(xp, x, n, expand)
+
+
+def _low(xp: Any, x: Array, n: int) -> Array:
+    return _reflect(xp, x, n, lambda low, high, argument: low(xp, argument(x), n))
+
+
+def _widely(
+    xp: Any, widest: str, high: Expansion, argument: Callable[[Array], Array], x: Array, n: Order
+) -> Array:
+    """Return an expansion at `argument(x)`, both of which are computed in the widest float."""
+    wide = xp.astype(x, xp.result_type(x.dtype, getattr(xp, widest)), copy=False)
+    return xp.astype(high(xp, argument(wide), n), x.dtype, copy=False)
+
+
+def _cast(xp: Any, x: Array, dtype: str) -> Array:
+    return xp.astype(x, getattr(xp, dtype), copy=False)
+
+
+def _reflect(xp: Any, x: Array, n: Order, expand: Callable[..., Array]) -> Array:
+    """Return polygamma from its value at `x`, or where `x` is negative at `1 - x` (DLMF 5.15.6).
+
+    `expand(low, high, argument)` evaluates the low orders' or the high orders' version of an
+    expansion at `argument(x)`.
+    """
+    is_negative = xp.signbit(x)
+    positive = expand(
+        low_orders.positive, high_orders.positive, lambda x: xp.where(is_negative, 1 - x, x)
+    )
+
+    def reflected() -> Array:
+        # Subtracting the nearest integer is exact, however large `x` is.
+        periodic = expand(low_orders.periodic, high_orders.periodic, lambda x: x - xp.round(x))
+        value = periodic + by_parity(xp, n, even=positive, odd=-positive)
+        value = xp.where(xp.isinf(periodic), periodic, value)
+        pole = by_parity(xp, n, even=xp.full_like(x, nan), odd=xp.full_like(x, inf))
+        return xp.where(x == 0, inf, xp.where(x - xp.round(x) == 0, pole, value))
+
+    return apply_where(xp, is_negative, reflected, positive)
