@@ -26,7 +26,7 @@ _HAS_PRIVATE_INTERFACES = (
 _requires_grad = attrgetter("requires_grad")
 
 
-def is_viewable(kind: type) -> bool:
+def is_viewable(kind: Any) -> bool:
     """Return whether `kind` is a type of tensor whose memory holds its values."""
     return (
         _HAS_PRIVATE_INTERFACES

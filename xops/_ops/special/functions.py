@@ -17,7 +17,12 @@ from xops.spec.typing import ArrayLike, ArrayT, NumPyLike
 
 _MAX_INT32 = 2**31 - 1
 
-DIGAMMA = declare("digamma", regions.digamma, derivatives={"x": lambda x: polygamma(1, x)})
+
+def _trigamma(x: Array) -> Array:
+    return polygamma(1, x)
+
+
+DIGAMMA = declare("digamma", regions.digamma, derivatives={"x": _trigamma})
 
 
 @DIGAMMA.public
@@ -89,13 +94,17 @@ def _specialize(
     return evaluate
 
 
+def _derivative(n: Array, x: Array) -> Array:
+    return polygamma(orders.next_order(n), x)
+
+
 def _check_values(plan: ArraySpec, result: ArraySpec, n: Array, x: Array) -> ArraySpec:
     if has_values(n):
         orders.validate(n)
     return result
 
 
-POLYGAMMA = Op(
+POLYGAMMA: Op[ArraySpec] = Op(
     name="polygamma",
     synonyms=("polyGamma", "PolyGamma"),
     inputs={"n": Input(REAL, index_like=True), "x": Input(REAL)},
@@ -104,7 +113,7 @@ POLYGAMMA = Op(
     dims=dims.BROADCAST,
     specialize=_specialize,
     check_values=_check_values,
-    derivatives={"x": lambda n, x: polygamma(orders.next_order(n), x)},
+    derivatives={"x": _derivative},
 )
 
 

@@ -88,12 +88,12 @@ def _combine(
     nan: bool, inf: bool, report: Callable[[Tally], None], sizes: Sequence[int], *tallies: Array
 ) -> None:
     """Report the sum of the tiles' tallies, if any of them counts a bad value."""
-    totals = np.sum(tallies, axis=0, dtype=np.int64)[:3].tolist()
+    by_tile = [Tally(*fields.tolist()) for fields in tallies]
+    total = Tally(*map(sum, zip(*by_tile, strict=True)))
     start = 0
-    for size, tally in zip(sizes, tallies, strict=True):
-        nan_count, posinf_count, neginf_count, first = tally.tolist()
-        if (nan and nan_count) or (inf and posinf_count + neginf_count):
-            return report(Tally(*totals, start + first))
+    for size, tally in zip(sizes, by_tile, strict=True):
+        if (nan and tally.nan_count) or (inf and tally.posinf_count + tally.neginf_count):
+            return report(total._replace(first=start + tally.first))
         start += size
     return None
 
