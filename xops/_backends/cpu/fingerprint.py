@@ -28,6 +28,7 @@ _CLASS_BOOKKEEPING = {
     *("__doc__", "__dict__", "__weakref__", "__firstlineno__", "__slotnames__"),
     *("__annotations__", "__annotate_func__", "__annotations_cache__", "__orig_bases__"),
     *("__dataclass_fields__", "__dataclass_params__", "_abc_impl"),
+    *("__classdictcell__", "__static_attributes__"),
 }
 
 # Numba compiles a helper once, with the values that it saw then. So after a definition has changed
@@ -67,7 +68,10 @@ class _Walk:
 
     def add(self, value: Any) -> None:
         """Hash `value`, and every definition that it reaches and that is not yet hashed."""
-        self._visit(value, None)
+        try:
+            self._visit(value, None)
+        except (TypeError, ValueError, ImportError, RecursionError) as error:
+            raise NoFingerprint(error) from error
 
     def reaches(self, implementation: Any, targets: tuple[Any, ...]) -> bool:
         """Return whether a Numba extension may take part in the code seen so far."""
@@ -164,10 +168,7 @@ def _wrapped(value: Any) -> Any:
 
 def _pickled_parts(value: Any) -> list[Any]:
     """Return what `pickle` would rebuild `value` from."""
-    try:
-        parts = value.__name__ if isinstance(value, np.ufunc) else value.__reduce_ex__(2)
-    except TypeError as error:
-        raise NoFingerprint(f"cannot describe {value!r}") from error
+    parts = value.__name__ if isinstance(value, np.ufunc) else value.__reduce_ex__(2)
     if isinstance(parts, str):
         return [getattr(value, "__module__", None), parts]
     return [list(part) if isinstance(part, Iterator) else part for part in parts]
