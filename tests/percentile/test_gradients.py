@@ -208,7 +208,7 @@ def test_jit_gives_the_gradient_of_the_sort(jax, rows, given, rng, monkeypatch):
 
     found = differentiate()
     monkeypatch.setattr(selection, "at_ranks", selection.at_ranks.portable)
-    monkeypatch.setattr(weights, "reach", weights.reach.portable)
+    monkeypatch.setattr(weights, "at_targets", weights.at_targets.portable)
     for ours, plain in zip(found, differentiate(), strict=True):
         np.testing.assert_allclose(ours, plain, rtol=1e-6)
 

@@ -1,6 +1,8 @@
 """Weighted percentiles, against exact fractions and against repeating values."""
 
+import threading
 import tracemalloc
+from contextlib import suppress
 from fractions import Fraction
 from functools import partial
 from itertools import product
@@ -10,17 +12,33 @@ import pytest
 
 import xops
 from tests.percentile.truth import exact_weighted
+from xops._backends import tuning
 from xops._backends.cpu.threads import single_threaded
 from xops._backends.device import HOST
-from xops._ops.quantile.plan import make_plan
-from xops._primitives.select.cpu.locating import unround
-from xops._primitives.weighted import cpu, fixed_point, portable
-from xops._primitives.weighted.cpu import buckets, quickselect
+from xops._primitives.select.cpu.groups import sample_positions
+from xops._primitives.weighted import fixed_point
+from xops._primitives.weighted.cpu import histogram
+from xops._primitives.weighted.portable import WeightedQuery, weighted_select
 
 QS = [Fraction(k, 20) for k in range(21)]
 Q = [float(q) for q in QS]
 quantile = partial(xops.quantile, method="inverted_cdf")
 nanquantile = partial(xops.nanquantile, method="inverted_cdf")
+
+ROUTES = {
+    "sort": {"jit": "never", "weighted": "quickselect"},
+    "quickselect": {"jit": "always", "weighted": "quickselect"},
+    "histogram in NumPy": {"jit": "never", "weighted": "histogram"},
+    "histogram in kernels": {"jit": "always", "weighted": "histogram"},
+}
+HISTOGRAMS = ["histogram in NumPy", "histogram in kernels"]
+
+
+@pytest.fixture(params=ROUTES)
+def route(request):
+    """Each of the host's algorithms in turn."""
+    with tuning.force(**ROUTES[request.param]):
+        yield
 
 
 @pytest.mark.parametrize("spread", [0, 8, 60])
@@ -28,29 +46,29 @@ def test_against_fractions(backend, spread, rng):
     x = rng.integers(0, 30, (4, 50)).astype("float32")
     w = (rng.random(x.shape) * 2.0 ** rng.uniform(-spread, spread, x.shape)).astype("float32")
     w[rng.random(x.shape) < 0.2] = 0
-    found = backend.get(quantile(backend.put(x), Q, 1, weights=backend.put(w)))
+    result = backend.get(quantile(backend.put(x), Q, 1, weights=backend.put(w)))
     expected = [exact_weighted(*lane, QS) for lane in zip(x.tolist(), w.tolist(), strict=True)]
-    assert found.T.tolist() == expected
+    assert result.T.tolist() == expected
 
 
 def test_whole_weights_repeat_values(backend, rng):
     x = rng.random(50).astype("float32")
     w = rng.multinomial(100, np.ones(50) / 50, 4).astype("int32")
     q = np.arange(101) / 100
-    found = backend.get(quantile(backend.put(np.tile(x, (4, 1))), q, 1, weights=w))
-    np.testing.assert_array_equal(found.T, [quantile(np.repeat(x, row), q) for row in w])
+    result = backend.get(quantile(backend.put(np.tile(x, (4, 1))), q, 1, weights=w))
+    np.testing.assert_array_equal(result.T, [quantile(np.repeat(x, row), q) for row in w])
 
 
 @pytest.mark.parametrize("weight", [0.1, 1 / 3, 5e-324, 1.7e308])
 @pytest.mark.parametrize("length", [20, 1000, 70_000])
-def test_equal_weights_give_the_unweighted_result(weight, length, rng):
+def test_equal_weights_give_the_unweighted_result(weight, length, route, rng):
     x = rng.permutation(length)
     q = np.clip(np.c_[Q] * (1 + np.arange(-9, 10) * 2.0**-53), 0, 1)
     np.testing.assert_array_equal(quantile(x, q, weights=np.full(length, weight)), quantile(x, q))
 
 
 @pytest.mark.parametrize("length", [20, 4000])
-def test_equal_weights_beside_unequal_ones(length, rng):
+def test_equal_weights_beside_unequal_ones(length, route, rng):
     x, w = np.tile(rng.permutation(length), (3, 1)), np.full((3, length), [[3], [7], [1]])
     w[2, 0] = 2
     q = np.clip(np.c_[Q] * (1 + np.arange(-12, 13) * 2.0**-53), 0, 1)
@@ -58,26 +76,23 @@ def test_equal_weights_beside_unequal_ones(length, rng):
 
 
 @pytest.mark.parametrize("scale", [5e-324, 0.1, 5e307])
-def test_the_scale_does_not_show(scale):
-    assert quantile([1, 2, 3], [0.16, 0.5, 0.51], weights=scale * np.r_[1, 2, 3]).tolist() == [
-        1,
-        2,
-        3,
-    ]
+def test_the_scale_does_not_show(scale, route):
+    result = quantile([1, 2, 3], [0.16, 0.5, 0.51], weights=scale * np.r_[1, 2, 3])
+    assert result.tolist() == [1, 2, 3]
 
 
 @pytest.mark.parametrize("w", [[1e-60, 5e-60, 1e-300], [1e60, 5e60, 1], [1, 2**32, 5]])
 def test_host_weights_keep_their_range_on_any_device(backend, w):
-    found = quantile(backend.put([1, 2, 3], "float32"), [0, 0.5, 1], weights=w)
-    assert backend.get(found).tolist() == [1, 2, 3]
+    result = quantile(backend.put([1, 2, 3], "float32"), [0, 0.5, 1], weights=w)
+    assert backend.get(result).tolist() == [1, 2, 3]
 
 
-def test_the_slightest_weight_counts_at_the_ends():
-    found = quantile([0, 1, 2, 3, 4], [0, 0.5, 1], weights=[0, 1e-300, 1e300, 1e-300, 0])
-    assert found.tolist() == [1, 2, 3]
+def test_the_slightest_weight_counts_at_the_ends(route):
+    result = quantile([0, 1, 2, 3, 4], [0, 0.5, 1], weights=[0, 1e-300, 1e300, 1e-300, 0])
+    assert result.tolist() == [1, 2, 3]
 
 
-def test_many_slight_weights_add_up():
+def test_many_slight_weights_add_up(route):
     w = np.r_[np.full(10**6, 1e-15), 1]
     assert abs(quantile(np.arange(w.size), 0.5e-9, weights=w) - 500_000) <= 1
 
@@ -88,22 +103,15 @@ def test_weights_broadcast(backend, rng):
     assert backend.get(quantile(backend.put(x), 0.3, weights=w)) == expected
 
 
-@pytest.mark.parametrize("length", [3, 20_000, 70_000])
+@pytest.mark.parametrize("length", [3, 70_000])
 @pytest.mark.parametrize("bad", [-2.0, np.inf, -np.inf, np.nan])
-def test_a_bad_weight_matters_only_on_a_value_that_counts(bad, length):
+def test_a_bad_weight_matters_only_on_a_value_that_counts(bad, length, route):
     x, w = np.arange(float(length)), np.ones(length)
     x[-1], w[-1], w[0] = np.nan, bad, -0.0
     assert nanquantile(x, 0, weights=w) == 1
     assert quantile(x, 0, weights=w, where=x == x) == 1
     with pytest.raises(xops.DomainError, match=f"weights holds {bad}"):
         quantile(x, 0, weights=w)
-
-
-def planned(x, q, axis, skip_nan):
-    spec = xops.ArraySpec(x.shape, x.dtype)
-    return make_plan(
-        spec, q, axis, False, None, None, "inverted_cdf", spec, q_max=1, skip_nan=skip_nan
-    ).reduction.weighted_query
 
 
 def bfloat16():
@@ -141,33 +149,45 @@ WEIGHTS = {
 }
 
 
-def check_against_portable(x, w, q, axis, where, skip_nan):
-    plan = planned(x, q, axis, skip_nan)
-    with np.errstate(all="ignore"):
-        tuned = cpu.weighted_select_cpu(HOST, plan, x, where, w)
-        plain = portable.weighted_select.portable(HOST, plan, x, where, w)
-    np.testing.assert_array_equal(*np.broadcast_arrays(tuned.count, plain.count))
-    np.testing.assert_array_equal(*np.broadcast_arrays(tuned.has_nan, plain.has_nan))
-    telling = (plain.count > 0) & (skip_nan | ~plain.has_nan)
-    np.testing.assert_array_equal(tuned.values[:, telling], plain.values[:, telling])
-
-
-@pytest.mark.parametrize("shape", [(3, 4, 5), (3, 60, 70)], ids=["floats", "kernels"])
+@pytest.mark.parametrize("shape", [(3, 4, 5), (3, 60, 70)], ids=["short", "long"])
 @pytest.mark.parametrize("data", DATA)
-def test_the_host_agrees_with_the_portable_code(data, shape, rng, threads, monkeypatch):
-    monkeypatch.setattr(cpu, "_LONG", 4000)
-    monkeypatch.setattr(buckets, "_TILE", 3000)
-    monkeypatch.setattr(quickselect, "_GROUP", 3000)
-    for axis, weight in product([None, 0, 1, (0, 2), (1, 2)], WEIGHTS.values()):
-        where = rng.random(shape) < 0.9
+def test_each_route_agrees_with_the_portable_code(data, shape, rng):
+    for axes, weigh in product([(0, 1, 2), (0,), (1,), (0, 2), (1, 2)], WEIGHTS.values()):
+        x, w, where = DATA[data](rng, shape), weigh(rng, shape), rng.random(shape) < 0.9
         where[1] = False
-        q = [[0.5], [1, 0.3, 1e-30, 0, 1 - 1e-16], Q][rng.integers(3)]
-        where, skip_nan = where if rng.integers(2) else None, bool(rng.integers(2))
-        check_against_portable(DATA[data](rng, shape), weight(rng, shape), q, axis, where, skip_nan)
+        q = [(0.5,), (1, 0.3, 1e-30, 0, 1 - 1e-16), tuple(Q)][rng.integers(3)]
+        query = WeightedQuery(axes, tuple(map(float, q)), skip_nan=bool(rng.integers(2)))
+        arguments = HOST, query, x, where if rng.integers(2) else None, w
+        with np.errstate(all="ignore"):
+            expected = weighted_select.portable(*arguments)
+        telling = (expected.count > 0) & (query.skip_nan | ~expected.has_nan)
+        for name, choices in ROUTES.items():
+            if name in HISTOGRAMS and len(telling) > 4:  # they take lanes one at a time
+                continue
+            with np.errstate(all="ignore"), tuning.force(**choices):
+                values, count, has_nan = weighted_select(*arguments)
+            np.testing.assert_array_equal(count, expected.count, name)
+            np.testing.assert_array_equal(has_nan, expected.has_nan, name)
+            np.testing.assert_array_equal(values[:, telling], expected.values[:, telling], name)
 
 
-@pytest.mark.parametrize("precision", [64, 100], ids=["two digits", "three, as in a vast lane"])
-def test_a_long_lane_in_any_order(precision, rng, monkeypatch):
+def test_negative_zero_comes_first(route, rng):
+    x = rng.permutation(np.repeat([0.0, -0.0], 50))
+    assert np.signbit(quantile(x, [0, 0.5, 0.51], weights=np.ones(100))).tolist() == [1, 1, 0]
+
+
+@pytest.mark.parametrize("jit", ["never", "always"])
+@pytest.mark.parametrize(("shape", "axis"), [((40, 50, 60), 1), ((70_000, 4), 0)])
+def test_many_groups_of_lanes(shape, axis, jit, threads, rng):
+    x, w = np.asfortranarray(rng.normal(size=shape)), rng.random(shape)
+    expected = np.quantile(x, [0.1, 0.7], axis, weights=w, method="inverted_cdf")
+    with tuning.force(jit=jit):
+        np.testing.assert_array_equal(quantile(x, [0.1, 0.7], axis, weights=w), expected)
+
+
+@pytest.mark.parametrize("route", HISTOGRAMS, indirect=True)
+@pytest.mark.parametrize("precision", [64, 100], ids=["two limbs", "three, as in a huge lane"])
+def test_a_long_lane_in_any_order(precision, route, rng, monkeypatch):
     monkeypatch.setattr(fixed_point, "_PRECISION", precision)
     x, w = rng.integers(0, 500, 70_000).astype(float), rng.integers(0, 9, 70_000) / 8
     expected = exact_weighted(x.tolist(), w.tolist(), QS)
@@ -177,8 +197,8 @@ def test_a_long_lane_in_any_order(precision, rng, monkeypatch):
     assert np.isnan(quantile(x, 0.5, weights=w))
 
 
-def test_floats_settle_no_tie_more_finely_than_the_digits_of_a_long_lane(monkeypatch):
-    monkeypatch.setattr("xops._backends.cpu.tiering.has_numba", lambda: False)
+@pytest.mark.parametrize("route", HISTOGRAMS, indirect=True)
+def test_a_target_is_rounded_to_the_limbs_of_a_long_lane(route):
     x, w = np.arange(2**20), np.zeros(2**20)
     w[:2] = 1, 2**31
     q = (1 + np.r_[0, 6, 99] * 2.0**-52) / w.sum()
@@ -196,34 +216,118 @@ def test_the_slightest_negative_weight_is_refused(backend):
         backend.get(quantile(backend.put([1, 2, 3], "float32"), 0.5, weights=[1, -1e-300, 1]))
 
 
-LONG = {
-    "both signs": lambda rng, n: rng.normal(size=n),
-    "ties": lambda rng, n: rng.choice([0, 1e-9, 1], n),
-    "a cluster and a marker": lambda rng, n: np.where(
-        rng.random(n) < 0.4, -9999, 1e6 + rng.random(n)
-    ),
-    "longdouble": lambda rng, n: rng.normal(size=n).astype("g") / 3,
+def whole_weights(rng, shape):
+    return rng.integers(1, 3, shape, "int8")
+
+
+def border(array, value):
+    array[:, :16] = value
+    return array
+
+
+def nested_clusters(rng, shape):
+    """Nearly all values within 1e-7 of 1, and the rest at every distance from there."""
+    distance = np.where(rng.random(shape) < 0.98, 1e-7, 10 ** rng.uniform(-7, 30, shape))
+    return 1 + distance * rng.uniform(-1, 1, shape)
+
+
+def one_huge_weight(rng, shape):
+    w = whole_weights(rng, shape).astype("int32")
+    w[7, 7] = w.sum()
+    return w
+
+
+def normal(rng, shape):
+    return rng.standard_normal(shape, "float32")
+
+
+IMAGES = {
+    "a border without weight": (normal, lambda rng, shape: border(whole_weights(rng, shape), 0)),
+    "a border of NaN": (lambda rng, shape: border(normal(rng, shape), np.nan), whole_weights),
+    "ties": (lambda rng, shape: rng.choice(np.float32([0, 1e-9, 1]), shape), whole_weights),
+    "many ties": (lambda rng, shape: rng.poisson(900, shape).astype("f4"), whole_weights),
+    "few weights": (normal, lambda rng, shape: rng.random(shape, "float32") < 1e-4),
+    "one huge weight": (normal, one_huge_weight),
+    "nested clusters": (nested_clusters, whole_weights),
 }
 
 
-@pytest.mark.parametrize("data", LONG)
-def test_a_long_lane_takes_little_memory(data, rng):
-    x, w = LONG[data](rng, 2**21), rng.integers(1, 3, 2**21)
+def traced(work):
+    """Return the result of `work` on one thread, and the most memory that it took."""
     with single_threaded():
-        assert quantile(x, Q, weights=w).tolist() == quantile(np.repeat(x, w), Q).tolist()
         tracemalloc.start()
-        quantile(x, Q, weights=w)
+        result = work()
         _, peak = tracemalloc.get_traced_memory()
         tracemalloc.stop()
-    assert peak < (x.nbytes + w.nbytes) / 10
+    return result, peak
 
 
-@pytest.mark.parametrize("rows", [1, 20], ids=["scan", "table"])
-@pytest.mark.parametrize("apart", [1, 70_000], ids=["in one tile", "in two"])
-def test_only_longdoubles_that_differ_leave_doubt(rows, apart):
-    limits = np.finfo(np.longdouble)
-    lanes = np.full((3, 70_001), 5, np.longdouble)
-    lanes[:, [0, apart]] = np.array([[0, -0.0], [1, 1], [1, 1 + limits.eps]], np.longdouble)
-    values, in_doubt = unround(lanes, np.tile([0.0, 1, 1], (rows, 1)))
-    assert in_doubt.tolist() == [False, False, limits.nmant > 52]
-    assert (values[:, :2] == [0, 1]).all()
+def assert_are_quantiles(results, qs, x, w):
+    """Check the definition, for whole weights."""
+    total = int(w.sum(where=x == x))
+    for result, q in zip(results, qs, strict=True):
+        assert int((w * (x < result)).sum()) < q * total <= int((w * (x <= result)).sum())
+
+
+@pytest.mark.parametrize(
+    ("image", "jit"), [*product(IMAGES, ["always"]), ("a border without weight", "never")]
+)
+def test_an_image_takes_a_tenth_of_its_memory(image, jit, rng):
+    x, w = (make(rng, (4096, 4096)) for make in IMAGES[image])
+    with tuning.force(jit=jit):
+        nanquantile(x[:32], 0.5, weights=w[:32])  # compiling takes memory too
+        results, peak = traced(partial(nanquantile, x, Q, weights=w))
+    assert peak < x.nbytes / 10
+    assert_are_quantiles(results[[2, 10]], [QS[2], QS[10]], x, w)
+
+
+@pytest.mark.parametrize("route", HISTOGRAMS, indirect=True)
+@pytest.mark.parametrize("q", [[0.5], np.linspace(0, 1, 101)], ids=["one q", "101"])
+@pytest.mark.parametrize("sampled", ["nothing", "outliers"])
+def test_a_misleading_sample_costs_no_memory(sampled, q, route, rng, monkeypatch):
+    x, w = 1 + rng.random(2**20) / 1e6, whole_weights(rng, 2**20)
+    nanquantile(x[:9], q, weights=w[:9])  # compiling takes memory too
+    positions = sample_positions(x.size, 1000)
+    monkeypatch.setattr(histogram, "sample_positions", lambda *_: positions)
+    x[positions] = np.nan if sampled == "nothing" else rng.choice([-1e300, 1e300], 1000)
+    expected = nanquantile(np.repeat(x, w), q)
+    results, peak = traced(partial(nanquantile, x, q, weights=w))
+    np.testing.assert_array_equal(results, expected)
+    assert peak < 7e6  # a key and limbs for each value would be 25 MB
+
+
+@pytest.mark.parametrize("written", ["x", "weights", "where"])
+def test_another_thread_may_write(written, route, rng):
+    size = 70_000
+    arrays = {"x": rng.normal(size=size), "weights": rng.random(size), "where": np.ones(size, bool)}
+    versions = {
+        "x": [rng.normal(size=size), np.nan, 7, np.arange(size) * 1e200, -np.inf],
+        "weights": [rng.random(size), 0, 1e308, 5e-324, 1, np.nan, -1],
+        "where": [rng.random(size) < 0.5, False, True],
+    }[written]
+    done = threading.Event()
+
+    def write():
+        while not done.is_set():
+            for version in versions:
+                arrays[written][:] = version
+
+    nanquantile(q=Q, **arrays)
+    writer = threading.Thread(target=write)
+    writer.start()
+    try:
+        for _ in range(20):
+            with suppress(xops.DomainError):
+                assert nanquantile(q=Q, **arrays).shape == (len(Q),)
+    finally:
+        done.set()
+        writer.join()
+
+
+@pytest.mark.parametrize("route", HISTOGRAMS, indirect=True)
+@pytest.mark.parametrize("value", [0, 1e308, np.nan])
+def test_a_change_between_passes_is_named(value, route, rng, monkeypatch):
+    x, w, search_sums = rng.normal(size=5000), rng.random(5000), histogram.search_sums
+    monkeypatch.setattr(histogram, "search_sums", lambda *a: w.fill(value) or search_sums(*a))
+    with pytest.raises(xops.DomainError, match=r"changed while|holds nan"):
+        quantile(x, 0.5, weights=w)

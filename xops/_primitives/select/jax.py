@@ -1,4 +1,4 @@
-"""What JAX needs while it traces a function.
+"""Selection while JAX traces a function.
 
 Counts then have no values to send to the host. And on a CPU, the values at ranks are found with no
 sort of floats, which is slow there; only a gather is left to differentiate. A call back to the
@@ -14,19 +14,16 @@ import jax.numpy as jnp
 import numpy as np
 
 from xops._backends.device import Array, DeviceContext, is_traced
-from xops._primitives.select import portable as selection
 from xops._primitives.select.arithmetic import compute_on_host
+from xops._primitives.select.keys import to_keys
 from xops._primitives.select.portable import at_ranks
-from xops._primitives.weighted import portable as weights
-from xops._primitives.weighted.fixed_point import FixedPoint
-from xops._primitives.weighted.portable import reach
 
 # Up to this many counts, the answers for all go into the compiled function as a table. Beyond it
 # the table would cost more to make and hold than a call back to the host does.
 _LONGEST_TABLE = 4096
-# Sorting a lane's keys takes XLA as long as this many passes over it, for each bit of its length
-# and a few more for the gather. It takes three times as long if weights must follow the keys.
-_PASSES_PER_BIT = 12
+# Sorting a lane's keys takes XLA as long as this many passes over it for each bit of its length,
+# and the gather that follows as long as this many more bits would.
+_PASSES_PER_BIT, _GATHER_BITS = 12, 4
 
 
 @compute_on_host.register("jax")
@@ -52,74 +49,53 @@ def at_ranks_jax(ctx: DeviceContext, lanes: Array, ranks: Array) -> Any:
     return _at_ranks(ctx, lanes, ranks) if is_traced(lanes) else NotImplemented
 
 
-@reach.register("jax")
-def reach_jax(
-    ctx: DeviceContext, form: FixedPoint, lanes: Array, digits: Array, targets: Array
-) -> Any:
-    sums = targets.shape[0] * targets.shape[1]
-    if not (is_traced(lanes) and _bisection_pays(lanes, sums / 3)):
-        return NotImplemented
-    return _reach(ctx, form, lanes, digits, targets)
-
-
 @partial(jax.jit, static_argnums=0)
 def _at_ranks(ctx: DeviceContext, lanes: Array, ranks: Array) -> Array:
     def on_cpu(lanes: Array, ranks: Array) -> Array:
-        if not _bisection_pays(lanes, len(ranks)):
-            return _pick_by_sorting(lanes, jnp.broadcast_to(ranks, (len(ranks), len(lanes))))
-        return _bisect(lanes, len(ranks), lambda below: below.sum(2, ranks.dtype) <= ranks)
+        if bisection_pays(lanes, len(ranks)):
+            return bisect(ctx, lanes, len(ranks), lambda below: below.sum(2, ranks.dtype) <= ranks)
+        in_each_lane = jax.vmap(partial(_by_sorting_keys, ctx), in_axes=(0, 1), out_axes=1)
+        return in_each_lane(lanes, jnp.broadcast_to(ranks, (len(ranks), len(lanes))))
 
-    portable = partial(selection.at_ranks.portable, ctx)
+    portable = partial(at_ranks.portable, ctx)
     return jax.lax.platform_dependent(lanes, ranks, cpu=on_cpu, default=portable)
 
 
-@partial(jax.jit, static_argnums=(0, 1))
-def _reach(ctx: DeviceContext, form: FixedPoint, *arrays: Array) -> Array:
-    def on_cpu(lanes: Array, digits: Array, targets: Array) -> Array:
-        def too_light(below: Array) -> Array:
-            sums = [jnp.where(below, digit, 0).sum(2) for digit in digits]
-            return ~form.reached(jnp.stack(sums), targets)
-
-        return _bisect(lanes, targets.shape[1], too_light)
-
-    portable = partial(weights.reach.portable, ctx, form)
-    return jax.lax.platform_dependent(*arrays, cpu=on_cpu, default=portable)
-
-
-def _bisection_pays(lanes: Array, sums: float) -> bool:
-    """Bisection takes each of its `sums` once for each bit of a value."""
-    sorting = _PASSES_PER_BIT * (lanes.shape[1].bit_length() + 4)
+def bisection_pays(lanes: Array, sums: float) -> bool:
+    """Return whether taking so many sums for each bit of a value costs less than a sort."""
+    sorting = _PASSES_PER_BIT * (lanes.shape[1].bit_length() + _GATHER_BITS)
     return bool(8 * lanes.dtype.itemsize * sums <= sorting)
 
 
-def _bisect(lanes: Array, rows: int, too_few: Callable[[Array], Array]) -> Array:
-    """The greatest values, (rows, lanes), that have `too_few` below them, found bit by bit."""
-    keys = _keys(lanes)
-    bits = jnp.asarray([1 << bit for bit in reversed(range(8 * keys.dtype.itemsize))], keys.dtype)
+def bisect(ctx: DeviceContext, lanes: Array, rows: int, too_few: Callable[[Array], Array]) -> Array:
+    """Return the greatest values, (rows, lanes), that have `too_few` below them.
 
-    def settle(found: Array, bit: Array) -> tuple[Array, None]:
-        return jnp.where(too_few(keys < (found | bit)[..., None]), found | bit, found), None
+    `too_few` takes masks of shape (rows, lanes, length). Each step decides one bit of the keys.
+    """
+    keys = to_keys(ctx, jax.lax.stop_gradient(lanes))
+    limits = jnp.iinfo(keys.dtype)
+    # From the least key, flipping any of these bits, the sign too, gives a greater one.
+    bits = [limits.min, *(1 << bit for bit in reversed(range(limits.bits - 1)))]
 
-    found, _ = jax.lax.scan(settle, jnp.zeros((rows, len(lanes)), keys.dtype), bits)
-    return jnp.take_along_axis(lanes, jnp.argmax(keys == found[..., None], axis=2).T, axis=1).T
+    def decide(best: Array, bit: Array) -> tuple[Array, None]:
+        trial = best ^ bit
+        return jnp.where(too_few(keys < trial[..., None]), trial, best), None
+
+    least = jnp.full((rows, len(lanes)), limits.min, keys.dtype)
+    best, _ = jax.lax.scan(decide, least, jnp.asarray(bits, keys.dtype))
+    positions = jnp.argmax(keys == best[..., None], axis=2)
+    return jnp.take_along_axis(lanes, positions.T, axis=1).T
 
 
-@partial(jax.vmap, in_axes=(0, 1), out_axes=1)
-def _pick_by_sorting(lane: Array, ranks: Array) -> Array:
-    """Sort keys alone. Each then looks itself up among the few at `ranks`, and leaves its index."""
-    keys = _keys(lane)
-    found = jnp.sort(keys, stable=False)[ranks]
-    ordered = jnp.sort(found, stable=False)
+def _by_sorting_keys(ctx: DeviceContext, lane: Array, ranks: Array) -> Array:
+    """Return a lane's values at `ranks`, sorting only its keys.
+
+    Each key then looks itself up among the few that were selected, and leaves its position there.
+    """
+    keys = to_keys(ctx, jax.lax.stop_gradient(lane))
+    selected = jnp.sort(keys, stable=False)[ranks]
+    ordered = jnp.sort(selected, stable=False)
     slots = jnp.searchsorted(ordered, keys)
     slots = jnp.where(ordered[slots] == keys, slots, len(ranks))
-    at = jnp.full(len(ranks), len(lane)).at[slots].min(jnp.arange(len(lane)), mode="drop")
-    return lane[at[jnp.searchsorted(ordered, found)]]
-
-
-def _keys(values: Array) -> Array:
-    """Unsigned integers in the order of `values`."""
-    bits = jax.lax.stop_gradient(values).view(f"u{values.dtype.itemsize}")
-    sign = bits.dtype.type(1 << 8 * bits.dtype.itemsize - 1)
-    if jnp.issubdtype(values.dtype, jnp.floating):
-        return jnp.where(bits >= sign, ~bits, bits | sign)
-    return bits if values.dtype == bits.dtype else bits ^ sign
+    positions = jnp.full(len(ranks), len(lane)).at[slots].min(jnp.arange(len(lane)), mode="drop")
+    return lane[positions[jnp.searchsorted(ordered, selected)]]

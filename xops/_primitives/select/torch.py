@@ -1,23 +1,22 @@
-"""What PyTorch needs where a tensor has no NumPy view: on a GPU, under `vmap`, with a gradient."""
+"""Selection in a tensor that has no NumPy view: on a GPU, under `vmap`, or with a gradient."""
 
 from collections.abc import Callable
-from contextlib import suppress
-from functools import partial, reduce
+from functools import reduce
 from operator import and_
 from typing import Any
 
 import torch
 
 from xops._backends import views
-from xops._backends.cpu import should_compile
 from xops._backends.device import HOST, Array, DeviceContext
+from xops._backends.torch import from_numpy, has_tangent, needs_gradient
 from xops._primitives.select.cpu.locating import positions
+from xops._primitives.select.keys import from_keys, to_keys
 from xops._primitives.select.portable import Ranks, Selected, as_lanes, select
 from xops._primitives.select.reduction import Reduction, specialize_reduction
-from xops._primitives.weighted.portable import WeightedQuery, weighted_select
 
 # PyTorch cannot gather from these.
-_SIGNED = {torch.uint16: torch.int16, torch.uint32: torch.int32, torch.uint64: torch.int64}
+_UNSIGNED = {torch.uint16, torch.uint32, torch.uint64}
 
 
 @specialize_reduction.register("torch")
@@ -39,63 +38,46 @@ def specialize_reduction_torch(
 def select_torch(
     ctx: DeviceContext, x: Array, axes: tuple[int, ...], where: Array | None, ranks: Ranks
 ) -> Any:
-    if x.dtype in _SIGNED:
-        return _as_signed(x, lambda signed: select(ctx, signed, axes, where, ranks))
+    def select_in(ctx: DeviceContext, x: Array, where: Array | None) -> Selected:
+        return select(ctx, x, axes, where, ranks)
 
-    def on_host(x: Array, where: Array | None) -> Selected:
-        return select(HOST, x, axes, where, ranks)
-
-    return _by_way_of_views(ctx, axes, on_host, x, where)
+    return select_in_tensor(ctx, axes, select_in, x, where)
 
 
-@weighted_select.register("torch")
-def weighted_select_torch(
-    ctx: DeviceContext, query: WeightedQuery, x: Array, where: Array | None, weights: Array
-) -> Any:
-    others = where, weights
-    if x.dtype in _SIGNED:
-        return _as_signed(x, lambda signed: weighted_select(ctx, query, signed, *others))
-    on_host = partial(weighted_select, HOST, query)
-    return _by_way_of_views(ctx, query.axes, on_host, x, *others)
-
-
-def _by_way_of_views(
+def select_in_tensor(
     ctx: DeviceContext,
     axes: tuple[int, ...],
-    select: Callable[..., Selected],
+    select_in: Callable[..., Selected],
     x: Array,
-    *others: Any,
+    *others: Array | None,
 ) -> Any:
-    """Let the host's kernels find the values, so that autograd need only follow a gather."""
-    if not (x.is_cpu and x.is_floating_point() and should_compile(x.numel())):
+    """Return `select_in(ctx, x, *others)` by way of other arrays, or else NotImplemented.
+
+    A zero in any of `others` leaves a value out. On a CPU the host finds the values, so that
+    autograd need only follow a gather.
+    """
+    if x.dtype in _UNSIGNED:
+        selected = select_in(ctx, to_keys(ctx, x), *others)
+        return selected._replace(values=from_keys(ctx, selected.values, x.dtype))
+    if not (x.is_cpu and x.is_floating_point()):
         return NotImplemented
-    if x.dtype == torch.bfloat16 and not x.requires_grad:
-        with suppress(views.NoView):  # perhaps only the dtype stood in the way
-            wide = (None if one is None else _widened(one) for one in (x, *others))
-            values, count, has_nan = select(*wide)
-            return Selected(torch.from_numpy(values).to(x.dtype), count, has_nan)
     try:
-        view, *others_viewed = (
-            None if one is None else _widened(one.detach()) for one in (x, *others)
-        )
+        view, *other_views = [None if array is None else _view(array) for array in (x, *others)]
     except views.NoView:
         return NotImplemented
-    values, count, has_nan = select(view, *others_viewed)
-    present = [as_lanes(HOST, one, axes) != 0 for one in others_viewed if one is not None]
-    at = positions(as_lanes(HOST, view, axes), reduce(and_, present) if present else None, values)
-    lanes, at = as_lanes(ctx, x, axes), torch.from_numpy(at)
+    values, count, has_nan = select_in(HOST, view, *other_views)
+    if not (needs_gradient([x]) or has_tangent([x])):
+        return Selected(from_numpy(values, ()).to(x.dtype), count, has_nan)
+    masks = [as_lanes(HOST, other, axes) != 0 for other in other_views if other is not None]
+    present = reduce(and_, masks) if masks else None
+    at = from_numpy(positions(as_lanes(HOST, view, axes), present, values), ())
     # The gradient is made in the layout of what is gathered from, and copied if x has another.
-    picked = lanes.gather(1, at.T).T if lanes.is_contiguous() else lanes.T.gather(0, at)
-    return Selected(picked, count, has_nan)
+    lanes = as_lanes(ctx, x, axes)
+    gathered = lanes.gather(1, at.T).T if lanes.is_contiguous() else lanes.T.gather(0, at)
+    return Selected(gathered, count, has_nan)
 
 
-def _widened(tensor: Array) -> Array:
-    """A NumPy view of `tensor`, or of a copy in a dtype that NumPy has."""
+def _view(tensor: Array) -> Array:
+    """Return a NumPy view of a tensor's values, or of a copy in a dtype that NumPy has."""
+    tensor = tensor.detach()
     return views.as_numpy(tensor.float() if tensor.dtype == torch.bfloat16 else tensor)
-
-
-def _as_signed(x: Array, select: Callable[[Array], Selected]) -> Selected:
-    """Select among signed integers that have the order of `x`."""
-    sign = torch.iinfo(_SIGNED[x.dtype]).min
-    found = select(x.to(_SIGNED[x.dtype]) ^ sign)
-    return found._replace(values=(found.values ^ sign).to(x.dtype))

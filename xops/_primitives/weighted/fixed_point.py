@@ -1,7 +1,7 @@
-"""Weights as whole numbers, whose sums are exact in any order and however they are cut up.
+"""Weights in fixed point, whose sums are exact in any order and however they are cut up.
 
-A number is an array of digits, the leading axis, most significant first. Digits are added by
-themselves, with no carrying: each is narrow enough for a whole lane's sum to fit its dtype.
+A number is several integer *limbs*, along the leading axis and most significant first. Limbs are
+added with no carry: each is narrow enough for a whole lane's sum to fit its dtype.
 """
 
 from dataclasses import dataclass
@@ -12,77 +12,77 @@ from typing import Any, Self
 import numpy as np
 
 from xops._backends.device import HOST, Array, DeviceContext
-from xops._primitives.select.arithmetic import compute_on_host, rank_tolerance
+from xops._backends.tiling import ceil_div
+from xops._primitives.select.arithmetic import compute_on_host
+from xops._primitives.weighted import rules
 from xops.spec import ShapeError
 
 _PRECISION = 64  # the least number of bits kept below a lane's greatest weight
-_SPARE_BITS = 3  # of each digit: the sign, and two because a scaled weight may approach 4
+_SPARE_BITS = 3  # of each limb: the sign, and two because a normalized weight may approach 4
 
 
 @dataclass(frozen=True)
 class FixedPoint:
-    """`places` digits of `bits` each, all behind the point; the first holds the whole part too."""
+    """A format of `limbs` limbs of `bits` each behind the point. The first holds the whole part."""
 
     bits: int
-    places: int
+    limbs: int
 
     @classmethod
     def for_lanes(cls, ctx: DeviceContext, length: int) -> Self:
-        """The format in which `length` weights can be summed."""
+        """Return the format in which `length` weights can be summed."""
         width = (64 if ctx.canonicalize_dtype("int64") == "int64" else 32) - _SPARE_BITS
         bits = width - length.bit_length()
         if bits < 1:
             raise ShapeError(
                 f"lanes hold {length} values; with weights, {ctx} takes under 2**{width - 1}"
             )
-        return cls(bits, -(-_PRECISION // bits))
+        return cls(bits, ceil_div(_PRECISION, bits))
 
-    def digits(self, ctx: DeviceContext, weights: Array, least: Array, most: Array) -> Array:
-        """A row of weights to a lane, whose `least` and `most` above zero are given, as digits.
+    @property
+    def base(self) -> float:
+        return 2.0**self.bits
 
-        The scale is a power of two, which leaves whole weights exact; but equal weights all
-        become 1, which gives the unweighted result. No weight above zero rounds to zero.
-        """
-        xp = ctx.xp
-        limit = -log2(xp.finfo(weights.dtype).smallest_normal)
-        factor = 2.0 ** xp.clip(-xp.floor(xp.log2(most)), -limit, limit)
-        equal = xp.astype(least == most, weights.dtype)
-        # Where the weights are equal, the factor is 0 and the lower bound 1.
-        scaled = xp.maximum(weights * (factor * (1 - equal))[:, None], self._floor(equal)[:, None])
-        return self._split(ctx, xp.where(weights > 0, scaled, 0.0))
+    @property
+    def resolution(self) -> float:
+        """The least number above zero."""
+        return 2.0 ** (-self.bits * self.limbs)
+
+    def to_limbs(self, ctx: DeviceContext, weights: Array, least: Array, greatest: Array) -> Array:
+        """Convert rows of weights, given each row's bounds above zero: (limbs, lanes, length)."""
+        xp, least, greatest = ctx.xp, least[:, None], greatest[:, None]
+        factor = rules.scale_factor(xp, greatest, max_exponent(xp, weights.dtype))
+        normalized = rules.normalize(xp, weights, least, greatest, factor, self.resolution)
+        return self._split(ctx, normalized)
+
+    digits = to_limbs
 
     def targets(self, ctx: DeviceContext, total: Array, q: tuple[float, ...]) -> Array:
-        """From lanes' totals, (places, lanes), the sum that each `q` needs: (places, q, lanes)."""
+        """Return the sum that each `q` asks for, (limbs, q, lanes), from totals, (limbs, lanes)."""
         if not ctx.has_float64:
             return compute_on_host(ctx, partial(self.targets, HOST, q=q), total)
-        xp = ctx.xp
-        fractions = ctx.to_device(np.array(q)[:, None])
-        parts = xp.astype(total, fractions.dtype)
-        whole: Any = 0.0
-        for digit in reversed(range(self.places)):
-            whole = (whole + parts[digit, :]) / 2.0**self.bits
-        rank = fractions * whole
-        needed = self._split(ctx, xp.maximum(rank - rank_tolerance(rank), self._floor(0 * rank)))
-        return xp.where(fractions == 1, total[:, None, :], needed)
+        xp, fractions = ctx.xp, ctx.to_device(np.array(q)[:, None])
+        limbs = _unstack(xp.astype(total, fractions.dtype))
+        target = rules.target(xp, fractions, limbs, self.base, self.resolution)
+        return rules.target_limb(xp, fractions, self._split(ctx, target), total[:, None, :])
 
-    def reached(self, sums: Array, targets: Array) -> Array:
-        """`sums >= targets`, exactly. Either may have digits that overflow or are negative."""
-        gap = sums - targets
-        carried = gap[-1, ...]
-        for digit in reversed(range(self.places - 1)):
-            carried = gap[digit, ...] + (carried >> self.bits)
-        return carried >= 0
-
-    def _floor(self, at: Array) -> Array:
-        """The smallest number above zero where `at` is 0; too small to change a 1."""
-        return at + 2.0 ** (-self.bits * self.places)
+    def falls_short(self, sums: Array, targets: Array) -> Array:
+        """Return `sums < targets`, exactly."""
+        return rules.falls_short(_unstack(sums), _unstack(targets), self.bits)
 
     def _split(self, ctx: DeviceContext, number: Array) -> Array:
-        """The digits of the nearest number that the format has."""
-        xp, digits = ctx.xp, []
-        for _ in range(self.places - 1):
-            number = number * 2.0**self.bits
-            digits.append(xp.floor(number))
-            number = number - digits[-1]
-        digits.append(xp.round(number * 2.0**self.bits))
-        return xp.astype(xp.stack(digits), ctx.dtype("int64"))
+        """Return the limbs of the nearest number that the format has."""
+        xp, limbs = ctx.xp, []
+        for position in range(self.limbs):
+            limb, number = rules.split_limb(xp, number, self.base, position == self.limbs - 1)
+            limbs.append(xp.astype(limb, ctx.dtype("int64")))
+        return xp.stack(limbs)
+
+
+def max_exponent(xp: Any, dtype: Any) -> float:
+    """Return the greatest `n` for which `2**n` and `2**-n` are both normal floats of `dtype`."""
+    return -log2(xp.finfo(dtype).smallest_normal)
+
+
+def _unstack(number: Array) -> list[Array]:
+    return [number[limb, ...] for limb in range(number.shape[0])]

@@ -8,9 +8,6 @@ from xops._backends.device import Array, DeviceContext
 from xops._primitives.select.cuda import floyd_rivest, radix, short_lanes, sorting
 from xops._primitives.select.cuda.lanes import Lanes
 from xops._primitives.select.portable import Ranks, Selected, reduce_lanes, select
-from xops._primitives.weighted import portable
-from xops._primitives.weighted.fixed_point import FixedPoint
-from xops._primitives.weighted.portable import reach
 
 # CuPy gives each lane of a reduction one block of threads, which takes as long for this many
 # values as a launch does.
@@ -35,12 +32,3 @@ def reduce_lanes_cuda(ctx: DeviceContext, reduction: Callable[..., Array], lanes
     if not 0 < prod(kept) * _VALUES_PER_LAUNCH <= length:
         return NotImplemented
     return ctx.xp.stack([reduction(lane) for lane in lanes.reshape(-1, length)]).reshape(kept)
-
-
-@reach.register("cupy")
-def reach_cuda(
-    ctx: DeviceContext, form: FixedPoint, lanes: Array, digits: Array, targets: Array
-) -> Any:
-    if ctx.dtype_name(lanes.dtype) != "bfloat16":  # the one real dtype that CuPy cannot sort
-        return NotImplemented
-    return portable.reach(ctx, form, lanes.astype("float32"), digits, targets).astype(lanes.dtype)

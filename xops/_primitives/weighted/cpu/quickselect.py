@@ -1,181 +1,143 @@
-"""Weighted lanes that fit the cache: quickselect, a vector at a time, for all targets at once.
+"""Weighted quickselect in lanes that fit the cache: by vectors, and for all targets at once.
 
-A number has two digits here, `high` and `low`. `room` is two sets of the rows that `weighing`
-describes; a part of a lane moves from one to the other each time that it is cut.
+A number has two limbs here, `high` and `low`. `buffers` is two sets of the rows that `loading`
+describes; a part of a lane moves from one to the other each time that it is partitioned.
 """
 
-from collections.abc import Callable
-from math import prod
 from typing import Any
 
 import numpy as np
 
-from xops._backends.cpu import simd, threads
+from xops._backends.cpu import simd
 from xops._backends.cpu.jit import dense, helper
-from xops._backends.tiling import split_shape
-from xops._primitives.select.arithmetic import rank_tolerance
-from xops._primitives.select.cpu.calling import vector_kernel
-from xops._primitives.select.cpu.keys import Coding, coding_of, recode
+from xops._primitives.select.cpu.keys import Coding, recode
 from xops._primitives.select.cpu.layout import Array
 from xops._primitives.select.portable import Selected
-from xops._primitives.weighted.cpu import vectors, weighing
-from xops._primitives.weighted.cpu.vectors import WIDTH
+from xops._primitives.weighted import rules
+from xops._primitives.weighted.cpu import loading, scalars
+from xops._primitives.weighted.cpu.loading import WIDTH
+from xops._primitives.weighted.cpu.tiles import Tile, wide_type
 from xops._primitives.weighted.fixed_point import FixedPoint
 from xops._primitives.weighted.portable import WeightedQuery, check_bounds
 
-# Values in a group of lanes: its copies stay in the cache, yet dwarf the cost of a call.
-_GROUP = 2**16
-# Among so few values, comparing each with all costs less than the branches of cutting them up.
-_FEW = 24
+Number = tuple[int, int]
+
+# Among so few values, comparing each with all costs less than the branches of partitioning.
+_BASE_CASE = 24
 # The multiplier of Knuth's MMIX generator, which picks the pivots.
-_SCRAMBLE = 6364136223846793005
-_LAST = np.iinfo(np.int64).max
-_HIGH, _LOW, _ROW = range(3)  # the columns of `needs`
-_slack = helper(rank_tolerance)
+_MULTIPLIER = 6364136223846793005
+_MIN_KEY, _MAX_KEY = np.iinfo(np.int64).min, np.iinfo(np.int64).max
+# The columns of `targets`: the limbs, and the row of the result.
+_HIGH, _LOW, _ROW = range(3)
 
 
-def stage(query: WeightedQuery, x: Array, form: FixedPoint) -> Callable[..., Selected]:
-    """Selection among lanes of any number, in groups that threads share out."""
-    axes, skip_nan, q = query.axes, query.skip_nan, np.array(query.fractions)
-    kept = [axis for axis in range(x.ndim) if axis not in axes]
-    number, wide = prod(x.shape[axis] for axis in kept), weighing.wide_type(x.dtype)
-    length = x.size // number
-    groups, stop = [], 0
-    for box in split_shape(x.shape, _GROUP // (max(length, WIDTH) + len(q)), kept):
-        start, stop = stop, stop + x[box].size // length
-        groups.append((box, slice(start, stop)))
-
-    def select(x: Array, where: Array | None, weights: Array) -> Selected:
-        found = np.empty((len(q), number), np.int64)
-        count, has_nan = np.empty(number, np.int64), np.empty(number, bool)
-
-        def work(group: tuple[Any, slice]) -> None:
-            box, span = group
-            cut = x[box], None if where is None else where[box], weights[box]
-            results = found[:, span], count[span], has_nan[span]
-            arrays = *weighing.operands(axes, *cut), *_scratch(length, len(q)), *results
-            check_bounds(*_select_in_lanes(*arrays, skip_nan, q, form.bits))
-
-        threads.parallel_map(work, groups)
-        return Selected(found.view(wide), count, has_nan)
-
-    return select
+def select(query: WeightedQuery, fixed: FixedPoint, group: Tile) -> Selected:
+    """Select in each of a group of lanes."""
+    values, where, weights, coding = loading.as_rows(query.axes, group)
+    (lanes, length), q = values.shape, np.array(query.fractions)
+    buffers = np.empty((2, 3, length + WIDTH), np.int64)
+    targets, stack = np.empty((len(q), 3), np.int64), np.empty((len(q), 5), np.int64)
+    selected = np.empty((len(q), lanes), np.int64)
+    count, has_nan = np.empty(lanes, np.int64), np.empty(lanes, bool)
+    bounds = _select(
+        *(values, where, weights, coding, query.skip_nan, q),
+        *(fixed.bits, fixed.base, fixed.resolution),
+        *(buffers, targets, stack, selected, count, has_nan),
+    )
+    check_bounds(*bounds)
+    return Selected(selected.view(wide_type(group.x.dtype)), count, has_nan)
 
 
-def reach(form: FixedPoint, lanes: Array, digits: Array, targets: Array) -> Array:
-    """`weights.reach`, in one lane."""
-    wide, length = weighing.wide_type(lanes.dtype), lanes.size
-    room, needs, stack = _scratch(length, targets.shape[1])
-    room[0, 0, :length].view(wide)[:] = lanes[0]
-    room[0, 1:, :length], needs[:, :_ROW] = digits[:, 0], targets[..., 0].T
-    found = np.empty(len(needs), np.int64)
-    _reach(room, length, needs, form.bits, stack, coding_of(wide), found)
-    return found.view(wide).astype(lanes.dtype, copy=False)[:, None]
-
-
-def _scratch(length: int, targets: int) -> list[Array]:
-    """`room`, `needs` and `stack`."""
-    shapes = (2, 3, length + WIDTH), (targets, 3), (targets, 5)
-    return [np.empty(shape, np.int64) for shape in shapes]
-
-
-@vector_kernel
-def _select_in_lanes(
+@simd.kernel
+def _select(
     values: Array,
     where: Array,
     weights: Array,
     coding: Coding,
-    room: Array,
-    needs: Array,
-    stack: Array,
-    found: Array,
-    counts: Array,
-    nans: Array,
     skip_nan: bool,
     q: Array,
     bits: int,
+    base: float,
+    resolution: float,
+    buffers: Array,
+    targets: Array,
+    stack: Array,
+    selected: Array,
+    count: Array,
+    has_nan: Array,
 ) -> tuple[float, float]:
-    """Return the bounds of the last lane's weights. It stops at one whose weights are bad."""
-    length, rows = values.shape[1], dense(room)[0]
-    base, unit = weighing.two_to(bits), weighing.two_to(-bits)
-    least = most = 0
+    """Fill the last three arrays. Return the bounds of all weights, for the caller to check."""
+    buffers, targets, stack = dense(buffers), dense(targets), dense(stack)
+    length, rows = values.shape[1], buffers[0]
+    least_of_all, greatest_of_all = loading.INFINITY, 0
     for lane in range(len(values)):
-        wanted = where[lane if where.size else 0]
-        counts[lane], nans[lane], least, most = weighing.survey(
-            values[lane], wanted, weights[lane], coding, skip_nan, rows
+        count[lane], has_nan[lane], least, greatest = loading.load(
+            values[lane], where[lane if where.size else 0], weights[lane], coding, skip_nan, rows
         )
-        if not weighing.is_sound(least, most):
-            break
-        if not counts[lane]:
-            found[:, lane] = 0
-            continue
-        weighing.split(rows, length, least, most, bits, 2)
-        _, high, low = _weigh_up_to(rows, 0, length, _LAST)
-        whole = (low * unit + high) * unit
-        for row in range(len(q)):  # as `FixedPoint.targets` has them
-            rank = max(q[row] * whole, unit * unit)
-            number = max(rank - _slack(rank), unit * unit) * base
-            needs[row, _HIGH] = high if q[row] == 1 else int(number)
-            needs[row, _LOW] = low if q[row] == 1 else int(np.rint((number - int(number)) * base))
-        _search(room, length, needs, bits, stack, coding, found[:, lane])
-    return np.int64(least).view(np.float64), np.int64(most).view(np.float64)
+        least_of_all, greatest_of_all = min(least_of_all, least), max(greatest_of_all, greatest)
+        loading.to_limbs(rows, length, _as_float(least), _as_float(greatest), base, resolution, 2)
+        _, total = _sum_up_to(rows, 0, length, _MAX_KEY)
+        for row in range(len(q)):
+            target = rules.target(scalars, q[row], total, base, resolution)
+            for position in range(2):
+                limb, target = rules.split_limb(scalars, target, base, position == 1)
+                targets[row, position] = rules.target_limb(
+                    scalars, q[row], np.int64(limb), total[position]
+                )
+            targets[row, _ROW] = row
+        _search(buffers, length, targets, bits, stack, coding, selected[:, lane])
+    return _as_float(least_of_all), _as_float(greatest_of_all)
 
 
-@vector_kernel
-def _reach(
-    room: Array, length: int, needs: Array, bits: int, stack: Array, coding: Coding, found: Array
-) -> None:
-    for at in range(length):
-        room[0, 0, at] = recode(room[0, 0, at], coding)
-    _search(room, length, needs, bits, stack, coding, found)
+@helper
+def _as_float(bits: int) -> float:
+    return np.int64(bits).view(np.float64)
 
 
 @helper
 def _search(
-    room: Array, length: int, needs: Array, bits: int, stack: Array, coding: Coding, found: Array
+    buffers: Array, length: int, targets: Array, bits: int, stack: Array, coding: Coding, out: Array
 ) -> None:
-    """Fill `found` with the bits of the values that reach `needs`.
+    """Fill `out` with the bits of the values that reach `targets`.
 
-    A part is its side of `room`, its span there, and the span of its needs, from which all that
-    lies below it has been taken off. The last part comes first, so whole vectors may be stored
-    past its end.
+    An entry of the stack is a part's buffer, its span there, and the span of its targets, from
+    which the weight below it has been subtracted. The last part comes first, so whole vectors may
+    be stored past its end.
     """
-    room, needs, stack = dense(room), dense(needs), dense(stack)
-    for row in range(len(needs)):
-        needs[row, _ROW] = row
-    depth, noise = _push(stack, 0, 0, 0, length, 0, len(needs)), 1
+    depth, state = _push(stack, 0, 0, 0, length, 0, len(targets)), 1
     while depth:
         depth -= 1
         side, start, stop = stack[depth, 0], stack[depth, 1], stack[depth, 2]
         first, last = stack[depth, 3], stack[depth, 4]
-        rows, spare = room[side], room[1 - side]
-        if stop - start <= _FEW:
-            _accumulate(rows, start, stop, spare)
-            for need in range(first, last):
-                key = _least_to_reach(rows, spare, start, stop, needs[need], bits)
-                found[needs[need, _ROW]] = recode(key, coding)
+        rows, spare = buffers[side], buffers[1 - side]
+        if stop - start <= _BASE_CASE:
+            _sum_below_each(rows, start, stop, spare)
+            for at in range(first, last):
+                target = targets[at, _HIGH], targets[at, _LOW]
+                key = _key_at_target(rows, spare, start, stop, target, bits)
+                out[targets[at, _ROW]] = recode(key, coding)
             continue
-        noise = noise * _SCRAMBLE + 1
-        pivot = _pivot(rows[0], start, stop, noise)
-        middle, high, low = _weigh_up_to(rows, start, stop, pivot)
-        beyond = _part_needs(needs, first, last, high, low, bits)
-        if beyond > first:
-            below, under_high, under_low = _move(rows, start, stop, pivot, True, spare, start)
-            within = _part_needs(needs, first, beyond, under_high, under_low, bits)
-            for need in range(within, beyond):
-                found[needs[need, _ROW]] = recode(pivot, coding)
-            depth = _push(stack, depth, 1 - side, start, below, first, within)
-        if beyond < last:
-            _move(rows, start, stop, pivot, False, spare, middle)
-            for need in range(beyond, last):
-                needs[need, _HIGH] -= high
-                needs[need, _LOW] -= low
-            depth = _push(stack, depth, 1 - side, middle, stop, beyond, last)
+        state = state * _MULTIPLIER + 1
+        pivot = _choose_pivot(rows[0], start, stop, state)
+        middle, through = _sum_up_to(rows, start, stop, pivot)
+        first_above = _partition_targets(targets, first, last, through, bits)
+        if first_above > first:
+            end, below = _copy_side(rows, start, stop, pivot, True, spare, start)
+            first_at_pivot = _partition_targets(targets, first, first_above, below, bits)
+            for at in range(first_at_pivot, first_above):
+                out[targets[at, _ROW]] = recode(pivot, coding)
+            depth = _push(stack, depth, 1 - side, start, end, first, first_at_pivot)
+        if first_above < last:
+            _copy_side(rows, start, stop, pivot, False, spare, middle)
+            for at in range(first_above, last):
+                targets[at, _HIGH] -= through[_HIGH]
+                targets[at, _LOW] -= through[_LOW]
+            depth = _push(stack, depth, 1 - side, middle, stop, first_above, last)
 
 
 @helper
 def _push(stack: Array, depth: int, side: int, start: int, stop: int, first: int, last: int) -> int:
-    """Note a part, if it has needs."""
+    """Push a part if it has targets, and return the new depth."""
     if first == last:
         return depth
     stack[depth, 0], stack[depth, 1], stack[depth, 2] = side, start, stop
@@ -184,84 +146,83 @@ def _push(stack: Array, depth: int, side: int, start: int, stop: int, first: int
 
 
 @helper
-def _pivot(keys: Array, start: int, stop: int, noise: int) -> int:
-    """The median of three keys, which twenty bits of `noise` each pick."""
-    a = keys[start + ((noise >> 44 & 0xFFFFF) * (stop - start) >> 20)]
-    b = keys[start + ((noise >> 24 & 0xFFFFF) * (stop - start) >> 20)]
-    c = keys[start + ((noise >> 4 & 0xFFFFF) * (stop - start) >> 20)]
+def _choose_pivot(keys: Array, start: int, stop: int, random_bits: int) -> int:
+    """Return the median of three keys, each picked by twenty of the random bits."""
+    a = keys[start + ((random_bits >> 44 & 0xFFFFF) * (stop - start) >> 20)]
+    b = keys[start + ((random_bits >> 24 & 0xFFFFF) * (stop - start) >> 20)]
+    c = keys[start + ((random_bits >> 4 & 0xFFFFF) * (stop - start) >> 20)]
     return int(max(min(a, b), min(max(a, b), c)))
 
 
 @helper
-def _add_where(mask: int, sums: Any, digits: Any) -> Any:
-    return simd.blend(mask, vectors.add(sums, digits), sums)
+def _add_where(mask: int, sums: Any, limbs: Any) -> Any:
+    return simd.blend(mask, sums + limbs, sums)
 
 
 @helper
-def _weigh_up_to(rows: Array, start: int, stop: int, pivot: int) -> tuple[int, int, int]:
-    """Where a sort would end the keys up to `pivot`, and their weight."""
-    end, high, low = start, vectors.full(0), vectors.full(0)
+def _sum_up_to(rows: Array, start: int, stop: int, pivot: int) -> tuple[int, Number]:
+    """Return where a sort would end the keys up to `pivot`, and their weight."""
+    end, high, low = start, simd.full(rows, 0), simd.full(rows, 0)
     for at in range(start, stop, WIDTH):
         taken = (simd.load(rows, (0, at), WIDTH) <= pivot) & simd.first(stop - at)
         high = _add_where(taken, high, simd.load(rows, (1, at), WIDTH))
         low = _add_where(taken, low, simd.load(rows, (2, at), WIDTH))
         end += simd.count(taken)
-    return end, vectors.total(high), vectors.total(low)
+    return end, (simd.total(high), simd.total(low))
 
 
 @helper
-def _move(
+def _copy_side(
     rows: Array, start: int, stop: int, pivot: int, below: bool, spare: Array, to: int
-) -> tuple[int, int, int]:
+) -> tuple[int, Number]:
     """Copy what lies below `pivot`, or else above it, to `to`. Return its end, and its weight."""
-    high, low = vectors.full(0), vectors.full(0)
+    high, low = simd.full(rows, 0), simd.full(rows, 0)
     for at in range(start, stop, WIDTH):
         keys = simd.load(rows, (0, at), WIDTH)
         highs, lows = simd.load(rows, (1, at), WIDTH), simd.load(rows, (2, at), WIDTH)
         taken = (keys < pivot if below else keys > pivot) & simd.first(stop - at)
-        simd.store(spare, (0, to), simd.compress(taken, keys))
-        simd.store(spare, (1, to), simd.compress(taken, highs))
-        simd.store(spare, (2, to), simd.compress(taken, lows))
+        simd.store_compressed(spare, (0, to), taken, keys)
+        simd.store_compressed(spare, (1, to), taken, highs)
+        to += simd.store_compressed(spare, (2, to), taken, lows)
         high, low = _add_where(taken, high, highs), _add_where(taken, low, lows)
-        to += simd.count(taken)
-    return to, vectors.total(high), vectors.total(low)
+    return to, (simd.total(high), simd.total(low))
 
 
 @helper
-def _part_needs(needs: Array, first: int, last: int, high: int, low: int, bits: int) -> int:
-    """Put the needs that a weight meets before the others, and return where those begin."""
-    for need in range(first, last):
-        met = high - needs[need, _HIGH] + (low - needs[need, _LOW] >> bits) >= 0
-        if met and need > first:
+def _partition_targets(targets: Array, first: int, last: int, weight: Number, bits: int) -> int:
+    """Partition targets by `target <= weight`, and return the split index."""
+    for at in range(first, last):
+        reached = not rules.falls_short(weight, (targets[at, _HIGH], targets[at, _LOW]), bits)
+        if reached and at > first:
             for column in range(3):
-                needs[first, column], needs[need, column] = (
-                    needs[need, column],
-                    needs[first, column],
-                )
-        first += met
+                displaced = targets[first, column]
+                targets[first, column] = targets[at, column]
+                targets[at, column] = displaced
+        first += reached
     return first
 
 
 @helper
-def _accumulate(rows: Array, start: int, stop: int, sums: Array) -> None:
-    """For each key, the weight of those below it."""
+def _sum_below_each(rows: Array, start: int, stop: int, sums: Array) -> None:
+    """Give each key, in `sums`, the weight of the keys below it."""
     for at in range(start, stop, WIDTH):
-        keys, high, low = simd.load(rows, (0, at), WIDTH), vectors.full(0), vectors.full(0)
+        keys, high, low = simd.load(rows, (0, at), WIDTH), simd.full(rows, 0), simd.full(rows, 0)
         for other in range(start, stop):
-            includes = keys > rows[0, np.uint64(other)]
-            high = _add_where(includes, high, rows[1, np.uint64(other)])
-            low = _add_where(includes, low, rows[2, np.uint64(other)])
+            is_above = keys > rows[0, np.uint64(other)]
+            high = _add_where(is_above, high, rows[1, np.uint64(other)])
+            low = _add_where(is_above, low, rows[2, np.uint64(other)])
         simd.store(sums, (1, at), high)
         simd.store(sums, (2, at), low)
 
 
 @helper
-def _least_to_reach(rows: Array, sums: Array, start: int, stop: int, need: Array, bits: int) -> int:
-    """That is the greatest key below which too little lies."""
-    best = vectors.full(~_LAST)
+def _key_at_target(
+    rows: Array, sums: Array, start: int, stop: int, target: Number, bits: int
+) -> int:
+    """Return the greatest key below which the weight falls short of `target`."""
+    best = simd.full(rows, _MIN_KEY)
     for at in range(start, stop, WIDTH):
-        carry = vectors.shift_down(vectors.add(simd.load(sums, (2, at), WIDTH), -need[_LOW]), bits)
-        falls_short = vectors.add(simd.load(sums, (1, at), WIDTH), carry) < need[_HIGH]
-        keys = simd.load(rows, (0, at), WIDTH)
-        best = vectors.maximum(best, simd.blend(simd.first(stop - at) & falls_short, keys, best))
-    return int(vectors.greatest(best))
+        below = simd.load(sums, (1, at), WIDTH), simd.load(sums, (2, at), WIDTH)
+        short = rules.falls_short(below, target, bits) & simd.first(stop - at)
+        best = simd.maximum(best, simd.blend(short, simd.load(rows, (0, at), WIDTH), best))
+    return int(simd.greatest(best))
