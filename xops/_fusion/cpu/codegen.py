@@ -24,7 +24,8 @@ _STACK_BYTES = 2**18
 # Spare elements after a tile, which keep tiles from falling on the same cache sets.
 _TILE_PADDING = 16
 
-_UNROLL = 1
+# Registers that a value fills outside branches. Two hide latency, and take longer to compile.
+_REGISTERS = 2
 
 _MODULE = """
 declare ptr @memchr(ptr, i32, i64)
@@ -108,7 +109,7 @@ class _LoopWriter:
 
     def write(self) -> str:
         schedule, lines, result = self.schedule, self.builder.lines, self.schedule.graph.dtype
-        granule = max(map(self._lanes, schedule.stages)) * _UNROLL
+        granule = max((self._lanes(stage) for stage in schedule.stages if stage.stores), default=1)
         tile = self._tile_length(granule)
         self._allocate("%result_buffer", schedule.graph.result, granule)
         for node_id in sorted(schedule.in_memory):
@@ -144,13 +145,14 @@ class _LoopWriter:
         return "\n".join([*self.builder.globals.values(), module])
 
     def _lanes(self, stage: Stage) -> int:
-        """Return how many of the elements that make up most of a stage's work fill a vector."""
-        work: Counter[int] = Counter({1: 0})
+        """Return the elements in a vector, going by the size that most of a stage's work has."""
+        work: Counter[int] = Counter()
         for node_id in (*stage.nodes, *stage.stores):
             for dtype in (self.nodes[x].dtype for x in (node_id, *self.nodes[node_id].inputs)):
                 work[dtype.itemsize] += dtype.itemsize
-        itemsize = max(work, key=work.__getitem__) if stage.stores else 8
-        return llvm.target().vector_bytes // itemsize
+        itemsize = max(work, key=work.__getitem__)
+        registers = 1 if stage.in_branch else _REGISTERS
+        return registers * llvm.target().vector_bytes // itemsize
 
     def _tile_length(self, granule: int) -> int:
         element_bytes = sum(self.nodes[x].dtype.itemsize for x in self.schedule.in_memory)
@@ -211,33 +213,25 @@ class _LoopWriter:
         outside = sorted(used.union(stage.stores).difference(stage.nodes))
 
         builder.lines += f"br label %{label}.entry", f"{label}.entry:"
-        splats = {}
+        values: dict[int, Value] = {}
         for node_id in filter(self.schedule.uniform.__contains__, outside):
             scalar = self._scalar(node_id)
-            splats[node_id] = scalar if nodes[node_id].op == "constant" else builder.splat(scalar)
+            values[node_id] = scalar if nodes[node_id].op == "constant" else builder.splat(scalar)
         builder.lines += f"br label %{label}", f"{label}:"
         builder.lines.append(f"%{label}.i = phi i64 [0, %{label}.entry], [%{label}.next, %{label}]")
 
-        copies = []
-        for copy in range(_UNROLL):
-            index = builder.emit("i64", f"add i64 %{label}.i, {copy * builder.lanes}")
-            values = dict(splats)
-            for node_id in outside:
-                if node_id not in values:
-                    values[node_id] = builder.load(
-                        nodes[node_id].dtype, self._address(node_id, index)
-                    )
-            copies.append((index, values))
+        index = Value("i64", f"%{label}.i")
+        for node_id in outside:
+            if node_id not in values:
+                values[node_id] = builder.load(nodes[node_id].dtype, self._address(node_id, index))
         for node_id in stage.nodes:
             node = nodes[node_id]
-            for _, values in copies:
-                inputs = (values[source] for source in node.inputs)
-                values[node_id] = builder.apply(node, nodes[node.inputs[0]].dtype, *inputs)
-        for index, values in copies:
-            for node_id in stage.stores:
-                builder.store(nodes[node_id].dtype, values[node_id], self._address(node_id, index))
+            inputs = [values[source] for source in node.inputs]
+            values[node_id] = builder.apply(node, nodes[node.inputs[0]].dtype, *inputs)
+        for node_id in stage.stores:
+            builder.store(nodes[node_id].dtype, values[node_id], self._address(node_id, index))
         builder.lines += (
-            f"%{label}.next = add i64 %{label}.i, {builder.lanes * _UNROLL}",
+            f"%{label}.next = add i64 %{label}.i, {builder.lanes}",
             f"%{label}.has_more = icmp ult i64 %{label}.next, %count",
             f"br i1 %{label}.has_more, label %{label}, label %{label}.exit",
             f"{label}.exit:",

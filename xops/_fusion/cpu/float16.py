@@ -20,6 +20,8 @@ _DROPPED_BITS, _REBIAS = 13, 112 << 23
 
 def convert_halves(graph: Graph, signature: Signature) -> Graph:
     """Return `graph` with each operand or result of 16-bit floats as uint16, converted."""
+    if set(HALF_DTYPES).isdisjoint([*signature.dtypes, signature.result]):
+        return graph
     result = graph.nodes[graph.result]
 
     def rule(xp: Any, node: Node, *inputs: Array) -> Array:

@@ -17,6 +17,7 @@ _CALL_COST = 30
 
 @dataclass
 class Stage:
+    in_branch: bool
     nodes: list[int] = field(default_factory=list)
     """What it computes, in order."""
     stores: list[int] = field(default_factory=list)
@@ -30,7 +31,7 @@ class Schedule:
 
     def __init__(self, graph: Graph, signature: Signature) -> None:
         self.graph = graph
-        self.stages = [Stage()]
+        self.stages = [Stage(in_branch=False)]
         self.uniform: set[int] = set()
         """The nodes whose value is the same for all elements."""
         self.in_memory: set[int] = set()
@@ -40,8 +41,8 @@ class Schedule:
         self.cost = _COSTS["operand"] * graph.dtype.itemsize
         """Roughly the time for an element. Branches are taken to be rare."""
         self._stage_of: dict[int, Stage] = {}
+        self._branch_depth = 0
 
-        depth = 0
         for node_id, node in graph.nodes.items():
             is_call = not is_inline(graph, node)
             if is_call:
@@ -54,8 +55,7 @@ class Schedule:
                 self.uniform.add(node_id)
                 continue
             self._place(node_id, is_call)
-            depth += (node.op == "if") - (node.op == "endif")
-            if depth == 0:
+            if self._branch_depth == 0:
                 self.cost += (
                     _CALL_COST if is_call else _COSTS.get(node.op, 1)
                 ) * node.dtype.itemsize
@@ -77,7 +77,8 @@ class Schedule:
             self._store(node_id)
         if is_call or node.op in ("if", "endif"):
             stage.end = node_id
-            self.stages.append(Stage())
+            self._branch_depth += (node.op == "if") - (node.op == "endif")
+            self.stages.append(Stage(in_branch=self._branch_depth > 0))
 
     def _store(self, node_id: int) -> None:
         """Give a node a tile. The first stage, which no branch skips, fills a uniform node's."""

@@ -60,30 +60,32 @@ def view(xp: Any, x: Array, dtype: Any) -> Array:
 
 def _log(xp: Any, x: Array) -> Array:
     """Return log(x) as k log(2) + log(1 + f), by the series for 2 atanh(s) with s = f / (2 + f)."""
-    info = np.finfo(x.dtype)
-    is_subnormal = x < info.tiny
-    k, f = _reduce_log(xp, xp.where(is_subnormal, x * 2.0**info.nmant, x))
-    k = k - xp.where(is_subnormal, xp.full_like(x, info.nmant), 0)
+    k, f = _reduce_log(xp, x)
     s = f / (2 + f)
     square = s * s
     terms = [2 / (2 * j + 1) for j in range(1, _LOG_TERMS[x.dtype.itemsize] + 1)]
     # As 2s = f - s f, the leading term is the exact f, and all that was rounded is much smaller.
-    correction = _fma(xp, square, _polynomial(xp, terms, square), -f)
+    # Two short chains of even and odd terms take half the latency of one.
+    even, odd = (_polynomial(xp, terms[first::2], square * square) for first in (0, 1))
+    correction = _fma(xp, square, _fma(xp, square, odd, even), -f)
     high, low = _split_constant(_LOG_2, x, 2)
     value = _fma(xp, k, high, f + _fma(xp, s, correction, k * low))
-    special = xp.where(x == 0, -inf, xp.where(x < 0, nan, x))
-    return xp.where((x > 0) & (x < inf), value, special)
+    special = xp.where(x == 0, xp.full_like(x, -inf), nan)
+    return xp.where(x > 0, xp.where(x < inf, value, x), special)
 
 
 def _reduce_log(xp: Any, x: Array) -> tuple[Array, Array]:
     """Return a whole `k` and `f` with x = 2^k (1 + f), and 1 + f between sqrt(1/2) and sqrt(2)."""
     info, word = np.finfo(x.dtype), f"u{x.dtype.itemsize}"
     one, lowest, magic = np.array([1, sqrt(0.5), 2**info.nmant], x.dtype).view(word)
-    shifted = _bits(xp, x) + (one - lowest)  # the exponent now steps at sqrt(1/2)
+    is_subnormal = x < info.tiny
+    normal = xp.where(is_subnormal, x * 2.0**info.nmant, x)
+    shifted = _bits(xp, normal) + (one - lowest)  # the exponent now steps at sqrt(1/2)
     mantissa = view(xp, (shifted & (2**info.nmant - 1)) + lowest, x.dtype)
     # As the last bits of 2^nmant, the biased exponent becomes a float with no conversion.
     exponent = view(xp, (shifted >> info.nmant) | magic, x.dtype)
-    return exponent - (2**info.nmant + info.maxexp - 1), mantissa - 1
+    bias = x.dtype.type(2**info.nmant + info.maxexp - 1)
+    return exponent - xp.where(is_subnormal, bias + info.nmant, bias), mantissa - 1
 
 
 def _exp(xp: Any, x: Array) -> Array:
