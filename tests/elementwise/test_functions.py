@@ -44,34 +44,34 @@ def apply(xp, name, x, y):
 
 
 def check_all(dtype, ctx, put, run, inexact):
-    """One kernel holds all the functions, as each takes time to compile; `which` picks one."""
+    """One kernel holds all the functions, as each takes time to compile; `which` picks item."""
     names, (x, y) = CASES[dtype].split(), operands(dtype)
     result = dtype if dtype != "int8" else "float64"
 
     def each(xp, x, y, which):
-        found = xp.zeros_like(x, dtype=result)
+        actual = xp.zeros_like(x, dtype=result)
         for number, name in enumerate(names):
-            found = xp.where(which == number, xp.astype(apply(xp, name, x, y), result), found)
-        return found
+            actual = xp.where(which == number, xp.astype(apply(xp, name, x, y), result), actual)
+        return actual
 
     formula = Formula(each)
     assert is_fused(ctx, formula, put(x), put(y), np.array(0), dtype=result)
     for number, name in enumerate(names):
         with np.errstate(all="ignore"):
             expected = apply(np, name, x, y).astype(result)
-            found = run(formula, x, y, np.array(number), result)
+            actual = run(formula, x, y, np.array(number), result)
         if name in inexact:
             info = np.finfo(dtype)
-            np.testing.assert_allclose(found, expected, 8 * info.eps, info.tiny, err_msg=name)
+            np.testing.assert_allclose(actual, expected, 8 * info.eps, info.tiny, err_msg=name)
         else:
-            np.testing.assert_array_equal(found, expected, err_msg=name, strict=True)
+            np.testing.assert_array_equal(actual, expected, err_msg=name, strict=True)
         if result.startswith("float") and name not in ("minimum", "maximum"):
-            signs = (np.signbit(one[expected == 0]) for one in (found, expected))
+            signs = (np.signbit(item[expected == 0]) for item in (actual, expected))
             np.testing.assert_array_equal(*signs, err_msg=name)
 
 
 @pytest.mark.parametrize("dtype", CASES)
-def test_loops_give_the_bits_of_numpy_but_for_their_expansions(dtype):
+def test_loops_give_the_bits_of_numpy_but_for_their_vector_math(dtype):
     def run(formula, x, y, which, result):
         return evaluate(HOST, formula, x, y, which, dtype=result)
 
@@ -99,7 +99,7 @@ def test_a_formula_too_long_to_compile_quickly_runs_unfused():
     np.testing.assert_array_equal(xops.elementwise(iterated)(x), iterated(np, x))
 
 
-def test_a_formula_with_too_many_expansions_calls_numpy_instead():
+def test_a_formula_with_too_much_vector_math_calls_numpy_instead():
     def iterated(xp, x):
         for _ in range(40):
             x = xp.exp(-x)
@@ -140,9 +140,9 @@ def test_products_are_rounded_in_cuda(gpu, rng):
 def test_other_ways_to_write_a_formula(function, rng):
     x = rng.uniform(-3, 3, 700).astype("float32")
     expected = function(np, x)
-    found = xops.elementwise(function)(x)
-    np.testing.assert_allclose(found, expected, rtol=1e-6, atol=1e-6, strict=True)
-    assert not np.shares_memory(found, x)
+    actual = xops.elementwise(function)(x)
+    np.testing.assert_allclose(actual, expected, rtol=1e-6, atol=1e-6, strict=True)
+    assert not np.shares_memory(actual, x)
     assert is_fused(HOST, Formula(function), x, dtype=expected.dtype.name)
 
 
@@ -153,8 +153,8 @@ def test_other_libraries_are_called_by_the_standard_names(library, dtype):
     for name in CASES[dtype].split():
         if name == "nextafter" or name in LOGICAL:  # not for these dtypes in every library
             continue
-        found = xops.elementwise(lambda xp, x, *, name: apply(xp, name, x, x))
+        actual = xops.elementwise(lambda xp, x, *, name: apply(xp, name, x, x))
         with np.errstate(all="ignore"):
             expected = apply(np, name, x, x)
-        found = backend.get(found(backend.put(x), name=name))
-        np.testing.assert_allclose(found, expected, 1e-6, err_msg=name, strict=True)
+        actual = backend.get(actual(backend.put(x), name=name))
+        np.testing.assert_allclose(actual, expected, 1e-6, err_msg=name, strict=True)

@@ -20,7 +20,7 @@ def hard_pairs(rng, dtype, size=20_000):
     """Every exponent, the ranges where formulas change, and the floats beside multiples."""
     info = np.finfo(dtype)
     edges = [0, 1, info.smallest_subnormal, info.tiny, info.max, np.inf, np.nan]
-    edges = np.array(edges + [-one for one in edges], dtype)
+    edges = np.array(edges + [-item for item in edges], dtype)
     any_bits = rng.integers(0, 256, (2, size * info.bits // 8), np.uint8).view(dtype)
     moderate = rng.uniform(-1, 1, (2, size)) * 10 ** rng.uniform(-3, 3, (2, size))
     whole = np.rint(rng.choice([-1, 1], size) * 2 ** rng.uniform(0, info.nmant + 2, size))
@@ -31,9 +31,9 @@ def hard_pairs(rng, dtype, size=20_000):
         return np.concatenate(pairs, axis=1, dtype=dtype)
 
 
-def assert_same_signs(found, expected):
+def assert_same_signs(result, expected):
     known = ~np.isnan(expected)
-    np.testing.assert_array_equal(np.signbit(found[known]), np.signbit(expected[known]))
+    np.testing.assert_array_equal(np.signbit(result[known]), np.signbit(expected[known]))
 
 
 @both_floats
@@ -42,9 +42,9 @@ def test_exact_functions_give_the_bits_of_numpy(rng, name, dtype):
     x, y = hard_pairs(rng, dtype)
     with np.errstate(all="ignore"):
         expected = getattr(np, name)(x, y)
-    found = fused(x, y, name=name)
-    np.testing.assert_array_equal(found, expected, strict=True)
-    assert_same_signs(found, expected)
+    result = fused(x, y, name=name)
+    np.testing.assert_array_equal(result, expected, strict=True)
+    assert_same_signs(result, expected)
 
 
 @pytest.mark.skipif(np.finfo("g").nmant < 60, reason="needs a wider float")
@@ -61,24 +61,39 @@ def test_exact_functions_give_the_bits_of_numpy(rng, name, dtype):
 )
 def test_rounded_functions_are_within_a_few_ulps(rng, name, dtype, ulps):
     x, y = hard_pairs(rng, dtype)
-    found, ufunc = fused(x, y, name=name), getattr(np, name)
+    result, ufunc = fused(x, y, name=name), getattr(np, name)
     with np.errstate(all="ignore"):
         # Like NumPy's, logaddexp rounds x - y, and is a sum whose terms may cancel.
         working = dtype if name == "logaddexp" else "g"
-        truth = ufunc(*(one.astype(working) for one in (x, y)[: ufunc.nin]))
+        truth = ufunc(*(item.astype(working) for item in (x, y)[: ufunc.nin]))
         rounded = truth.astype(dtype)
         scale = abs(rounded)
         if name == "logaddexp":
             scale = np.maximum(scale, abs(np.maximum(x, y)))
-        error = abs(found - truth) / (scale - np.nextafter(scale, -1))
+        error = abs(result - truth) / (scale - np.nextafter(scale, -1))
     finite = np.isfinite(rounded)
-    np.testing.assert_array_equal(found[~finite], rounded[~finite], strict=True)
+    np.testing.assert_array_equal(result[~finite], rounded[~finite], strict=True)
     assert error[finite].max() <= ulps
     if name != "logaddexp":
-        assert_same_signs(found, rounded)
+        assert_same_signs(result, rounded)
 
 
-def test_a_cpu_without_fused_products_keeps_to_the_loops_of_numpy(rng, monkeypatch):
+@pytest.mark.skipif(np.finfo("g").nmant < 60, reason="needs a wider float")
+@both_floats
+def test_the_logarithm_under_fastmath_is_within_an_ulp(rng, dtype):
+    near_one = 1 + rng.uniform(-0.5, 1, 40_000) * 2.0 ** -rng.choice([0, 0, 0, 3, 20], 40_000)
+    x = np.concatenate([hard_pairs(rng, dtype)[0], near_one], dtype=dtype)
+    formula = fusion.Formula(lambda xp, x: xp.log(x), fastmath=True)
+    result = fusion.evaluate(HOST, formula, x, dtype=dtype)
+    with np.errstate(all="ignore"):
+        truth = np.log(x.astype("g"))
+    finite = np.isfinite(truth)
+    np.testing.assert_array_equal(result[~finite], truth[~finite])
+    error = abs(result[finite] - truth[finite]) / np.spacing(abs(truth[finite]).astype(dtype))
+    assert error.max() <= 1
+
+
+def test_a_cpu_without_fma_keeps_to_the_loops_of_numpy(rng, monkeypatch):
     without_fma = llvm.target()._replace(has_fma=False)
     monkeypatch.setattr(llvm, "target", lambda: without_fma)
     x, formula = rng.normal(size=1000), fusion.Formula(lambda xp, x: xp.tanh(x))

@@ -64,11 +64,11 @@ def check(case, put, get, narrowed=str):
             expected = function(np, x, *numbers)
         dtype = narrowed(expected.dtype.name)
         assert xops.infer(op, put(x), *numbers).dtype == dtype
-        found = get(op(put(x), *numbers))
+        result = get(op(put(x), *numbers))
         if dtype == expected.dtype:
-            np.testing.assert_array_equal(found, expected, strict=True)
+            np.testing.assert_array_equal(result, expected, strict=True)
         else:  # the device has no 64 bits to work in
-            np.testing.assert_allclose(found, expected.astype(dtype), 2e-7, strict=True)
+            np.testing.assert_allclose(result, expected.astype(dtype), 2e-7, strict=True)
 
 
 @pytest.mark.parametrize("case", CASES)
@@ -109,7 +109,7 @@ def test_a_new_value_compiles_nothing(monkeypatch, case):
     np.testing.assert_array_equal(op(x, 0.7), function(np, x, 0.7), strict=True)
 
 
-def test_a_new_shape_or_arithmetic_on_a_new_value_is_not_recorded_again(monkeypatch):
+def test_a_new_shape_or_arithmetic_on_a_new_value_is_not_traced_again(monkeypatch):
     op = xops.elementwise(lambda xp, x, beta, t: x * beta / (1 - beta**t))
     op(SINGLES, 0.9, 1)
     monkeypatch.delattr(tracing, "TracingNamespace")
