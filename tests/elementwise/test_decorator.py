@@ -355,6 +355,14 @@ def test_dask_fuses_it_with_its_neighbors_and_can_ship_it():
     np.testing.assert_array_equal(pickle.loads(cloudpickle.dumps(result)).compute(), 3)
 
 
+def test_the_tasks_that_a_worker_receives_share_one_kernel(monkeypatch):
+    da, cloudpickle = pytest.importorskip("dask.array"), pytest.importorskip("cloudpickle")
+    sent = cloudpickle.dumps(blend(da.ones(4, chunks=2), 0.0))
+    pickle.loads(sent).compute()
+    monkeypatch.delattr("xops._backends.cpu.llvm.compile_function")
+    np.testing.assert_array_equal(pickle.loads(sent).compute(), 0.75)
+
+
 def test_gradients_flow(torch, jax):
     x = torch.ones(2, requires_grad=True)
     blend(x, 0.0).sum().backward()

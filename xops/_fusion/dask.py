@@ -25,7 +25,7 @@ from xops.spec.shapes import broadcast
 def specialize_dask(
     ctx: DeviceContext, formula: Formula, *arrays: Array, dtype: str
 ) -> Callable[..., Array]:
-    return lambda *arrays: map_blocks(partial(_evaluate_blocks, formula, dtype), arrays, dtype)
+    return lambda *arrays: _map_blocks(partial(_evaluate_blocks, formula, dtype), arrays, dtype)
 
 
 @evaluate_whole.register("dask")
@@ -37,12 +37,12 @@ def evaluate_whole_dask(
     with suppress(PicklingError, TypeError):
         function = cloudpickle.loads(cloudpickle.dumps(function))
     work = partial(_evaluate_whole_blocks, function, dtype)
-    by_block = map_blocks(work, arrays, dtype)
+    by_block = _map_blocks(work, arrays, dtype)
     if by_block.npartitions == 1:
         return by_block
     _require_room(sum(prod(array.shape) * array.dtype.itemsize for array in (*arrays, by_block)))
     joined = [da.asanyarray(array).rechunk(-1) if array.ndim else array for array in arrays]
-    return map_blocks(work, joined, dtype).rechunk(by_block.chunks)
+    return _map_blocks(work, joined, dtype).rechunk(by_block.chunks)
 
 
 def _require_room(nbytes: float) -> None:
@@ -58,7 +58,7 @@ def _require_room(nbytes: float) -> None:
         )
 
 
-def map_blocks(work: Callable[..., Array], arrays: Sequence[Array], dtype: str) -> Array:
+def _map_blocks(work: Callable[..., Array], arrays: Sequence[Array], dtype: str) -> Array:
     """Return a Dask array of `work(ctx, *blocks)`, which has their broadcast shape and `dtype`."""
     ndim = max(array.ndim for array in arrays)
     lazy = [array for array in arrays if context_of(array) is not HOST]

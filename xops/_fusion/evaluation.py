@@ -1,7 +1,7 @@
 """The entry to the fuser: running a formula wherever its arrays live."""
 
 import sys
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable
 from functools import lru_cache, partial
 from operator import attrgetter
 
@@ -62,13 +62,6 @@ def is_fused(ctx: DeviceContext, formula: Formula, *arrays: Array, dtype: str) -
     fresh = Formula(formula.function, formula.fastmath)
     specialize(ctx, fresh, *arrays, dtype=dtype)
     return any(fresh.kernels.values())
-
-
-def map_blocks(work: Callable[..., Array], arrays: Sequence[Array], dtype: str) -> Array:
-    """Return a Dask array of `work(ctx, *blocks)`, which has their broadcast shape and `dtype`."""
-    from xops._fusion import dask
-
-    return dask.map_blocks(work, arrays, dtype)
 
 
 def call_unfused(ctx: DeviceContext, formula: Formula, dtype: str, *arrays: Array) -> Array:

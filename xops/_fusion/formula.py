@@ -1,6 +1,7 @@
 """What the author of a formula uses: `Formula`, a lazy `where`, and table look-up."""
 
 from collections.abc import Callable, Hashable, Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -16,15 +17,19 @@ class Formula:
     of their own (within 1 ulp), and flush subnormal numbers in `1 / x` and in powers.
     """
 
-    def __init__(
-        self, function: Callable[..., Array], fastmath: bool = False, relaxed: bool = False
-    ) -> None:
-        self.function, self.fastmath = function, fastmath or relaxed
+    def __init__(self, function: Callable[..., Array], fastmath: bool = False) -> None:
+        self.function, self.fastmath = function, fastmath
         self.kernels: dict[Hashable, Any] = {}
         """What has been compiled from it, by backend and dtypes."""
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Formula, (self.function, self.fastmath)
+        return shared_formula, (self.function, self.fastmath)
+
+
+@lru_cache(maxsize=256)
+def shared_formula(function: Callable[..., Array], fastmath: bool) -> Formula:
+    """Return one `Formula` for equal functions, so that a worker's tasks share its kernels."""
+    return Formula(function, fastmath)
 
 
 def apply_where(xp: Any, condition: Array, costly: Callable[[], Array], otherwise: Array) -> Array:

@@ -3,13 +3,12 @@
 Unlike the function that was traced, it cannot change when a captured variable does.
 """
 
-from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
 from xops._backends.device import HOST, Array, DeviceContext, common_context
-from xops._fusion.formula import Formula, is_tracing
+from xops._fusion.formula import Formula, is_tracing, shared_formula
 from xops._fusion.ir import Graph, Node
 
 # The ufuncs that the array API standard has under another name.
@@ -22,12 +21,10 @@ _STANDARD_NAMES = {
     "rint": "round",
 }
 
-_shared_formula = lru_cache(maxsize=256)(Formula)
-
 
 def formula_of(graph: Graph) -> Formula:
     """Return the formula of a graph with no branch or look-up. Equal graphs share its kernels."""
-    return _shared_formula(_Interpreter(graph))
+    return shared_formula(_Interpreter(graph), False)
 
 
 class _Interpreter:

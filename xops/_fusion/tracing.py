@@ -175,7 +175,9 @@ class TracingNamespace:
         constants = [arg for arg in (*args, *options.values()) if type(arg) is not Tracer]
         if "copy" in options or len(arrays) + len(constants) < len(args) + len(options):
             raise Unfusable
-        if any(type(arg) is WeakScalar or np.ndim(arg) for arg in constants):
+        if any(
+            type(arg) is WeakScalar or not (arg is None or np.isscalar(arg)) for arg in constants
+        ):
             raise Unfusable
         template = tuple(... if type(arg) is Tracer else arg for arg in args)
         call = ForeignCall(function, template, tuple(options.items()))

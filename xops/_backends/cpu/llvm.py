@@ -16,10 +16,10 @@ Function: TypeAlias = Any
 """A ctypes function, which releases the GIL, with its `address`. It owns its machine code."""
 
 # A fork waits for this lock, so that no child finds llvmlite's own held by a thread that it lacks.
-_lock = threading.RLock()
+lock = threading.RLock()
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(
-        before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
+        before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release
     )
 # The engines of functions that are gone. The garbage collector must not wait for the lock.
 _unused_engines: list[tuple[Any, Any]] = []
@@ -37,7 +37,7 @@ class Target(NamedTuple):
 @cache
 def target() -> Target:
     """Return this processor, or the one that NUMBA_CPU_NAME and NUMBA_CPU_FEATURES describe."""
-    with _lock:
+    with lock:
         binding.initialize_native_target()
         binding.initialize_native_asmprinter()
         name = os.environ.get("NUMBA_CPU_NAME") or binding.get_host_cpu_name()
@@ -55,7 +55,7 @@ def compile_function(source: str, name: str, prototype: Any, optimize: bool = Fa
 
     LLVM's optimizer and vectorizer run only if asked to, as they take most of the time.
     """
-    with _lock:
+    with lock:
         while _unused_engines:
             for resource in _unused_engines.pop():
                 resource.close()

@@ -19,7 +19,6 @@ from xops._backends.tiling import split_shape
 from xops._fusion.evaluation import evaluate, evaluate_whole, specialize
 from xops._fusion.formula import Formula
 from xops._fusion.layout import result_order
-from xops._fusion.lowering import kernel_for
 
 # Work of so few pieces is done in about the time that it takes to wake a thread and wait for it.
 _MAX_SERIAL_PIECES = 3
@@ -47,10 +46,10 @@ def specialize_cpu(
     if size == 0 or jit_mode() == "never":
         return partial(_call_unfused, formula, order, allocate)
 
-    from xops._fusion.cpu.loop import Loop  # which loads llvmlite
+    from xops._fusion.cpu.loop import loop_for  # which loads llvmlite
 
     operands = [np.asarray(array).reshape(()) if array.size == 1 else array for array in arrays]
-    loop = kernel_for(formula, Loop, operands, dtype)
+    loop = loop_for(formula, operands, dtype)
     if loop is None:
         return partial(_call_unfused, formula, order, allocate)
     fill, piece_size = loop.bind(shape, order, operands), loop.piece_size

@@ -16,8 +16,9 @@ from xops._fusion.cpu.codegen import TILE, loop_source
 from xops._fusion.cpu.float16 import convert_halves
 from xops._fusion.cpu.schedule import Schedule
 from xops._fusion.cpu.vecmath import inline_math
+from xops._fusion.formula import Formula
 from xops._fusion.ir import Graph, Node, Signature, Unfusable
-from xops._fusion.lowering import decompose
+from xops._fusion.lowering import decompose, kernel_for
 
 # Each call of a NumPy loop starts a stage, and many stages take longer to compile than they save.
 _MAX_CALLS = 100
@@ -57,6 +58,12 @@ class Loop:
                 table[position] = len(table)
                 table += descriptor
         return partial(self.function, np.array(table, np.int64).tobytes())
+
+
+def loop_for(formula: Formula, operands: Sequence[Array], dtype: str) -> Loop | None:
+    """Return the loop of `formula` for operands of these dtypes, or None if it can have none."""
+    with llvm.lock:  # threads that meet a formula together would each compile it
+        return kernel_for(formula, Loop, operands, dtype)
 
 
 def _lower(graph: Graph, signature: Signature) -> Graph:
