@@ -1,9 +1,10 @@
 """The vector type of the target processor, and the LLVM code that `simd` is built from."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numba
+import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils, codegen
@@ -26,6 +27,8 @@ _HAS_AVX2 = HAS_AVX512 or "avx2" in _FEATURES
 
 VECTOR_BYTES = 64 if HAS_AVX512 else 32
 """One register of AVX-512 or AVX2. NEON takes two, but has twice as many as AVX2."""
+# Up to so many elements of several registers are moved sooner one by one than by permutations.
+_FEW = 4
 
 
 class Vector(types.Type):
@@ -76,6 +79,33 @@ def to_flags(builder: Any, mask: Any, width: int) -> Any:
 def to_mask(builder: Any, flags: Any) -> Any:
     """Return a vector of bits as an int64."""
     return builder.zext(builder.bitcast(flags, ir.IntType(flags.type.count)), I64)
+
+
+def mask_where(builder: Any, vector: Any, test: Callable[[Any], Any]) -> Any:
+    """Return the mask of the flags that `test` makes of a vector, element by element.
+
+    AVX2 joins the flags of four registers by packing their halves side by side, after which LLVM
+    would put them back in order for each test. Here the vector is reordered, once for all tests.
+    """
+    width, bits = vector.type.count, vector.type.element.width
+    if HAS_AVX512 or not _HAS_AVX2 or width * bits != 4 * 256:
+        return to_mask(builder, test(vector))
+    joined, half = 2 if bits == 16 else 4, 128 // bits
+    order = np.arange(width).reshape(-1, 2, joined, half).swapaxes(1, 2).ravel().tolist()
+    flags = builder.sext(test(shuffle(builder, vector, vector, order)), vector.type)
+    registers = [
+        shuffle(builder, flags, flags, range(at, at + 2 * half)) for at in range(0, width, 2 * half)
+    ]
+    while len(registers) > 4 // joined:
+        name, wide = "packsswb" if bits == 16 else "packssdw", min(bits, 32)
+        source = ir.VectorType(ir.IntType(wide), 256 // wide)
+        kind = ir.FunctionType(ir.VectorType(ir.IntType(wide // 2), 512 // wide), [source] * 2)
+        pack = builder.module.declare_intrinsic(f"llvm.x86.avx2.{name}", (), kind)
+        registers = [builder.bitcast(register, source) for register in registers]
+        registers = [builder.call(pack, registers[i : i + 2]) for i in range(0, len(registers), 2)]
+        bits //= 2
+    packed = shuffle(builder, registers[0], registers[-1], range(width))
+    return to_mask(builder, builder.icmp_signed("<", packed, packed.type(None)))
 
 
 def first_flags(builder: Any, n: Any, kind: Any) -> Any:
@@ -150,7 +180,7 @@ def store_compressed(builder: Any, address: Any, mask: Any, vector: Any) -> None
     LLVM's own `vector.compress` goes element by element on AVX2, and is miscompiled for SVE.
     """
     element_bits = vector.type.element.width
-    if _HAS_AVX512_VBMI2 or (HAS_AVX512 and element_bits >= 32):
+    if _compresses_natively(vector):
         compress, piece_bits = _compress_natively, 512
     elif _HAS_AVX2 and element_bits >= 32:
         compress, piece_bits = _compress_by_table, 256
@@ -164,6 +194,30 @@ def store_compressed(builder: Any, address: Any, mask: Any, vector: Any) -> None
         chosen = builder.and_(builder.lshr(mask, I64(start)), I64(2**width - 1))
         _store(builder, address, compress(builder, chosen, piece))
         address = builder.gep(address, [builder.ctpop(chosen)])
+
+
+def store_sparse(builder: Any, address: Any, mask: Any, vector: Any) -> None:
+    """Do as `store_compressed`, but move the elements singly if there are few, with no loop."""
+    if _compresses_natively(vector):
+        store_compressed(builder, address, mask, vector)
+        return
+    are_few = builder.icmp_unsigned("<=", builder.ctpop(mask), I64(_FEW))
+    with builder.if_else(are_few, likely=True) as (singly, together):
+        with together:
+            store_compressed(builder, address, mask, vector)
+        with singly:
+            spilled = cgutils.alloca_once_value(builder, vector, zfill=False)
+            elements = builder.bitcast(spilled, address.type)
+            last = I64(1 << vector.type.count - 1)  # stands in once no bit is left
+            for target in map(I64, range(_FEW)):
+                lowest = builder.cttz(builder.or_(mask, last), cgutils.true_bit)
+                element = builder.load(builder.gep(elements, [lowest]))
+                builder.store(element, builder.gep(address, [target]), align=1)
+                mask = builder.and_(mask, builder.sub(mask, I64(1)))
+
+
+def _compresses_natively(vector: Any) -> bool:
+    return _HAS_AVX512_VBMI2 or (HAS_AVX512 and vector.type.element.width >= 32)
 
 
 def _compress_natively(builder: Any, mask: Any, vector: Any) -> Any:

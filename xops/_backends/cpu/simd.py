@@ -1,9 +1,9 @@
 """Vectors of signed integers for kernels, as wide as suits the target processor.
 
 LLVM's vectorizer would not find these loops: they compress, and count by bit masks. A *mask* is an
-int64 with a bit for each element, and comparing a vector gives one. Vectors also have `+`, `-`,
-`&`, `^` and `>>`. An int64 beside a vector stands for a vector that repeats it. Loads and stores
-run along an array's last axis, which must be contiguous; they need no alignment.
+int64 with a bit for each element, and comparing a vector with an integer gives one. Vectors also
+have `+`, `-`, `&`, `^` and `>>`, in which an int64 stands for a vector that repeats it. Loads and
+stores run along an array's last axis, which must be contiguous; they need no alignment.
 """
 
 import operator
@@ -25,6 +25,7 @@ from xops._backends.cpu.lowering import (
     Vector,
     call,
     index_type,
+    mask_where,
     repeat,
     to_flags,
     to_mask,
@@ -63,22 +64,28 @@ def _lower_binary(emit: Emit) -> Any:
     return lower
 
 
-def _define_operator(function: Any, emit: Emit, result: Any = None) -> None:
-    """Let kernels call `function` on a vector and another. It gives a vector, or else `result`."""
+def _define_operator(function: Any, emit: Emit) -> None:
+    """Let kernels call `function` on a vector and another, or an integer."""
 
     @type_callable(function)
     def typer(context: Any) -> Any:
-        return lambda a, b: (result or a) if isinstance(a, Vector) else None
+        return lambda a, b: a if isinstance(a, Vector) else None
 
     for other in Vector, types.Integer:
         lower_builtin(function, Vector, other)(_lower_binary(emit))
 
 
 def _define_comparison(function: Any, symbol: str) -> None:
-    def emit(builder: Any, a: Any, b: Any) -> Any:
-        return to_mask(builder, builder.icmp_signed(symbol, a, b))
+    """Let kernels compare a vector with an integer, which gives a mask."""
 
-    _define_operator(function, emit, types.int64)
+    @type_callable(function)
+    def typer(context: Any) -> Any:
+        return lambda a, b: types.int64 if isinstance(a, Vector) else None
+
+    @lower_builtin(function, Vector, types.Integer)
+    def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        bound = repeat(builder, args[1], args[0].type)
+        return mask_where(builder, args[0], lambda a: builder.icmp_signed(symbol, a, bound))
 
 
 _define_comparison(operator.lt, "<")
@@ -220,19 +227,27 @@ def store(typing: Any, array: Any, at: Any, value: Any) -> Any:
     return types.none(array, index_type(array), value), build
 
 
-@intrinsic
-def store_compressed(typing: Any, array: Any, at: Any, mask: Any, vector: Any) -> Any:
-    """Write the elements where `mask` is set from `array[at]` on, and return how many they are.
+def _compressor(emit: Callable[[Any, Any, Any, Any], None]) -> Any:
+    @intrinsic
+    def store(typing: Any, array: Any, at: Any, mask: Any, vector: Any) -> Any:
+        def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            address = Memory(context, builder, array, args[0]).address(args[1], I64(vector.width))
+            chosen = builder.and_(args[2], I64(2**vector.width - 1))
+            emit(builder, address, chosen, args[3])
+            return builder.ctpop(chosen)
 
-    There must be room for the whole vector: what follows those elements may become anything.
-    """
+        return types.int64(array, index_type(array), types.int64, vector), build
 
-    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        address = Memory(context, builder, array, args[0]).address(args[1], I64(vector.width))
-        lowering.store_compressed(builder, address, args[2], args[3])
-        return builder.ctpop(builder.and_(args[2], I64(2**vector.width - 1)))
+    return store
 
-    return types.int64(array, index_type(array), types.int64, vector), build
+
+store_compressed = _compressor(lowering.store_compressed)
+"""`store_compressed(array, at, mask, vector)`: write the masked elements; return their number.
+
+There must be room for the whole vector: what follows those elements may become anything.
+"""
+store_sparse = _compressor(lowering.store_sparse)
+"""`store_compressed` for an unrolled vector whose mask seldom has more than a few bits set."""
 
 
 @intrinsic
@@ -271,9 +286,13 @@ def within(typing: Any, vector: Any, low: Any, high: Any) -> Any:
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         # Moving `low` to the least integer makes the comparison signed, which is all AVX2 has.
         offset = builder.sub(I64(-(1 << vector.dtype.bitwidth - 1)), args[1])
-        moved = builder.add(args[0], repeat(builder, offset, vector.ir))
         bound = repeat(builder, builder.add(args[2], offset), vector.ir)
-        return to_mask(builder, builder.icmp_signed("<=", moved, bound))
+        offset = repeat(builder, offset, vector.ir)
+
+        def is_outside(elements: Any) -> Any:
+            return builder.icmp_signed(">", builder.add(elements, offset), bound)
+
+        return builder.xor(mask_where(builder, args[0], is_outside), I64(2**vector.width - 1))
 
     return types.int64(vector, types.int64, types.int64), build
 

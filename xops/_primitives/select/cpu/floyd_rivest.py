@@ -49,7 +49,7 @@ _COMMON = 4
 # The pass may keep so many times the share that is expected. Beyond that, the sample has misled it.
 _OVERRUN = 1.5
 
-# The columns of a lane's tallies: in a row for each bound, and then in one for the whole lane.
+# The rows of a lane's tallies: in a column for each bound, and then in one for the whole lane.
 _ABOVE, _EQUAL = _COUNT, _NANS = 0, 1
 
 
@@ -88,7 +88,7 @@ def select(lanes: Lanes, ranks: Ranks, estimate: Estimate) -> Selected:
     """Select in all `lanes` at once. One whose brackets miss a rank is read again."""
     bounds, is_common = _choose_bounds(lanes, ranks, estimate)
     rows, filled, tallies = _read(lanes, bounds, is_common, estimate)
-    count, has_nan = tallies[:, -1, _COUNT], tallies[:, -1, _NANS] > 0
+    count, has_nan = tallies[:, _COUNT, -1], tallies[:, _NANS, -1] > 0
     keys, missed = _find_keys(rows, filled, bounds, tallies, ranks(count))
     dtype = lanes.dtype
     values = from_keys(HOST, keys.astype(key_type(dtype)), dtype)
@@ -150,7 +150,7 @@ def _read(
 
     def filter_into(capacity: int, bits: Array, where: Array) -> tuple[Array, list[int], Array]:
         kept, ends = np.empty(capacity + PADDING, bits.dtype), np.zeros(len(bits) + 1, np.int64)
-        tallies = np.zeros((len(bounds), bounds.shape[1] + 1, 2), np.int64)
+        tallies = np.zeros((len(bounds), 2, bounds.shape[1] + 1), np.int64)
         _filter(bits, where, coding, bounds, is_common, kept, ends[1:], tallies)
         return kept[: min(ends[-1], capacity)], ends.tolist(), tallies
 
@@ -179,9 +179,9 @@ def _find_keys(
     rows: Array, filled: Array, bounds: Array, tallies: Array, ranks: Array
 ) -> tuple[Array, Array]:
     """Return the keys at `ranks`, and the lanes in which a rank lies in no bracket."""
-    count, lanes = tallies[:, -1, _COUNT], np.arange(len(rows))
-    at_most = count[:, None] - tallies[:, :-1, _ABOVE]
-    below = at_most - tallies[:, :-1, _EQUAL]
+    count, lanes = tallies[:, _COUNT, -1], np.arange(len(rows))
+    at_most = count[:, None] - tallies[:, _ABOVE, :-1]
+    below = at_most - tallies[:, _EQUAL, :-1]
     # The keys that were kept up to the end of each bracket.
     ends = np.cumsum(below[:, 1::2] - at_most[:, ::2], axis=1)
     upper = (at_most[:, :-1] <= ranks[..., None]).sum(axis=2)  # the first bound that is no less
@@ -213,7 +213,7 @@ def _filter(
     A bracket holds the keys above its lower bound, up to its upper bound, but for common ones.
     """
     kept, size, capacity = dense(kept), 0, len(kept) - PADDING
-    width = simd.unrolled_width(bits)
+    width, brackets = simd.unrolled_width(bits), bounds.shape[1] // 2
     for lane in range(len(bits)):
         row, wanted = dense(bits[lane]), dense(where[lane if where.size else 0])
         lane_bounds, lane_common = dense(bounds[lane]), dense(is_common[lane])
@@ -223,20 +223,22 @@ def _filter(
                 simd.prefetch(row, at + (PREFETCH_BYTES + line) // simd.itemsize(bits))
             n = len(row) - at
             keys = recode_vector(simd.load_unrolled(row, at, n), coding)
-            present = simd.first(min(n, width))
-            if len(wanted):
-                present = simd.load_mask(wanted, at, n, keys)
-            counted = present & simd.within(keys, coding.least, coding.greatest)
+            present = simd.first(width)
+            if len(wanted) or n < width:
+                present = simd.load_mask(wanted, at, n, keys) if len(wanted) else simd.first(n)
+            counted = present
+            if coding.least > ~coding.left_out:  # the dtype has NaN or NaT
+                counted &= simd.within(keys, coding.least, coding.greatest)
             count += simd.count(counted)
             nans |= present ^ counted
             inside = ties = 0
-            for j in range(len(lane_bounds)):
+            for j in range(2 * brackets):
                 above = (keys > lane_bounds[j]) & counted
-                tally[j, _ABOVE] += simd.count(above)
+                tally[_ABOVE, j] += simd.count(above)
                 inside ^= above
                 if lane_common[j]:
                     equal = (keys == lane_bounds[j]) & counted
-                    tally[j, _EQUAL] += simd.count(equal)
+                    tally[_EQUAL, j] += simd.count(equal)
                     ties |= equal
-            size += simd.store_compressed(kept, min(size, capacity), inside & ~ties, keys)
-        ends[lane], tally[-1, _COUNT], tally[-1, _NANS] = size, count, nans != 0
+            size += simd.store_sparse(kept, min(size, capacity), inside & ~ties, keys)
+        ends[lane], tally[_COUNT, -1], tally[_NANS, -1] = size, count, nans != 0

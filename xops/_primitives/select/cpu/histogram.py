@@ -8,6 +8,7 @@ If another thread writes to the lane, the passes disagree. Keys outside a divide
 then dropped, and ranks clipped, so that the search still ends, at some value.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -17,7 +18,7 @@ from xops._backends.cpu.jit import dense
 from xops._backends.device import HOST
 from xops._primitives.select.cpu import counting, passes
 from xops._primitives.select.cpu.groups import per_thread
-from xops._primitives.select.cpu.keys import PADDING, key_type
+from xops._primitives.select.cpu.keys import PADDING, coding_of, encode, key_type
 from xops._primitives.select.cpu.layout import Array, Lanes
 from xops._primitives.select.keys import from_keys
 from xops._primitives.select.portable import Ranks, Selected
@@ -130,7 +131,7 @@ def _tally(lane: Lanes, tree: _Tree, size: int) -> tuple[Array, int, bool]:
     """Return the last level's counts, least keys and greatest keys, and the lane's totals."""
     limits = np.iinfo(np.int64)
     table, tables = per_thread(lambda: np.tile([0, limits.max, limits.min], (size, 1)))
-    count, has_nan = passes.read_keys(lane, lambda keys: _descend(keys, tree, table()))
+    count, has_nan = _read_keys(lane, lambda keys: _descend(keys, tree, table()))
     bins, *others = tables.values()
     for other in others:
         for column, combine in (_COUNT, np.add), (_LEAST, np.minimum), (_GREATEST, np.maximum):
@@ -141,10 +142,23 @@ def _tally(lane: Lanes, tree: _Tree, size: int) -> tuple[Array, int, bool]:
 def _keep(lane: Lanes, tree: _Tree) -> Array:
     """Return the keys that reach the last level, sorted."""
     parts: list[Array] = []
-    passes.read_keys(lane, lambda keys: parts.append(keys[: _descend(keys, tree, _NO_BINS)].copy()))
+    _read_keys(lane, lambda keys: parts.append(keys[: _descend(keys, tree, _NO_BINS)].copy()))
     kept = np.concatenate(parts)
     kept.sort()
     return kept
+
+
+def _read_keys(lane: Lanes, visit: Callable[[Array], object]) -> tuple[int, bool]:
+    """Call `visit` with each segment's keys. Return how many count, and whether one was NaN."""
+    coding = coding_of(lane.dtype)
+
+    def visit_keys(bits: Array, where: Array) -> tuple[int, bool]:
+        keys, count, has_nan = encode(bits, where, coding)
+        visit(keys[0, : bits.size])
+        return count.item(), has_nan.item()
+
+    counts, nans = zip(*passes.read(lane, visit_keys, copies=True), strict=True)
+    return sum(counts), any(nans)
 
 
 def _descend(keys: Array, tree: _Tree, bins: Array) -> int:

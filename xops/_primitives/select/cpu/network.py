@@ -14,7 +14,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from xops._backends.cpu import simd
-from xops._backends.cpu.jit import dense
+from xops._backends.cpu.jit import dense, helper
 from xops._backends.cpu.lowering import I64, VECTOR_BYTES, Memory, Vector, call
 from xops._backends.cpu.memory import CACHE_LINE, aligned_empty
 from xops._backends.tiling import ceil_div
@@ -131,6 +131,14 @@ def specialize(dtype: np.dtype[Any], length: int, ranks: Ranks, no_missing: bool
     return select
 
 
+@helper
+def _prefetch(bits: Array, row: int, at: int) -> None:
+    """Ask for one vector of a later run. Each row and vector of this run asks for another."""
+    vector = at // simd.width(bits)
+    turn, run = vector % _RUN * len(bits) + row, vector // _RUN + _RUNS_AHEAD
+    simd.prefetch(bits, (turn // _RUN, (run * _RUN + turn % _RUN) * simd.width(bits)))
+
+
 @simd.kernel
 def _select(
     bits: Array,
@@ -152,19 +160,31 @@ def _select(
     rows, picked, last = dense(rows), dense(picked), ranks.shape[1] - 1
     for at in range(length * width, len(rows), width):
         simd.store(rows, at, coding.left_out)
+    no_missing = True
     for at in range(0, lanes, width):
-        n, counts, nans = min(lanes - at, width), simd.counters(bits), 0
-        turn, ahead = at // width % _RUN * length, (at // width // _RUN + _RUNS_AHEAD) * _RUN
-        for row in range(length):
-            simd.prefetch(bits, ((turn + row) // _RUN, (ahead + (turn + row) % _RUN) * width))
-            wanted = dense(where[np.uint64(row if where.size else 0)])
-            keys, counted, nan = load_keys(dense(bits[row]), wanted, at, coding)
-            simd.store(rows, row * width, keys)
-            counts = simd.add_mask(counts, counted)
-            nans |= nan
+        n, counts, nans = min(lanes - at, width), simd.counters(bits) + length, 0
+        # Where the last lanes lacked nothing, first try without counting.
+        no_missing &= n == width and not where.size
+        if no_missing:
+            least = greatest = simd.full(bits, 0)
+            for row in range(length):
+                _prefetch(bits, row, at)
+                keys = recode_vector(simd.load(bits, (row, at), width), coding)
+                simd.store(rows, row * width, keys)
+                least, greatest = simd.minimum(least, keys), simd.maximum(greatest, keys)
+            no_missing = not (least < coding.least) | (greatest > coding.greatest)
+        if not no_missing:
+            counts = simd.counters(bits)
+            for row in range(length):
+                _prefetch(bits, row, at)
+                wanted = dense(where[np.uint64(row if where.size else 0)])
+                keys, counted, nan = load_keys(dense(bits[row]), wanted, at, coding)
+                simd.store(rows, row * width, keys)
+                counts = simd.add_mask(counts, counted)
+                nans |= nan
+            no_missing = not (counts < length) & simd.first(n)
         simd.store(count, at, counts)
         simd.store_mask(has_nan, at, nans, counts)
-        no_missing = not (counts < length) & simd.first(n)
         all_count &= no_missing
         for start in range(0, len(rows), _BLOCK * width):
             _sort_block(rows, (start,))

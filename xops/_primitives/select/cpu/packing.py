@@ -15,7 +15,8 @@ from xops._primitives.select.cpu import copying
 from xops._primitives.select.cpu.keys import key_type
 from xops._primitives.select.cpu.layout import Array, Lanes
 
-_NO_WHERE = np.zeros((1, 0), np.int8)
+NO_WHERE = np.zeros((1, 0), np.int8)
+"""The `where` that leaves nothing out."""
 
 
 def pack(lanes: Lanes, across: bool, buffer: Array | None = None) -> tuple[Array, Array]:
@@ -28,7 +29,7 @@ def pack(lanes: Lanes, across: bool, buffer: Array | None = None) -> tuple[Array
         x = x.astype(x.dtype.newbyteorder("="))
     bits = _packer(x.shape, x.strides, x.dtype, kept, across)(x, buffer)
     if (where := exclude_masked(where, mask)) is None:
-        return bits, _NO_WHERE
+        return bits, NO_WHERE
     return bits, _packer(where.shape, where.strides, where.dtype, kept, across)(where, None)
 
 
