@@ -190,6 +190,15 @@ def test_lanes_of_several_groups_or_segments(shape, layout, threads, rng):
     check(x, (1,), LAYOUTS[layout](rng.random(sizes) < 0.8), QUANTILES[:1])
 
 
+@pytest.mark.parametrize("dtype", ["uint8", "float32", "int64", "longdouble", "datetime64[s]"])
+@np.errstate(all="ignore")
+def test_numpy_partitions_long_lanes_about_several_ranks(dtype, rng):
+    x = any_bits(rng, dtype, (2, 50_000))
+    with tuning.force(jit="never"):
+        check(x[:1], (1,), quantiles=QUANTILES[:2])
+        check(x, (1,), rng.random(x.shape) < 0.5, QUANTILES[:1])
+
+
 def test_more_axes_than_the_copy_has(rng):
     x = rng.standard_normal((4, 5, 4, 5, 6, 7), np.float32)
     for axes in (0, 2, 4), (1, 3, 5), (0,), (0, 1, 2, 3, 4):

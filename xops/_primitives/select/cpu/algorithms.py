@@ -38,7 +38,7 @@ _KEPT_BYTES = 3 * 2**19
 _WORTH_KEEPING = 0.2
 
 
-def route_for(lanes: Lanes, ranks: Ranks, no_missing: bool) -> Route:
+def choose_route(lanes: Lanes, ranks: Ranks, no_missing: bool) -> Route:
     """Return how to select in lanes like these.
 
     If `no_missing`, nothing is left out, and what is found in a lane with a NaN is of no use.

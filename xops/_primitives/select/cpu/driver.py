@@ -1,43 +1,42 @@
 """Selection on the host, from an array to the algorithm that suits its lanes and back.
 
-Lanes go in groups that fit the cache, and threads share out the groups.
+Work starts on the plain route, and moves to the compiled `algorithms` once that pays. On both,
+lanes go in groups that fit the cache, and threads share out the groups.
 """
 
 from collections.abc import Callable
 from functools import partial
 from math import prod
-from typing import Any, TypeVar
+from typing import Any, ParamSpec, TypeVar
 
 import numpy as np
 
-from xops._backends.cpu import tiered
+from xops._backends import cpu
 from xops._backends.cpu.memory import aligned_empty
 from xops._backends.device import HOST, DeviceContext
 from xops._backends.masked import attach_mask, is_masked, split_mask
-from xops._primitives.select.cpu.groups import (
-    GROUP_BYTES,
-    Route,
-    fill_by_groups,
-    keep_freed_memory,
-    select_portably,
-)
+from xops._primitives.select.cpu import plain
+from xops._primitives.select.cpu.groups import GROUP_BYTES, Route, fill_by_groups, keep_freed_memory
 from xops._primitives.select.cpu.layout import Arrangement, Array, Lanes
 from xops._primitives.select.portable import Ranks, Selected, select
 from xops._primitives.select.reduction import Reduction, prepare, specialize_reduction
 from xops.spec.dtypes import HOLDS_NAN, name_of
 
-T = TypeVar("T")
+P = ParamSpec("P")
+R = TypeVar("R")
 ChooseRoute = Callable[[Lanes, Ranks, bool], Route]
+
+# The plain route holds up to two copies of a lane.
+_COPIES = 2
 
 
 @select.register("numpy")
 def select_cpu(
     ctx: DeviceContext, x: Array, axes: tuple[int, ...], where: Array | None, ranks: Ranks
 ) -> Selected:
-    def in_groups(choose_route: ChooseRoute) -> Callable[[], Selected]:
-        return partial(_select_in_groups, choose_route, x, axes, where, ranks)
-
-    return _tiered(x, lambda: partial(select.portable, HOST, x, axes, where, ranks), in_groups)()
+    in_numpy = plain.select if x.nbytes <= GROUP_BYTES else partial(_select_in_groups, _plain_route)
+    compiled = partial(_select_in_groups, _compiled_route)
+    return _tiered(x, axes, in_numpy, compiled)(x, axes, where, ranks)
 
 
 @specialize_reduction.register("numpy")
@@ -57,36 +56,40 @@ def specialize_reduction_cpu(
 
     def at_once(x: Array, where: Array | None = None, weights: None = None) -> Any:
         x, where, _, masked = prepare(HOST, x, where)
-        selected = select.portable(HOST, x, reduction.axes, where, reduction.ranks)
+        selected = plain.select(x, reduction.axes, where, reduction.ranks)
         return reduction.result(HOST, selected, masked, shape)
 
     arrangement = Arrangement(x, reduction.axes)
     in_groups = partial(_GroupedReduction, reduction, arrangement, shape, masked, no_missing)
-    return _tiered(x, lambda: at_once, in_groups)
+    in_numpy = at_once if x.nbytes <= GROUP_BYTES else in_groups(_plain_route)
+    return _tiered(x, reduction.axes, in_numpy, in_groups(_compiled_route))
 
 
 def _tiered(
-    x: Array,
-    at_once: Callable[[], Callable[..., T]],
-    in_groups: Callable[[ChooseRoute], Callable[..., T]],
-) -> Callable[..., T]:
-    """Start with NumPy's calls, in groups if that saves memory, and compile once it pays."""
-    plain = at_once() if x.nbytes <= GROUP_BYTES else in_groups(_numpy_route)
+    x: Array, axes: tuple[int, ...], in_numpy: Callable[P, R], compiled: Callable[P, R]
+) -> Callable[P, R]:
+    """Return a function that runs `in_numpy` until `compiled` pays."""
     if x.itemsize > 8:  # no kernel reads longdouble
-        return plain
-    return tiered(("select", x.itemsize), x.size, plain, partial(in_groups, _compiled_route))
+        return in_numpy
+    scratch = _COPIES * plain.sort_type(x.dtype).itemsize * prod([x.shape[axis] for axis in axes])
+    kernel = "select", x.itemsize
+    return cpu.tiered(kernel, x.size, in_numpy, lambda: compiled, scratch_bytes=scratch)
 
 
-def _numpy_route(lanes: Lanes, ranks: Ranks, no_missing: bool) -> Route:
+def _plain_route(lanes: Lanes, ranks: Ranks, no_missing: bool) -> Route:
+    def select_group(group: Lanes) -> Selected:
+        x, where, kept, _ = group.unmasked()
+        return plain.select(x, tuple(range(kept, x.ndim)), where, ranks)
+
     keep_freed_memory()
-    return Route(partial(select_portably, ranks=ranks), max(GROUP_BYTES // lanes.lane_bytes, 1))
+    return Route(select_group, max(GROUP_BYTES // lanes.lane_bytes, 1))
 
 
 def _compiled_route(lanes: Lanes, ranks: Ranks, no_missing: bool) -> Route:
-    from xops._primitives.select.cpu.algorithms import route_for
+    from xops._primitives.select.cpu import algorithms
 
     keep_freed_memory()
-    return route_for(lanes, ranks, no_missing)
+    return algorithms.choose_route(lanes, ranks, no_missing)
 
 
 def _select_in_groups(

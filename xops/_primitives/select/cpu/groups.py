@@ -8,10 +8,8 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 from xops._backends.cpu import threads
-from xops._backends.device import HOST
 from xops._backends.tiling import ceil_div
 from xops._primitives.select.cpu.layout import Array, Index, Lanes, Select
-from xops._primitives.select.portable import Ranks, Selected, select
 
 T = TypeVar("T")
 
@@ -36,12 +34,6 @@ def keep_freed_memory() -> None:
     glibc hands freed memory back to the system until it has seen a larger block freed.
     """
     np.empty(8 * GROUP_BYTES, np.uint8)
-
-
-def select_portably(lanes: Lanes, ranks: Ranks) -> Selected:
-    """Select in a group of lanes without a kernel."""
-    x, where, kept, _ = lanes.unmasked()
-    return select.portable(HOST, x, tuple(range(kept, x.ndim)), where, ranks)
 
 
 def fill_by_groups(

@@ -1,7 +1,10 @@
 """Where in their lanes the values stand that a selection found."""
 
+from collections.abc import Callable
+
 import numpy as np
 
+from xops._backends import cpu
 from xops._backends.cpu import threads
 from xops._backends.tiling import split_shape
 from xops._primitives.select.cpu.layout import Array
@@ -37,8 +40,16 @@ def unround(lanes: Array, nearest: Array) -> tuple[Array, Array]:
 
 def _in_tiles(lanes: Array, where: Array | None, values: Array) -> tuple[Array, Array]:
     """`match` in each stretch of the lanes: places, (stretches, k, lanes), or -1; and `differ`."""
-    from xops._primitives.select.cpu.matching import match
 
+    def compiled() -> Callable[..., None]:
+        from xops._primitives.select.cpu import matching
+
+        return matching.match
+
+    size = lanes.size * len(values)
+    kernel = "positions", lanes.itemsize > 4, len(values) > 8
+    match = cpu.tiered(kernel, size, _match_in_numpy, compiled, scratch_bytes=0)
+    match = compiled() if lanes.itemsize > 8 else match
     at = np.empty((-(-lanes.shape[1] // _TILE), *values.shape), np.int64)
     dtype = np.float32 if lanes.itemsize <= 4 else np.float64
     sought, differ = values.astype(dtype, copy=False), np.zeros((len(at), len(lanes)), bool)
@@ -58,6 +69,12 @@ def _in_tiles(lanes: Array, where: Array | None, values: Array) -> tuple[Array, 
 
     threads.parallel_map(work, split_shape(lanes.shape, _TILE))
     return at, np.logical_or.reduce(differ)
+
+
+def _match_in_numpy(lanes: Array, words: Array, sought: Array, at: Array, differ: Array) -> None:
+    for values, positions in zip(sought, at, strict=True):
+        first = (lanes == values[:, None]).argmax(axis=1)
+        positions[:] = np.where(lanes[np.arange(len(lanes)), first] == values, first, -1)
 
 
 def _words(tile: Array) -> Array:

@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from xops._backends.cpu import simd
 from xops._backends.cpu.jit import dense, helper
-from xops._primitives.select.cpu.calling import vector_kernel
 from xops._primitives.select.cpu.layout import Array
 
 _GOLDEN = 0x1E3779B97F4A7C15  # 2**64 over the golden ratio, less its sign bit
@@ -34,7 +34,7 @@ def _differ(words: Array, lane: int, one: int, other: int) -> bool:
     return differ
 
 
-@vector_kernel
+@simd.kernel
 def _scan(lanes: Array, words: Array, sought: Array, at: Array, differ: Array) -> None:
     lanes, length = dense(lanes), lanes.shape[1]
     for lane in range(len(lanes)):
@@ -64,7 +64,7 @@ def _slot(table: Array, sought: Array, value: float) -> int:
     return int(slot)
 
 
-@vector_kernel
+@simd.kernel
 def _look_up(
     lanes: Array, words: Array, sought: Array, at: Array, differ: Array, table: Array, slots: Array
 ) -> None:

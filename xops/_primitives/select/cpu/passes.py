@@ -14,7 +14,7 @@ from xops._primitives.select.cpu.groups import sample_positions
 from xops._primitives.select.cpu.keys import coding_of
 from xops._primitives.select.cpu.layout import Array, Lanes
 from xops._primitives.select.cpu.packing import pack
-from xops._primitives.select.cpu.small import sort_type
+from xops._primitives.select.cpu.plain import sort_type
 from xops._primitives.select.keys import to_keys
 
 T = TypeVar("T")

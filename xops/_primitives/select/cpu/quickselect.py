@@ -23,7 +23,7 @@ from xops._primitives.select.cpu.keys import (
 )
 from xops._primitives.select.cpu.layout import Array, Lanes, Select
 from xops._primitives.select.cpu.packing import pack
-from xops._primitives.select.cpu.small import sort_type
+from xops._primitives.select.cpu.plain import sort_type
 from xops._primitives.select.portable import Ranks, Selected
 
 Pick = Callable[[Array, int, Array, Coding, Array], None]

@@ -1,0 +1,98 @@
+"""The plain route: selection by NumPy's own sort and partition, with no compiled kernel."""
+
+from functools import cache
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from xops._backends.device import HOST, DeviceContext
+from xops._primitives.select import portable
+from xops._primitives.select.cpu.layout import Array
+from xops._primitives.select.portable import Ranks, Selected, as_lanes, at_ranks
+
+# From this length, partitioning a lane about a few ranks beats sorting it.
+_LONG = 1024
+# Each rank takes a call of its own, which so many values repay.
+_VALUES_PER_RANK = 2**12
+# Partitions halve the ranks at about a tenth of the cost of a sort, until there are this many.
+_MOST_RANKS = 32
+
+
+def select(x: Array, axes: tuple[int, ...], where: Array | None, ranks: Ranks) -> Selected:
+    """Run the primitive `select`. Short lanes need no search for NaN, since it sorts last."""
+    if where is not None or prod([x.shape[axis] for axis in axes]) >= _LONG:
+        return portable.select.portable(HOST, x, axes, where, ranks)
+    rows = as_lanes(HOST, x, axes).astype(sort_type(x.dtype), order="C")
+    rows.sort()
+    last, count = rows[:, -1], np.array([rows.shape[1]])
+    has_nan = last != last
+    if np.count_nonzero(has_nan):
+        count = np.count_nonzero(rows == rows, axis=1)
+    return Selected(_take(rows, ranks(count)).astype(x.dtype, copy=False), count, has_nan)
+
+
+@at_ranks.register("numpy")
+def at_ranks_cpu(ctx: DeviceContext, lanes: Array, ranks: Array) -> Array:
+    rows = lanes.astype(sort_type(lanes.dtype), order="C")
+    length = rows.shape[1]
+    distinct = sorted(set(ranks.ravel().tolist())) if length >= _LONG else []
+    partitions_well = _has_feature("AVX2", "X86_V3") or rows.itemsize > 8  # longdouble sorts slowly
+    most = min(length // _VALUES_PER_RANK, _MOST_RANKS) if partitions_well else 0
+    if 0 < len(distinct) <= max(most, 2):
+        return _partition(rows, distinct)[np.searchsorted(distinct, ranks), np.arange(len(rows))]
+    rows.sort()
+    return _take(rows, ranks)
+
+
+@cache
+def sort_type(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    """Return the dtype to sort values of `dtype` in: one that NumPy has vector code for.
+
+    That is ten to twenty times as fast. It has none for bytes, nor for 16 bits before Ice Lake.
+    """
+    if dtype.itemsize > 2:
+        return dtype.newbyteorder("=")
+    if dtype.kind not in "iu":
+        return np.dtype(np.float32)
+    if not _has_feature("AVX512_ICL"):
+        return np.dtype(np.int32)
+    return dtype.newbyteorder("=") if dtype.itemsize == 2 else np.dtype(np.int16)
+
+
+@cache
+def _has_feature(*names: str) -> bool:
+    """Return whether NumPy uses a feature of the processor, under any of its names."""
+    extensions = np.show_config("dicts")["SIMD Extensions"]
+    return not {*extensions.get("baseline", ()), *extensions.get("found", ())}.isdisjoint(names)
+
+
+def _take(rows: Array, ranks: Array) -> Array:
+    return rows.T[ranks[:, 0]] if ranks.shape[1] == 1 else rows[np.arange(len(rows)), ranks]
+
+
+def _partition(rows: Array, ranks: list[int]) -> Array:
+    """Return the values at ascending `ranks`, as (k, lanes). It reorders each row.
+
+    NumPy has vector code for a partition about one rank, but not about several.
+    """
+    values = np.empty((len(ranks), len(rows)), rows.dtype)
+    # A date that is left out is NaT, which sorts last but would win a `minimum`.
+    least = np.fmin if rows.dtype.kind in "mM" else np.minimum
+    waiting = [(0, rows.shape[1], 0, len(ranks))]
+    while waiting:
+        start, stop, first, last = waiting.pop()
+        segment = rows[:, start:stop]
+        if first < last and ranks[first] == start:
+            values[first] = least.reduce(segment, axis=1)
+            first += 1
+        if first < last and ranks[last - 1] == stop - 1:
+            last -= 1
+            values[last] = segment.max(axis=1)
+        if first < last:
+            middle = (first + last) // 2
+            rank = ranks[middle]
+            segment.partition(rank - start)
+            values[middle] = rows[:, rank]
+            waiting += [(start, rank, first, middle), (rank + 1, stop, middle + 1, last)]
+    return values
