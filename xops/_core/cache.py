@@ -22,8 +22,8 @@ _MAX_CALLS = 256
 _MAX_SHAPES = 2**17
 # Items in an option, such as a grid of q, beyond which its plan is too large to keep.
 _MAX_OPTION_SIZE = 1024
-# On fewer elements, a plan for each length would cost more than the work.
-_SHORT = 10_000
+# On fewer elements, a plan for each shape would cost more than the work.
+_SMALL = 10_000
 
 _EXACT_TYPES = frozenset({type(None), str, int, bool})
 """Types whose values are the same whenever they compare equal."""
@@ -76,8 +76,8 @@ def host_signature(op: "Op[Any]", arguments: Mapping[str, Any]) -> tuple[Hashabl
             if declared.many:
                 value = _add_list(op, declared, value, key)
             elif type(value) is np.ndarray:
-                is_dynamic = name == op.dynamic_length and is_short_vector(op, name, arguments)
-                key.append((value.dtype,) if is_dynamic else layout_key(value))
+                is_dynamic = name == op.dynamic_shape and is_small_and_alone(op, name, arguments)
+                key.append((value.dtype, value.ndim) if is_dynamic else layout_key(value))
             elif value is None:
                 key.append(None)
             else:
@@ -91,10 +91,10 @@ def host_signature(op: "Op[Any]", arguments: Mapping[str, Any]) -> tuple[Hashabl
     return tuple(key), arrays
 
 
-def is_short_vector(op: "Op[Any]", name: str, arguments: Mapping[str, Any]) -> bool:
-    """Return whether the input `name` is a short NumPy vector, and the call's only array."""
-    vector = arguments[name]
-    if type(vector) is not np.ndarray or vector.ndim != 1 or not 0 < vector.size < _SHORT:
+def is_small_and_alone(op: "Op[Any]", name: str, arguments: Mapping[str, Any]) -> bool:
+    """Return whether the input `name` is a small NumPy array, and the call's only array."""
+    array = arguments[name]
+    if type(array) is not np.ndarray or not 0 < array.size < _SMALL:
         return False
     return [other for other in op.inputs if arguments[other] is not None] == [name]
 

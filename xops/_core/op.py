@@ -46,9 +46,9 @@ class Op(Generic[Plan]):
     dynamic_options: tuple[str, ...] = ()
     """Options that change from call to call, such as a message. A plan may depend only on their
     types, and the specialized function takes their values after the arrays."""
-    dynamic_length: str | None = None
-    """An input for which one plan serves every length, if it is a short NumPy vector and the call's
-    only array. `plan` and `specialize` then get its spec, with the length unknown."""
+    dynamic_shape: str | None = None
+    """An input for which one plan serves every shape, if it is a small NumPy array and the call's
+    only one. `plan` and `specialize` then get its spec, with the sizes unknown."""
     plan: Callable[..., Plan]
     """Takes the arguments by name, arrays as `ArraySpec`s, and validates them. It is cached."""
     outputs: Callable[[Plan], Any]
@@ -119,14 +119,12 @@ class Op(Generic[Plan]):
         key, host_arrays = cache.host_signature(self, arguments)
         if specialized := self._specialized.get(key):
             return self._run(specialized.ctx, specialized.function, host_arrays, arguments)
+        if (name := self.dynamic_shape) and cache.is_small_and_alone(self, name, arguments):
+            function = self._specialize_for_any_shape(name, arguments)
+            cache.store(self._specialized, key, _Specialized(HOST, function), {})
+            return self._run(HOST, function, [*map(arguments.get, self.inputs)], arguments)
         if wrapper := wrappers.find(self, arguments):
             return wrapper.call(self, arguments)
-        if (name := self.dynamic_length) and cache.is_short_vector(self, name, arguments):
-            any_length = {name: ArraySpec((None,), arguments[name].dtype)}
-            _, specs, plan, result = self._prepare(arguments | any_length, specs=True)
-            function = self.specialize(HOST, plan, result, **specs)
-            cache.store(self._specialized, key, _Specialized(HOST, function), specs)
-            return self._run(HOST, function, [*map(arguments.get, self.inputs)], arguments)
 
         ctx, arrays, plan, result = self._prepare(arguments, specs=False)
         # Beside another array, a list may have taken a dtype that the signature does not show.
@@ -144,6 +142,14 @@ class Op(Generic[Plan]):
                 function = partial(gradients.call_differentiably, ctx, function, derivatives)
             caller = ctx if working_ctx is HOST else None
             return self._run(caller, function, [*arrays.values()], arguments)
+
+    def _specialize_for_any_shape(self, name: str, arguments: Arguments) -> Callable[..., Any]:
+        array = arguments[name]
+        spec = ArraySpec((None,) * array.ndim, array.dtype)
+        self.inputs[name].dtypes.require(name, spec.dtype)
+        specs = dict.fromkeys(self.inputs) | {name: spec}
+        plan = self.plan(**(arguments | specs))
+        return self.specialize(HOST, plan, self.outputs(plan), **specs)
 
     def _run(
         self,

@@ -30,7 +30,7 @@ def _specialize(
     if not plan.reduction.fractions and 0 not in plan.reduction.leading_shape:
         raise DTypeError("q is an ArraySpec, which only xops.infer takes")
     _check_empty_lanes(plan, result, x=x, where=where, weights=weights)
-    if isinstance(x, ArraySpec):  # for vectors of any length, `select` chooses at each call
+    if isinstance(x, ArraySpec):  # for arrays of any shape, `select` chooses at each call
         return specialize_reduction.portable(ctx, plan.reduction, x)
     if weights is None:
         return specialize_reduction(ctx, plan.reduction, x, where)
@@ -63,7 +63,7 @@ def _declare(name: str, inputs: dict[str, Input], **fixed: Any) -> Op[Plan]:
     return Op(
         name=name,
         inputs=inputs,
-        dynamic_length="x",
+        dynamic_shape="x",
         plan=partial(make_plan, **fixed),
         outputs=lambda plan: ArraySpec(plan.shape, plan.reduction.dtype),
         specialize=_specialize,

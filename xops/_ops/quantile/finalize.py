@@ -1,7 +1,7 @@
 """From the selected values to quantiles: interpolation, then the rules for NaN and empty lanes."""
 
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -66,7 +66,7 @@ class Finalizer:
         no_missing = quantiles.no_missing and not masked
         has_nan = _NO_LANE if self.skip_nan or self.nan is None else selected.has_nan
         empty = _NO_LANE if no_missing else selected.count == 0
-        if self.fill_value is None and not (no_missing or masked):
+        if self.fill_value is None and not masked and _may_be_set(empty):
             host_callback(partial(reject_empty_lane, self.dtype), ctx.xp.any(empty))
         if quantiles.interpolates:
             # The lanes' length saves a gamma for each. It is wrong only for lanes with a NaN.
@@ -76,7 +76,7 @@ class Finalizer:
             results = self._fill_invalid(ctx, values, has_nan, empty)
         return self._mask(results, empty & ~has_nan) if masked else results
 
-    @property
+    @cached_property
     def _is_one_number(self) -> bool:
         """Whether a lane has one result, which Python's floats can work out."""
         quantiles = self.quantiles
