@@ -20,7 +20,10 @@ repeat, and never fall as the count grows. They are integers, and live where the
 
 
 class Selected(NamedTuple):
-    """What `select` gives. Lanes are numbered in row-major order of the axes that are kept."""
+    """What `select` gives. Lanes are numbered in row-major order of the axes that are kept.
+
+    `count` and `has_nan` may be NumPy's beside a device's values, if the host worked them out.
+    """
 
     values: Array
     """Shape (k, lanes), in the data's dtype; anything at all where a lane's count is 0."""
