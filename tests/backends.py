@@ -139,15 +139,19 @@ def _zarr(array, path):
     return da.from_zarr(path)
 
 
+def import_netcdf4():
+    """Import netCDF4, whose wheels warn that they were built against another release of NumPy."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "numpy.ndarray size changed")
+        return importlib.import_module("netCDF4")
+
+
 @_once_per_value
 def _netcdf(array, path):
     import dask.array as da
     import xarray as xr
 
-    with warnings.catch_warnings():  # its wheels are built against another release of NumPy
-        warnings.filterwarnings("ignore", "numpy.ndarray size changed")
-        import netCDF4  # noqa: F401
-
+    import_netcdf4()
     source = xr.DataArray(array, name="values")
     source.to_netcdf(path, engine="netcdf4")
     chunks = dict(zip(source.dims, _halves(array), strict=True))

@@ -2,13 +2,16 @@
 
 import numpy as np
 import pandas as pd
+import pint
 import pytest
 import xarray as xr
 from scipy import special
 
 import xops
-from tests.backends import BACKENDS
+from tests.backends import BACKENDS, import_netcdf4
+from tests.contract.advice import follow_advice
 from xops import ArraySpec, DTypeError, ShapeError
+from xops._core.labeled import compat
 
 
 @pytest.fixture(autouse=True)
@@ -32,96 +35,100 @@ def cube(rng):
 
 
 @pytest.fixture(params=["eager", "lazy"])
-def held(request):
-    """Gives an object as it is, or chunked in time."""
+def chunked(request):
+    """A function that leaves an object as it is, then one that chunks it in time."""
     return lambda x: x.chunk(time=7) if request.param == "lazy" else x
 
 
-def checked(function, *args, **kwargs):
-    """A call's result, once it has proved as lazy as its input and equal to `infer`."""
+def call_and_compute(function, *args, **kwargs):
+    """Return a call's result, and assert that it is as lazy as its input and fits `infer`."""
     with BACKENDS["dask"].computing_nothing():
         result = function(*args, **kwargs)
         inferred = xops.infer(function, *args, **kwargs)
-    assert bool(result.chunksizes) == any(getattr(one, "chunksizes", None) for one in args) or (
+    assert bool(result.chunksizes) == any(getattr(arg, "chunksizes", None) for arg in args) or (
         not result.dims
     )
     if isinstance(result, xr.Dataset):
-        assert inferred == {key: ArraySpec(one.shape, one.dtype) for key, one in result.items()}
+        assert inferred == {key: ArraySpec(var.shape, var.dtype) for key, var in result.items()}
     else:
         assert inferred == ArraySpec(result.shape, result.dtype)
     return result.compute()
 
 
-def assert_same(found, expected):
-    """Identical in kind, names, coordinates and attributes, and in values up to rounding."""
-    xr.testing.assert_allclose(found, expected, rtol=1e-12)
-    xr.testing.assert_identical(xr.zeros_like(found), xr.zeros_like(expected))
+def assert_same(result, expected):
+    """Assert the same kind, names, coordinates and attributes, and values up to rounding."""
+    xr.testing.assert_allclose(result, expected, rtol=1e-12)
+    xr.testing.assert_identical(xr.zeros_like(result), xr.zeros_like(expected))
 
 
 @pytest.mark.parametrize("q", [0.95, [0.1, 0.5]])
 @pytest.mark.parametrize("axis", ["time", ("x", "time"), ["y"], None, ...])
-def test_quantile_equals_xarrays(cube, held, q, axis):
-    assert_same(checked(xops.nanquantile, held(cube), q, axis), cube.quantile(q, axis))
+def test_quantile_equals_xarrays(cube, chunked, q, axis):
+    assert_same(call_and_compute(xops.nanquantile, chunked(cube), q, axis), cube.quantile(q, axis))
 
 
 def test_percentile_has_its_own_coordinate(cube):
     expected = cube.quantile([0.25, 0.5], "x", skipna=False).rename(quantile="percentile")
     expected["percentile"] = [25.0, 50.0]
-    assert_same(checked(xops.percentile, cube, [25, 50], -1), expected)
+    assert_same(call_and_compute(xops.percentile, cube, [25, 50], -1), expected)
 
 
 @pytest.mark.parametrize("keepdims", [False, True])
-def test_median_equals_xarrays(cube, held, keepdims):
+def test_median_equals_xarrays(cube, chunked, keepdims):
     cube = cube.assign_coords(height=2)
-    found = checked(xops.nanmedian, held(cube), "time", keepdims=keepdims)
-    assert_same(found, cube.median("time", keepdims=keepdims))
+    result = call_and_compute(xops.nanmedian, chunked(cube), "time", keepdims=keepdims)
+    assert_same(result, cube.median("time", keepdims=keepdims))
 
 
 def test_scalar_coordinates_and_stacked_indexes_are_kept(cube):
-    found = xops.nanquantile(cube.assign_coords(height=2).stack(cell=("y", "x")), 0.5, "time")
-    assert found.height == 2
-    assert found.sel(y=20, x=1) == cube.sel(y=20, x=1).median()
+    result = xops.nanquantile(cube.assign_coords(height=2).stack(cell=("y", "x")), 0.5, "time")
+    assert result.height == 2
+    assert result.sel(y=20, x=1) == cube.sel(y=20, x=1).median()
 
 
 def test_a_labeled_q_brings_its_dimension(cube):
     q = xr.DataArray([0.1, 0.9], {"end": ["low", "high"]})
-    found = checked(xops.nanquantile, cube, q, "time")
-    assert_same(found.sel(end="high", drop=True).variable, cube.quantile(0.9, "time").variable)
-    assert found["quantile"].sel(end="low") == 0.1
+    result = call_and_compute(xops.nanquantile, cube, q, "time")
+    assert_same(result.sel(end="high", drop=True).variable, cube.quantile(0.9, "time").variable)
+    assert result["quantile"].sel(end="low") == 0.1
 
 
-def test_dataset(cube, held):
+def test_dataset(cube, chunked):
     data = xr.Dataset({"a": cube, "b": cube.max("x").T, "land": ("x", list("abcd"))})
     data.attrs["title"] = "two"
-    found = checked(xops.nanquantile, held(data), [0.2, 0.7], "time")
-    xr.testing.assert_allclose(found, data.quantile([0.2, 0.7], "time"))
-    assert (found.attrs, found.b.attrs) == (data.attrs, cube.attrs)
+    result = call_and_compute(xops.nanquantile, chunked(data), [0.2, 0.7], "time")
+    xr.testing.assert_allclose(result, data.quantile([0.2, 0.7], "time"))
+    assert (result.attrs, result.b.attrs) == (data.attrs, cube.attrs)
 
 
 def test_variable_in_variable_out(cube):
-    assert_same(checked(xops.nanmedian, cube.variable, "y"), cube.variable.median("y"))
-    assert_same(checked(xops.digamma, cube.variable), special.digamma(cube.variable))
+    assert_same(call_and_compute(xops.nanmedian, cube.variable, "y"), cube.variable.median("y"))
+    assert_same(call_and_compute(xops.digamma, cube.variable), special.digamma(cube.variable))
 
 
-def test_a_mask_aligns_by_name_and_label(cube, held, rng):
+def test_a_mask_aligns_by_name_and_label(cube, chunked, rng):
     coords = {"y": [0, 10, 20, 30], "time": cube.time.data}
     mask = xr.DataArray(rng.random((4, 24)) < 0.7, coords)
     expected = cube.where(mask.sel(y=cube.y)).median("time")
-    assert_same(checked(xops.nanmedian, held(cube), "time", where=held(mask)), expected)
+    assert_same(
+        call_and_compute(xops.nanmedian, chunked(cube), "time", where=chunked(mask)), expected
+    )
     plain = mask.sel(y=cube.y).T.data[..., None]
-    assert_same(checked(xops.nanmedian, held(cube), "time", where=plain), expected)
+    assert_same(call_and_compute(xops.nanmedian, chunked(cube), "time", where=plain), expected)
 
 
 def test_weights_align_by_name(cube):
     cube, weights = cube.fillna(0), cube.area.T
-    found = checked(xops.quantile, cube, 0.4, ("y", "x"), method="inverted_cdf", weights=weights)
+    result = call_and_compute(
+        xops.quantile, cube, 0.4, ("y", "x"), method="inverted_cdf", weights=weights
+    )
     rows, flat = cube.data.reshape(len(cube), -1), cube.area.data.ravel()
     expected = np.quantile(rows, 0.4, 1, method="inverted_cdf", weights=flat)
-    np.testing.assert_array_equal(found, expected)
+    np.testing.assert_array_equal(result, expected)
 
 
-def test_inside_reduce_groupby_and_rolling(cube, held):
-    x = held(cube)
+def test_inside_reduce_groupby_and_rolling(cube, chunked):
+    x = chunked(cube)
     months, window = x.groupby("time.month"), {"time": 5, "min_periods": 1}
     by_month = cube.groupby("time.month").quantile(0.9)
     with BACKENDS["dask"].computing_nothing():
@@ -132,54 +139,56 @@ def test_inside_reduce_groupby_and_rolling(cube, held):
             (x.resample(time="7D").reduce(xops.nanmedian), cube.resample(time="7D").median()),
             (x.rolling(**window).reduce(xops.nanmedian), cube.rolling(**window).median()),
         ]
-    for found, expected in pairs:
-        xr.testing.assert_allclose(found.compute(), expected)
+    for result, expected in pairs:
+        xr.testing.assert_allclose(result.compute(), expected)
 
 
-def test_a_formula_broadcasts_by_name(cube, held):
+def test_a_formula_broadcasts_by_name(cube, chunked):
     n = xr.DataArray([[1, 2, 3], [0, 4, 1]], {"order": ["a", "b"], "y": [10, 20, 30]})
     expected = xr.apply_ufunc(special.polygamma, n, cube, join="inner", keep_attrs="drop_conflicts")
-    assert_same(checked(xops.polygamma, n, held(cube)), expected)
+    assert_same(call_and_compute(xops.polygamma, n, chunked(cube)), expected)
     trigamma = cube.copy(data=special.polygamma(1, cube.data))
-    assert_same(checked(xops.polygamma, 1, held(cube)), trigamma)
-    assert_same(checked(xops.polygamma, 1, held(cube.to_dataset())), trigamma.to_dataset())
+    assert_same(call_and_compute(xops.polygamma, 1, chunked(cube)), trigamma)
+    assert_same(
+        call_and_compute(xops.polygamma, 1, chunked(cube.to_dataset())), trigamma.to_dataset()
+    )
 
 
 def test_a_users_formula(cube):
     difference = xops.elementwise(lambda xp, a, b: a - b)
     first = cube.isel(time=0, drop=True).T
-    assert_same(checked(difference, cube, first), cube - first)
+    assert_same(call_and_compute(difference, cube, first), cube - first)
 
 
-def test_guards_hand_back_what_came(cube, held, capsys):
-    x = held(cube.to_dataset().assign(land=("x", list("abcd"))))
-    for one in x, x.heat:
-        result = xops.print_variable(xops.check_numerics(one, allow_nan=True), "in")
-        assert x.chunksizes or result is one
-        xr.testing.assert_identical(result.compute(), one.compute())
+def test_guards_hand_back_what_came(cube, chunked, capsys):
+    x = chunked(cube.to_dataset().assign(land=("x", list("abcd"))))
+    for given in x, x.heat:
+        result = xops.print_variable(xops.check_numerics(given, allow_nan=True), "in")
+        assert x.chunksizes or result is given
+        xr.testing.assert_identical(result.compute(), given.compute())
     out = capsys.readouterr().out
     assert all(text in out for text in ("in [heat]: float64", "in [land]: <U1", "in: float64"))
     with pytest.raises(xops.NumericsError, match=r"^check_numerics: in \[heat\]: \d+ NaN"):
         xops.check_numerics(x, "in").compute()
 
 
-def test_a_categorical_variable_passes_by(cube, held):
-    x = held(cube.to_dataset()).assign(zone=("y", pd.Categorical(list("aab"))))
+def test_a_categorical_variable_passes_by(cube, chunked):
+    x = chunked(cube.to_dataset()).assign(zone=("y", pd.Categorical(list("aab"))))
     assert xops.check_numerics(x, allow_nan=True).zone.identical(x.zone)
     assert xops.infer("median", x, "time")["zone"] == ArraySpec((3,), object)
 
 
 def test_unknown_chunk_sizes(cube):
     lazy = cube.chunk().data.ravel()
-    found = xops.digamma(xr.DataArray(lazy[lazy > 5], dims="cell"))
-    np.testing.assert_allclose(found.data.compute(), special.digamma(cube.data[cube.data > 5]))
+    result = xops.digamma(xr.DataArray(lazy[lazy > 5], dims="cell"))
+    np.testing.assert_allclose(result.data.compute(), special.digamma(cube.data[cube.data > 5]))
 
 
 def test_the_coordinates_of_q_replace_none_of_x(cube):
     q = xr.DataArray([0.1, 0.9], {"level": ["low", "high"], "y": 0, "x": 0}, "level")
-    found = xops.nanquantile(cube, q, "time")
-    assert found.y.identical(cube.y)
-    assert set(found.coords) == {"y", "area", "level", "quantile"}
+    result = xops.nanquantile(cube, q, "time")
+    assert result.y.identical(cube.y)
+    assert set(result.coords) == {"y", "area", "level", "quantile"}
 
 
 def test_infer_leaves_a_file_unread(cube, tmp_path):
@@ -244,3 +253,67 @@ def test_the_labels_of_two_arguments_are_merged(cube):
         for pair in (cube, other), (other, cube):
             expected = xr.apply_ufunc(np.add, *pair, keep_attrs="drop_conflicts")
             xr.testing.assert_identical(add(*pair), expected)
+
+
+@pytest.mark.parametrize("chunks", [None, {"time": 5}])
+def test_a_dataset_from_a_file_drops_text_and_objects_along_a_reduced_dimension(tmp_path, chunks):
+    import_netcdf4()
+    edges = xr.date_range("2001-01-01", periods=13, freq="MS", calendar="noleap", use_cftime=True)
+    written = xr.Dataset(
+        {
+            "heat": (("time", "y"), np.arange(24.0).reshape(12, 2)),
+            "time_bounds": (("time", "edge"), np.stack([edges[:-1], edges[1:]], axis=1)),
+            "source": ("time", list("abcdefghijkl")),
+            "station": ("y", ["north", "south"]),
+            "crs": 0,
+        },
+        {"time": edges[:-1]},
+    )
+    written.to_netcdf(tmp_path / "x.nc")
+    with xr.open_dataset(tmp_path / "x.nc", chunks=chunks) as data:
+        assert xops.infer("median", data, "time").keys() == {"heat", "station", "crs"}
+        result = xops.median(xops.check_numerics(data), "time").compute()
+    xr.testing.assert_equal(result, written.drop_vars(["time_bounds", "source"]).median("time"))
+
+
+def test_variables_with_dtypes_of_pandas():
+    times = pd.date_range("2020-01-01", periods=3, tz="Europe/Paris")
+    columns = {"count": pd.array([1, None, 4]), "zone": pd.Categorical([*"aab"]), "seen": times}
+    data = xr.Dataset({name: ("time", column) for name, column in columns.items()})
+    xr.testing.assert_identical(xops.nanmedian(data, "time"), xr.Dataset({"count": 2.5}))
+    assert xops.check_numerics(data, allow_nan=True) is data
+    assert follow_advice(xops.median, {"x": data.seen})[0] == np.datetime64("2020-01-01T23")
+    x, where = xr.DataArray(np.eye(3), dims=("y", "time")), ("time", pd.array([True, True, False]))
+    assert xops.median(x, "time", where=xr.Variable(*where)).data.tolist() == [0.5, 0.5, 0]
+
+
+def test_the_advice_for_a_weighted_array_works(cube):
+    x = cube.weighted(xr.DataArray([0, 1, 0], {"y": cube.y}))
+    with pytest.raises(DTypeError, match="For weighted quantiles call") as caught:
+        xops.median(x, "y")
+    call = str(caught.value).partition(" call ")[2]
+    result = eval(call, {"xops": xops, "x": x, "q": 0.5, "axis": "y"})
+    np.testing.assert_array_equal(result, cube.sel(y=20))
+
+
+def test_a_quantity_in_a_dataset_passes_by_or_stays_lazy(cube):
+    units = pint.UnitRegistry()
+    heat = cube.copy(data=units.Quantity(cube.chunk(time=7).data, "K"))
+    data = xr.Dataset({"heat": heat, "width": ("x", units.Quantity(np.arange(4.0), "m"))})
+    with BACKENDS["dask"].computing_nothing():
+        result = xops.nanmedian(xops.check_numerics(data, allow_nan=True), "time")
+        with pytest.raises(xops.DTypeError, match="has the unit"):
+            xops.infer("digamma", heat)
+        guarded = xops.check_numerics(heat)
+    assert (result.heat.data.units, result.width.data.units) == (units.K, units.m)
+    np.testing.assert_allclose(result.heat.data.magnitude.compute(), cube.median("time"))
+    with pytest.raises(xops.NumericsError):
+        guarded.compute()
+
+
+def test_the_public_interfaces_of_xarray_give_the_same(cube, monkeypatch):
+    expected = xops.nanquantile(cube, [0.1, 0.9], "time")
+    monkeypatch.setattr(compat, "_HAS_FASTPATH", False)
+    xr.testing.assert_identical(xops.nanquantile(cube, [0.1, 0.9], "time"), expected)
+    monkeypatch.delattr(xr.Variable, "_in_memory")
+    assert xops.infer("median", cube, "time") == ArraySpec((3, 4), "float64")

@@ -21,15 +21,29 @@ class Sample:
     def __str__(self):
         return f"{self.op}-{self.title}".replace(" ", "_")
 
-    def with_arrays(self, change):
-        """The arguments, each NumPy array among the inputs replaced by `change(array)`."""
+    @property
+    def function(self):
+        return getattr(xops, self.op)
+
+    def arrays(self, only=None):
+        """Return the NumPy arrays among the inputs, or in the one named."""
+        arrays = []
+        self.with_arrays(arrays.append, only)
+        return arrays
+
+    def array_inputs(self):
+        """Return the names of the inputs that hold NumPy arrays."""
+        return [name for name in xops.get_op(self.op).inputs if self.arrays(name)]
+
+    def with_arrays(self, change, only=None):
+        """Return the arguments with `change` applied to the NumPy arrays of all inputs, or one."""
 
         def changed(value):
             if isinstance(value, list):
                 return [changed(item) for item in value]
             return change(value) if isinstance(value, np.ndarray) else value
 
-        inputs = xops.get_op(self.op).inputs
+        inputs = [only] if only else xops.get_op(self.op).inputs
         return {
             name: changed(value) if name in inputs else value
             for name, value in self.arguments.items()
@@ -52,9 +66,40 @@ class Bad(Sample):
     """Only an array's values show the fault, so that Dask may raise it at compute time."""
 
 
+def listed(result):
+    """Return the outputs of a call as a list."""
+    return result if isinstance(result, list) else [result]
+
+
+def assert_right(result, sample, canonicalize=str):
+    """Assert that a result in NumPy has the sample's values, shape and (canonical) dtype."""
+    for actual, expected in zip(listed(result), listed(sample.expected), strict=True):
+        expected = np.asarray(expected)
+        if str(expected.dtype) != canonicalize(str(expected.dtype)):
+            expected = expected.astype(canonicalize(str(expected.dtype)))
+        native = actual.dtype if actual.dtype.isnative else actual.dtype.newbyteorder()
+        actual = np.asarray(actual, native)
+        if sample.ulps:
+            bound = sample.ulps * np.finfo(expected.dtype).eps
+            np.testing.assert_allclose(actual, expected, rtol=bound, strict=True)
+        else:
+            np.testing.assert_array_equal(actual, expected, strict=True)
+
+
+def one_of_each_form(samples):
+    """Return the first sample for each op and set of array arguments, of those with no 0-d or
+    empty array. Tests that multiply the samples by many kinds of input take these."""
+    chosen = {}
+    for sample in samples:
+        if all(array.ndim and array.size for array in sample.arrays()):
+            chosen.setdefault((sample.op, *sample.array_inputs()), sample)
+    return list(chosen.values())
+
+
 def collect(name):
-    found = sorted(Path(__file__).parents[1].glob("*/samples.py"))
-    families = [path.parent.name for path in found if path.parent.name != "contract"]
+    """Return the GOOD or BAD samples of all families."""
+    paths = sorted(Path(__file__).parents[1].glob("*/samples.py"))
+    families = [path.parent.name for path in paths if path.parent.name != "contract"]
     return [
         sample
         for family in families

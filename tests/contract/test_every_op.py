@@ -6,29 +6,12 @@ import numpy as np
 import pytest
 
 import xops
-from tests.contract.samples import collect
+from tests.contract.samples import assert_right, collect, listed
 from xops._backends.device import context_of
 from xops._core.specs import spec_of
 from xops.spec.shapes import agree
 
 GOOD, BAD = collect("GOOD"), collect("BAD")
-
-
-def listed(result):
-    return result if isinstance(result, list) else [result]
-
-
-def assert_right(found, sample, narrowed=str):
-    for got, expected in zip(listed(found), listed(sample.expected), strict=True):
-        expected = np.asarray(expected)
-        if str(expected.dtype) != narrowed(str(expected.dtype)):
-            expected = expected.astype(narrowed(str(expected.dtype)))
-        got = np.asarray(got, got.dtype if got.dtype.isnative else got.dtype.newbyteorder())
-        if sample.ulps:
-            bound = sample.ulps * np.finfo(expected.dtype).eps
-            np.testing.assert_allclose(got, expected, rtol=bound, strict=True)
-        else:
-            np.testing.assert_array_equal(got, expected, strict=True)
 
 
 @pytest.mark.parametrize("name", xops.list_ops())
@@ -47,7 +30,7 @@ def test_good_call(backend, sample):
 
     arguments = sample.with_arrays(move)
     with backend.computing_nothing():
-        result = getattr(xops, sample.op)(**arguments)
+        result = sample.function(**arguments)
         inferred = xops.infer(sample.op, **arguments)
     ctx = context_of(moved[0][1])
     assert_right(backend.get(result), sample, ctx.canonicalize_dtype)
@@ -93,12 +76,12 @@ def misaligned(array):
 @pytest.mark.parametrize("layout", [strided, reversed_in_memory, big_endian, fortran, misaligned])
 @pytest.mark.parametrize("sample", GOOD, ids=str)
 def test_layout_does_not_show(sample, layout):
-    assert_right(getattr(xops, sample.op)(**sample.with_arrays(layout)), sample)
+    assert_right(sample.function(**sample.with_arrays(layout)), sample)
 
 
 @pytest.mark.parametrize("sample", BAD, ids=str)
 def test_bad_call(backend, sample):
-    function, arguments = getattr(xops, sample.op), sample.with_arrays(backend.put)
+    function, arguments = sample.function, sample.with_arrays(backend.put)
     finish = backend.get if sample.in_values else lambda result: result
     with pytest.raises(sample.error, match=sample.match) as caught:
         finish(function(**arguments))
@@ -108,7 +91,7 @@ def test_bad_call(backend, sample):
     assert (type(copy), str(copy)) == (type(caught.value), str(caught.value))
 
 
-@pytest.mark.parametrize("sample", [one for one in BAD if not one.in_values], ids=str)
+@pytest.mark.parametrize("sample", [bad for bad in BAD if not bad.in_values], ids=str)
 def test_infer_raises_what_the_call_would(sample):
     with pytest.raises(sample.error, match=sample.match):
         xops.infer(sample.op, **sample.with_arrays(spec_of))

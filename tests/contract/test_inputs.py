@@ -46,23 +46,6 @@ def test_numpy_data_joins_dask():
     assert dask.get(xops.median(VALUES, where=dask.put(VALUES > 1))) == 2.5
 
 
-def test_pandas_converts_as_in_numpy():
-    import pandas as pd
-
-    frame = pd.DataFrame({"a": [1, 2, 6], "b": [0.5, 4.0, 1.5]})
-    np.testing.assert_array_equal(xops.median(frame, 0), np.array([2, 1.5]), strict=True)
-
-
-def test_stored_arrays_are_not_loaded(tmp_path):
-    import h5py
-    import zarr
-
-    with h5py.File(tmp_path / "x.h5", "w") as file:
-        for stored in file.create_dataset("x", data=VALUES), zarr.array(VALUES):
-            with pytest.raises(TypeError, match=r"dask\.array\.from_array"):
-                xops.median(stored)
-
-
 def test_a_memory_map_gives_a_plain_result(tmp_path):
     np.save(tmp_path / "x.npy", np.arange(6.0).reshape(2, 3))
     result = xops.median(np.load(tmp_path / "x.npy", mmap_mode="r"), axis=1)
@@ -123,6 +106,7 @@ print(*sys.modules)
     loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
     assert "xops" in loaded
     assert not {"numba", "dask", "cupy", "scipy", "xarray", "torch", "jax"} & set(loaded)
+    assert not {"astropy", "pint", "unyt", "pandas", "polars", "pyarrow"} & set(loaded)
 
 
 def test_a_list_that_a_device_would_wrap_is_refused(jax):
@@ -154,11 +138,11 @@ def test_a_jax_result_stays_on_its_device():
 
 
 def test_a_view_that_could_never_be_read_is_refused_but_can_be_printed(capsys):
-    vast = np.broadcast_to(2.0, (2**25, 2**25))
+    huge = np.broadcast_to(2.0, (2**25, 2**25))
     for call in xops.median, xops.check_numerics, lambda n: xops.polygamma(n, 1.0):
         with pytest.raises(xops.DomainError, match=f"repeats its values, {2**50} in all"):
-            call(vast)
-    assert xops.print_variable(vast) is vast
+            call(huge)
+    assert xops.print_variable(huge) is huge
     assert "2. 2. 2. ... 2. 2. 2." in capsys.readouterr().out
 
 

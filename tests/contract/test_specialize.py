@@ -86,7 +86,7 @@ def test_jax_arrays_follow_the_switch_for_64_bits(jax):
 def test_a_mix_of_libraries_is_refused_after_its_twin_was_specialized(torch):
     indices, data = [np.array([0]), np.array([1])], [np.ones(1), np.ones(1)]
     xops.dynamic_stitch(indices, data)
-    with pytest.raises(xops.DTypeError, match="move them to one place"):
+    with pytest.raises(xops.DTypeError, match="move them to one library and device"):
         xops.dynamic_stitch(indices, [torch.from_numpy(data[0]), data[1]])
 
 

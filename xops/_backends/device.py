@@ -1,24 +1,33 @@
-"""Where an array lives, and how small arrays travel between there and the host."""
+"""Which library and device an array belongs to, and copies of small arrays to and from the host."""
 
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from functools import cache, cached_property, lru_cache
+from importlib import import_module
 from typing import Any, TypeAlias, TypeVar
 
 import array_api_compat
 import numpy as np
 
 from xops._backends.cpu.memory import machine_memory
-from xops.spec import dtypes
+from xops.spec import DTypeError, dtypes
 
 Array: TypeAlias = Any
 """An array of any library."""
 
 T = TypeVar("T")
 
-_NARROWER = {"float64": "float32", "complex128": "complex64", "int64": "int32", "uint64": "uint32"}
+BACKENDS = ("numpy", "torch", "dask", "cupy", "jax")
+"""The libraries that xops knows by name. Any other works through the array API standard alone."""
+
+_TO_32_BITS = {
+    "float64": "float32",
+    "complex128": "complex64",
+    "int64": "int32",
+    "uint64": "uint32",
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,38 +42,22 @@ class DeviceContext:
 
     @cached_property
     def _dtypes(self) -> dict[str, Any]:
-        return self.xp.__array_namespace_info__().dtypes(device=self.device)
+        return self.xp.__array_namespace_info__().dtypes(device=self.device, kind=None)
 
     @cached_property
     def has_float64(self) -> bool:
+        """Whether the device has 64-bit floats."""
         return "float64" in self._dtypes
 
-    def canonicalize_dtype(self, dtype: str) -> str:
-        """`dtype`, or its 32-bit counterpart on a device that lacks it."""
-        if dtype == "float16" and self.library != "dask" and not hasattr(self.xp, dtype):
-            return "float32"  # the standard has none
-        listed = "int64" if dtype == "uint64" else dtype  # PyTorch has uint64 but does not list it
-        return dtype if listed in self._dtypes else _NARROWER.get(dtype, dtype)
-
-    def dtype(self, name: str) -> Any:
-        """The library's own object for the named dtype, narrowed to what the device has."""
-        name = self.canonicalize_dtype(name)
-        return self._dtypes.get(name) or getattr(self.xp, name, None) or np.dtype(name)
-
-    def dtype_name(self, dtype: Any) -> str:
-        """The name of one of the library's dtypes."""
-        return _dtype_name(self, dtype)
-
-    def to_device(self, array: Array) -> Array:
-        """`array` here: a NumPy array or scalar is copied over, and narrowed if it must be."""
-        if self is HOST or not isinstance(array, np.ndarray | np.generic):
-            return array
-        plain = np.array(array, self.canonicalize_dtype(dtypes.name_of(array.dtype)), order="C")
-        return self.xp.asarray(plain, device=self.device)
-
-    def current(self) -> AbstractContextManager[Any]:
-        """A context in which new arrays and kernels go to this device."""
-        return self.xp.cuda.Device(self.device.id) if self.library == "cupy" else _ANYWHERE
+    @cached_property
+    def is_lazy(self) -> bool:
+        """Whether the library's arrays have no values until their owner asks for them."""
+        if self.library in BACKENDS:
+            return self.library == "dask"
+        # The test below takes a library that computes on demand, such as Cubed, for eager. It
+        # also computes the array that it is given, which must therefore not be the user's.
+        probe = self.xp.asarray(0, device=self.device)
+        return hasattr(probe, "compute") or array_api_compat.is_lazy_array(probe)
 
     @property
     def memory(self) -> int:
@@ -75,85 +68,147 @@ class DeviceContext:
             return driver.memory()
         return machine_memory()
 
+    def canonicalize_dtype(self, dtype: str) -> str:
+        """Return `dtype`, or its 32-bit counterpart on a device that lacks it."""
+        if dtype == "float16" and self.library != "dask" and not hasattr(self.xp, dtype):
+            return "float32"  # the standard has no float16
+        listed = "int64" if dtype == "uint64" else dtype  # PyTorch has uint64 but does not list it
+        return dtype if listed in self._dtypes else _TO_32_BITS.get(dtype, dtype)
+
+    def dtype(self, name: str) -> Any:
+        """Return the library's own object for the canonical form of the named dtype."""
+        name = self.canonicalize_dtype(name)
+        return self._dtypes.get(name) or getattr(self.xp, name, None) or np.dtype(name)
+
+    def dtype_name(self, dtype: Any) -> str:
+        """Return the name of one of the library's dtypes."""
+        return _dtype_name(self, dtype)
+
+    def to_device(self, array: Array) -> Array:
+        """Copy a NumPy array or scalar here, in its canonical dtype. Return any other as it is."""
+        if self is HOST or not isinstance(array, np.ndarray | np.generic):
+            return array
+        dtype = self.canonicalize_dtype(dtypes.name_of(array.dtype))
+        return self.xp.asarray(np.array(array, dtype, order="C"), device=self.device)
+
+    def current(self) -> AbstractContextManager[Any]:
+        """Return a context manager in which new arrays and kernels go to this device."""
+        return self.xp.cuda.Device(self.device.id) if self.library == "cupy" else _NO_SWITCH
+
     def __str__(self) -> str:
         return self.library if self.device is None else f"{self.library} on {self.device}"
 
 
 HOST = DeviceContext("numpy", np)
-_ANYWHERE = nullcontext()
-_contexts: dict[tuple[str, Any], DeviceContext] = {}
+_NO_SWITCH = nullcontext()
+_contexts: dict[Hashable, DeviceContext] = {}
+_namespaces: dict[type, Any] = {}
+
+
+class MissingFunctionError(DTypeError, AttributeError):
+    """An array library lacks a function of the standard. `hasattr` takes this for a no."""
+
+
+class _CheckedNamespace:
+    """The namespace of a library that may implement only a part of the standard."""
+
+    def __init__(self, library: str, xp: Any) -> None:
+        self._library, self._xp = library, xp
+
+    def __getattr__(self, name: str) -> Any:
+        try:
+            return getattr(self._xp, name)
+        except AttributeError:
+            raise MissingFunctionError(
+                f"{self._library} has no function {name}, which this call needs"
+            ) from None
 
 
 @lru_cache(maxsize=256)
 def _dtype_name(ctx: DeviceContext, dtype: Any) -> str:
     if isinstance(dtype, np.dtype):
         return dtypes.name_of(dtype)
-    standard = (name for name, known in ctx._dtypes.items() if known == dtype)
-    return next(standard, str(dtype).rpartition(".")[2])
+    standard_names = (name for name, known in ctx._dtypes.items() if known == dtype)
+    return next(standard_names, str(dtype).rpartition(".")[2])
 
 
-def cache_by_type(find: Callable[[type], T]) -> Callable[[type], T]:
-    """`functools.cache`, whose annotations take no type for hashable."""
-    return cache(find)
+def cache_by_type(function: Callable[[type], T]) -> Callable[[type], T]:
+    """Apply `functools.cache`, whose own annotations do not take a type for hashable."""
+    return cache(function)
 
 
 @cache_by_type
 def library_of(kind: type) -> str:
-    """The library that a type of array comes from; a subclass counts as its base."""
-    homes = [base.__module__.partition(".")[0] for base in kind.__mro__]
-    for library in ("numpy", "torch", "xarray", "dask", "cupy", "jax"):
-        if library in homes:
-            return library
-    return "jax" if homes[0] == "jaxlib" else homes[0]
+    """Return the library that a type of array comes from. A subclass counts as its base."""
+    # NumPy's mixins give operators to the arrays of other libraries.
+    modules = [base.__module__ for base in kind.__mro__ if base.__module__ != "numpy.lib.mixins"]
+    packages = [module.partition(".")[0].replace("jaxlib", "jax") for module in modules]
+    known = (*BACKENDS, "xarray", "pandas", "polars", "pyarrow")
+    return next((package for package in packages if package in known), packages[0])
 
 
 def context_of(array: Array) -> DeviceContext:
-    """Where `array` lives."""
-    library = library_of(type(array))
+    """Return the library and device of `array`."""
+    kind = type(array)
+    library = library_of(kind)
     if library == "numpy":
         return HOST
+    if kind not in _namespaces:
+        if library == "dask":
+            import_module("xops._backends.dask.compat")  # raises for a Dask that is not supported
+        _namespaces[kind] = array_api_compat.array_namespace(array)
+    xp = _namespaces[kind]
     # Dask has no device. JAX moves an array that names none to wherever it is needed, and its
     # dtypes follow a switch that users may flip at any time.
-    device = None if library in ("dask", "jax") else array.device
-    key = library, jax_has_64_bits() if library == "jax" else repr(device)
+    device = None if library in ("dask", "jax") else getattr(array, "device", None)
+    key = id(xp), jax_has_64_bits() if library == "jax" else repr(device)
     if key not in _contexts:
-        _contexts.setdefault(
-            key, DeviceContext(library, array_api_compat.array_namespace(array), device)
-        )
+        namespace = xp if library in BACKENDS else _CheckedNamespace(library, xp)
+        _contexts.setdefault(key, DeviceContext(library, namespace, device))
     return _contexts[key]
 
 
 def jax_has_64_bits() -> bool:
-    """Whether JAX, which must be loaded, has its 64-bit dtypes switched on just now."""
+    """Return whether JAX, which must be loaded, has its 64-bit dtypes switched on just now."""
     return sys.modules["jax"].config.jax_enable_x64
 
 
 def common_context(arrays: Iterable[Array]) -> DeviceContext:
-    """Where arrays that were accepted together are worked on: on the host only if all are there."""
-    places = (context_of(array) for array in arrays if array is not None)
-    return next((ctx for ctx in places if ctx is not HOST), HOST)
+    """Return the context of a call's arrays, which is the host only if all of them are there."""
+    contexts = (context_of(array) for array in arrays if array is not None)
+    return next((ctx for ctx in contexts if ctx is not HOST), HOST)
 
 
 def is_traced(array: Array) -> bool:
-    """Whether `array` is JAX's stand-in for values, as under `jit`, `grad` and `vmap`."""
+    """Return whether `array` is a JAX tracer, as under `jit`, `grad` and `vmap`."""
     return library_of(type(array)) == "jax" and isinstance(array, sys.modules["jax"].core.Tracer)
 
 
 def has_values(array: Array) -> bool:
-    """Whether the values of an array or an `ArraySpec` can be read now, computing nothing."""
-    return library_of(type(array)) not in ("dask", "xops") and not is_traced(array)
+    """Return whether the values of an array or `ArraySpec` can be read without computing it."""
+    library = library_of(type(array))
+    if library in BACKENDS:
+        return library != "dask" and not is_traced(array)
+    if library == "xops":
+        return False
+    return not (hasattr(array, "__array_namespace__") and context_of(array).is_lazy)
 
 
 def to_host(array: Array) -> np.ndarray[Any, Any]:
-    """A NumPy array with the values of an eager one. For counts, flags and values to show."""
+    """Copy a small eager array, such as counts, flags or values to show, to NumPy."""
     ctx = context_of(array)
     if ctx.library == "cupy":
         return array.get()
-    if ctx.library == "torch":  # under `torch.func` a tensor has values, but no buffer to show
+    if ctx.library == "torch":  # under `torch.func` a tensor has values, but no buffer to share
         dtype = ctx.dtype_name(array.dtype)
         if dtype.startswith(dtypes.FOREIGN):
             dtype = "complex64" if array.is_complex() else "float32"
         return np.array(array.tolist(), dtype).reshape(array.shape)
     if ctx.library in ("numpy", "jax"):
         return np.asanyarray(array)
+    if ctx.is_lazy:
+        raise DTypeError(
+            f"this call must see the values of a {ctx.library} array, which is lazy; "
+            "compute it first"
+        )
     return np.from_dlpack(array, device="cpu")

@@ -5,13 +5,22 @@ from typing import Any
 
 import numpy as np
 
-from xops._backends.device import Array
+from xops._backends.device import Array, cache_by_type
 
 
 def is_masked(array: Array) -> bool:
     """Return whether `array` is a masked array, without the cost of loading `numpy.ma`."""
-    kind = type(array)
-    return kind is not np.ndarray and issubclass(kind, np.ndarray) and hasattr(kind, "mask")
+    return type(array) is not np.ndarray and is_masked_type(type(array))
+
+
+@cache_by_type
+def is_masked_type(kind: type) -> bool:
+    """Return whether `kind` is `numpy.ma.MaskedArray` or a subclass of it."""
+    return (
+        issubclass(kind, np.ndarray)
+        and hasattr(kind, "mask")
+        and issubclass(kind, np.ma.MaskedArray)
+    )
 
 
 def split_mask(array: Array) -> tuple[Array, Array | None]:

@@ -8,7 +8,8 @@ import numpy as np
 
 from xops._backends import tuning, views
 from xops._backends.device import Array, DeviceContext, jax_has_64_bits, library_of
-from xops._core.inputs import Input, as_array, category_of
+from xops._core.categories import category_of
+from xops._core.inputs import Input, as_array
 from xops.spec import XopsError
 
 if TYPE_CHECKING:

@@ -1,4 +1,4 @@
-"""The `fill_value` option: what a result holds where no value is to be had."""
+"""The `fill_value` option: what a result holds where it has no value."""
 
 from contextlib import suppress
 from math import inf
@@ -7,37 +7,38 @@ from typing import Any
 
 import numpy as np
 
-from xops._backends.device import Array, DeviceContext, has_values, library_of, to_host
+from xops._backends.device import Array, DeviceContext, has_values, to_host
+from xops._core.categories import category_of
+from xops._core.inputs import option_as_array
+from xops._core.refusals import Refusal
 from xops.spec import DomainError
-from xops.spec.dtypes import kind_of
+from xops.spec.dtypes import ANY, kind_of
 
-_CANNOT_CONVERT = TypeError, ValueError, OverflowError
+_CONVERSION_ERRORS = TypeError, ValueError, OverflowError
 # From here up, a float32 rounds to bfloat16's infinity.
 _BFLOAT16_OVERFLOW = 2.0**128 - 2.0**119
 
 
 def resolve_fill(given: Any, dtype: str) -> Any:
-    """The `fill_value` option as a scalar that `dtype` holds, or None for its zero."""
+    """Return the `fill_value` option as a scalar that `dtype` holds, or None for its zero."""
     if given is None:
         return "NaT" if dtype.startswith("datetime") else None
-    if library_of(type(given)) == "xarray":  # one value has no labels to lose
-        given = getattr(given, "data", given)
-    kind, value = kind_of(dtype), given
-    if hasattr(given, "shape") and given.shape == () and has_values(given):
-        value = to_host(given)[()]
-    elif isinstance(given, list) or hasattr(given, "shape"):
-        raise DomainError(f"fill_value is {given!r}; it must be one value, known at the call")
-    if kind == "other":  # a name does not tell enough of a record, so `fill_array` is the judge
+    value, kind = _as_scalar(given), kind_of(dtype)
+    if kind == "other":  # a name does not tell enough of a record, so `fill_array` decides
         return value
-    with suppress(*_CANNOT_CONVERT):
-        held = {"text": _text, "time": _time}.get(kind, _number)(value, dtype)
-        if held is not None:
-            return held
-    raise _unfit(given, dtype)
+    convert = {"text": _convert_text, "time": _convert_time}.get(kind, _convert_number)
+    if kind == "time" and (zone := getattr(value, "tzinfo", None)):
+        problem = f"has the time zone {zone}, which would be lost"
+        advice = "@.astimezone(datetime.UTC).replace(tzinfo=None)"
+        raise Refusal("fill_value", problem, advice, ", which is in UTC").error()
+    with suppress(*_CONVERSION_ERRORS):
+        if (converted := convert(value, dtype)) is not None:
+            return converted
+    raise _does_not_fit(given, dtype)
 
 
 def fill_array(ctx: DeviceContext, value: Any, dtype: Any) -> Array:
-    """What `resolve_fill` gave, as a 0-d array of one of the library's dtypes."""
+    """Return what `resolve_fill` gave as a 0-d array of one of the library's dtypes."""
     if value is None:
         return ctx.xp.zeros((), dtype=dtype, device=ctx.device)
     if not isinstance(dtype, np.dtype):
@@ -46,44 +47,57 @@ def fill_array(ctx: DeviceContext, value: Any, dtype: Any) -> Array:
     fill = np.zeros(1, dtype)
     try:
         fill[0] = value
-    except _CANNOT_CONVERT:
-        raise _unfit(value, dtype) from None
+    except _CONVERSION_ERRORS:
+        raise _does_not_fit(value, dtype) from None
     return ctx.to_device(fill).reshape(())
 
 
-def _number(value: Any, dtype: str) -> Any:
-    """Floats may round a number, though not to infinity; other dtypes must hold it exactly."""
+def _as_scalar(given: Any) -> Any:
+    """Return the one value in a 0-d array of any library, or `given` if it is no array."""
+    if category_of(type(given)) == "literal" and not isinstance(given, list):
+        return given
+    array = option_as_array("fill_value", given, ANY)
+    if array.shape != () or not has_values(array):
+        raise DomainError(f"fill_value is {given!r}; it must be one value, known at the call")
+    return to_host(array)[()]
+
+
+def _convert_number(value: Any, dtype: str) -> Any:
+    """Return a number in `dtype`, or None. Floats may round it, though not to infinity."""
     if isinstance(value, np.generic) and value.dtype.kind not in "mM":
         value = value.item()
     if not isinstance(value, Number) or isinstance(value, np.timedelta64):
         return None
     number: Any = value
-    held = np.array(number, "float32" if dtype == "bfloat16" else dtype).item()
+    converted = np.array(number, "float32" if dtype == "bfloat16" else dtype).item()
     if kind_of(dtype) not in ("float", "complex"):
-        return held if held == number else None
-    overflow = _BFLOAT16_OVERFLOW if dtype == "bfloat16" else inf
-    parts = (held.real, number.real), (held.imag, number.imag)
-    return None if any(abs(new) >= overflow and abs(old) != inf for new, old in parts) else held
+        return converted if converted == number else None
+    limit = _BFLOAT16_OVERFLOW if dtype == "bfloat16" else inf
+    parts = (converted.real, number.real), (converted.imag, number.imag)
+    overflows = any(abs(new) >= limit and abs(old) != inf for new, old in parts)
+    return None if overflows else converted
 
 
-def _text(value: Any, dtype: str) -> Any:
+def _convert_text(value: Any, dtype: str) -> Any:
+    """Return a string in `dtype`, or None if it is none or would be cut."""
     if dtype.startswith("StringDType"):
         return value if isinstance(value, str) else None
-    held = np.array(value, dtype).item()
-    return held if isinstance(value, str | bytes) and len(held) == len(value) else None
+    converted = np.array(value, dtype).item()
+    return converted if isinstance(value, str | bytes) and len(converted) == len(value) else None
 
 
-def _time(value: Any, dtype: str) -> Any:
+def _convert_time(value: Any, dtype: str) -> Any:
+    """Return a date or duration in `dtype`, or None if that would round it."""
     if hasattr(value, "to_numpy"):  # NumPy alone would drop pandas' nanoseconds
         value = value.to_numpy()
     if value != value or (isinstance(value, str) and value.lower() == "nat"):
         return np.array("NaT", dtype)[()]
     if dtype.startswith("timedelta") and type(value) is int:  # so many of the dtype's own unit
         return np.array(value).view(dtype)[()]
-    given = np.dtype(dtype).type(value)
-    held = given.astype(dtype)
-    return held if np.isnat(given) or held.astype(given.dtype) == given else None
+    time = np.dtype(dtype).type(value)
+    converted = time.astype(dtype)
+    return converted if np.isnat(time) or converted.astype(time.dtype) == time else None
 
 
-def _unfit(value: Any, dtype: Any) -> DomainError:
+def _does_not_fit(value: Any, dtype: Any) -> DomainError:
     return DomainError(f"fill_value is {value!r}; it must be a value that {dtype} can hold")

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from xops._backends.device import has_values, library_of, to_host
-from xops._core.inputs import Input, as_array, category_of, reject_masked
+from xops._core.inputs import option_as_array
 from xops._core.specs import spec_of
 from xops.spec import DTypeError
 from xops.spec.dtypes import REAL
@@ -22,12 +22,10 @@ def read_numbers(name: str, given: Any) -> np.ndarray[Any, Any]:
     A narrower float stands for the shortest decimal that rounds to it: float32 0.1 is 0.1.
     """
     if isinstance(given, list | tuple) and not {*map(type, given)} <= {int, float}:
-        items = [read_numbers(name, item) for item in given]  # each has a precision of its own
-        return as_array(name, items, Input(REAL))
-    if category_of(type(given)) == "labeled":
-        given = given.data
-    array = as_array(name, given, Input(REAL))
-    reject_masked(name, array)
+        # Each item has a precision of its own.
+        items = [read_numbers(f"{name}[{position}]", item) for position, item in enumerate(given)]
+        return option_as_array(name, items, REAL)
+    array = option_as_array(name, given, REAL)
     if not has_values(array):
         raise DTypeError(
             f"{name} is a {library_of(type(array))} array with no values yet; it must be known at "

@@ -1,21 +1,27 @@
 """Applying an op to xarray objects, as its `DimsRule` says.
 
-The op runs once for each variable, on plain arrays whose axes are in one order.
+The op runs once for each variable, on unlabeled arrays whose axes are in one order.
 """
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import xarray as xr
 
-from xops._backends.device import Array, has_values
-from xops._core.dims import Dims, DimsRule, OptionDims, Resized
-from xops._core.inputs import category_of
-from xops._core.labeled.labels import Coords, Labeled, common_attrs, coordinate, following, joined
+from xops._backends.device import Array
+from xops._core.categories import category_of
+from xops._core.dims import Dims, OptionDims, Resized
+from xops._core.inputs import as_array
+from xops._core.labeled import compat
+from xops._core.labeled.align import Labeled, align_inputs
+from xops._core.labeled.coords import Coords, merge_attrs
 from xops._core.numbers import read_numbers
-from xops._core.specs import map_outputs, spec_of
+from xops._core.refusals import inside_data_array, inside_dataset, reworded
+from xops._core.specs import spec_of
 from xops.spec import ArraySpec, DTypeError, ShapeError, XopsError
+from xops.spec.dtypes import kind_of, name_of
 from xops.spec.shapes import reduced_axes, whole_number
 
 if TYPE_CHECKING:
@@ -25,18 +31,18 @@ if TYPE_CHECKING:
 def call(op: "Op[Any]", arguments: dict[str, Any]) -> Any:
     """Return the op's result, as the kind of xarray object that came in."""
     name = op.passes_through
-    if name and len(op.inputs) == 1 and type(source := arguments[name]) is xr.DataArray:
-        data = source.variable.data  # a guard in a loop should cost little more than its scan
-        result = op.call(arguments | {name: data})
-        return source if result is data else source.copy(deep=False, data=result)
+    source = arguments[name] if name and len(op.inputs) == 1 else None
+    if type(source) is xr.DataArray and type(data := source.variable.data) is np.ndarray:
+        op.call(arguments | {name: data})  # a guard in a loop should cost little more than its scan
+        return source
     labeled_call = _LabeledCall(op, arguments, inferring=False)
-    return labeled_call.assemble(labeled_call.results())
+    return labeled_call.assemble(labeled_call.run())
 
 
 def infer(op: "Op[Any]", arguments: dict[str, Any]) -> Any:
     """Return the spec of the result's data; for a Dataset, a dict of them by variable."""
     labeled_call = _LabeledCall(op, arguments, inferring=True)
-    specs = {key: map_outputs(_spec, result.data) for key, result in labeled_call.results().items()}
+    specs = {key: result.data for key, result in labeled_call.run().items()}
     return specs if labeled_call.datasets else specs[None]
 
 
@@ -45,8 +51,14 @@ class _Result(NamedTuple):
 
     dims: Dims
     data: Any
-    """An array, or a named tuple of them."""
+    """An array or a spec, or a named tuple of them."""
     attrs: dict[Any, Any]
+    unchanged: bool = False
+    """`data` is the variable's own."""
+
+    def output(self, position: int) -> "_Result":
+        """Return one of several outputs. A variable that the op skipped stands in each."""
+        return self if self.unchanged else self._replace(data=self.data[position])
 
 
 class _LabeledCall:
@@ -54,155 +66,165 @@ class _LabeledCall:
 
     def __init__(self, op: "Op[Any]", arguments: dict[str, Any], inferring: bool) -> None:
         assert op.dims is not None
-        self.op, self.rule, self.inferring = op, op.dims, inferring
-        self.arguments = arguments
-        self.inputs = _align(self.rule, _labeled_inputs(op, arguments))
-        self.sources = (
-            [self.inputs[self.rule.follows]] if self.rule.follows else [*self.inputs.values()]
-        )
-        """The inputs that the result takes its labels from."""
+        self.op, self.rule, self.arguments, self.inferring = op, op.dims, arguments, inferring
+        self.inputs = align_inputs(self.rule, _labeled_inputs(op, arguments))
+        self.sources = self._sources(self.inputs)
         self.datasets = [source for source in self.sources if isinstance(source, xr.Dataset)]
         self.dims = tuple(dict.fromkeys(dim for source in self.sources for dim in source.dims))
         axis = self.rule.axis
-        self.along = _named_axes(arguments[axis], self.sources[0]) if axis else ()
+        self.along = _axis_dims(arguments[axis], self.sources[0]) if axis else ()
         self.result_dims = self.rule.result(self.dims, self.along, arguments)
         self.options = {
             dim.option: _labeled_option(dim.option, arguments[dim.option])
             for dim in self.result_dims
             if isinstance(dim, OptionDims) and _is_labeled(arguments[dim.option])
         }
-        """The options that bring dimensions, and have their own labels for them."""
-        self.arguments = arguments | {name: option.data for name, option in self.options.items()}
+        """The options that add dimensions, and have labels of their own for them."""
 
-    def results(self) -> dict[Hashable, _Result]:
-        """Run the op on each variable, by its name in a Dataset; a lone array's is None."""
+    def run(self) -> dict[Hashable, _Result]:
+        """Run the op on each variable. The keys are their names in a Dataset, else None."""
         if not self.datasets:
             variables = {name: array.variable for name, array in self.inputs.items()}
-            return {None: self._result(variables, {})}
+            return {None: self._run_variables(variables, None)}
         results = {}
         for key in dict.fromkeys(key for dataset in self.datasets for key in dataset):
             try:
-                results[key] = self._dataset_result(key)
+                if (result := self._run_dataset_variable(key)) is not None:
+                    results[key] = result
             except XopsError as error:
-                if self.rule.caption is None:
+                if self.rule.caption is None:  # else the caption has named the variable
                     error.args = (f"variable {key!r}: {error.args[0]}",)
                 raise
         return results
 
     def assemble(self, results: dict[Hashable, _Result]) -> Any:
-        """Return the results as xarray objects."""
+        """Return the results as an xarray object, or as a named tuple of them."""
         if self.op.passes_through:
             source = self.arguments[self.op.passes_through]
-            data = {key: result.data for key, result in results.items()}
-            if all(map(has_values, data.values())):  # only lazy arrays come back as other objects
+            if all(result.unchanged for result in results.values()):
                 return source
+            data = {key: result.data for key, result in results.items()}
             return source.copy(deep=False, data=data if self.datasets else data[None])
-        several = [result.data for result in results.values() if isinstance(result.data, tuple)]
-        if not several:
+        tuples = [result.data for result in results.values() if isinstance(result.data, tuple)]
+        if not tuples:
             return self._assemble_output(results)
         outputs = (
-            {key: _output(result, number) for key, result in results.items()}
-            for number in range(len(several[0]))
+            {key: result.output(position) for key, result in results.items()}
+            for position in range(len(tuples[0]))
         )
-        return type(several[0])(*map(self._assemble_output, outputs))
+        return type(tuples[0])(*map(self._assemble_output, outputs))
 
-    def _dataset_result(self, key: Hashable) -> _Result:
+    def _sources(self, inputs: Labeled) -> list[Any]:
+        """Return the inputs that the result takes its dimensions and labels from."""
+        return [inputs[self.rule.follows]] if self.rule.follows else [*inputs.values()]
+
+    def _run_dataset_variable(self, key: Hashable) -> _Result | None:
+        """Return the result for one variable of the Datasets, or None if it is dropped."""
         variables = {name: _variable(name, source, key) for name, source in self.inputs.items()}
         if self.rule.follows:
-            own = variables[self.rule.follows]
-            unchanged = _Result(own.dims, self._data(self.rule.follows, own, own.dims), own.attrs)
-            allowed = _spec(unchanged.data).dtype in self.op.inputs[self.rule.follows].dtypes
-            lacks_axes = self.rule.axis and set(self.along).isdisjoint(own.dims)
+            leader = variables[self.rule.follows]
+            dtype = _dtype_name(leader)
+            allowed = dtype in self.op.inputs[self.rule.follows].dtypes
+            lacks_axes = self.rule.axis and set(self.along).isdisjoint(leader.dims)
             if lacks_axes or (self.op.passes_through and not allowed):
-                return unchanged
-        caption = self.rule.caption
-        if caption and isinstance(self.arguments[caption], str):
-            return self._result(variables, {caption: f"{self.arguments[caption]} [{key}]".lstrip()})
-        return self._result(variables, {})
+                data = ArraySpec(leader.shape, dtype) if self.inferring else leader.data
+                return _Result(leader.dims, data, leader.attrs, unchanged=True)
+            if self.rule.axis and not allowed and kind_of(dtype) in ("text", "other"):
+                return None
+        return self._run_variables(variables, key)
 
-    def _result(self, variables: Labeled, options: dict[str, Any]) -> _Result:
-        sources = [variables[self.rule.follows]] if self.rule.follows else [*variables.values()]
+    def _run_variables(self, variables: Labeled, key: Hashable) -> _Result:
+        """Run the op on one variable of each labeled input."""
+        sources = self._sources(variables)
         sizes = {dim: size for source in sources for dim, size in source.sizes.items()}
         dims = tuple(sizes)
         along = tuple(dim for dim in self.along if dim in dims)
+        arguments = self.arguments | {
+            name: self._data(name, variable, dims) for name, variable in variables.items()
+        }
         if self.rule.axis:
-            options[self.rule.axis] = tuple(map(dims.index, along))
-        arrays = {name: self._data(name, variable, dims) for name, variable in variables.items()}
-        run = self.op.infer if self.inferring else self.op.call
-        data = run(self.arguments | arrays | options)
-        if self.rule.follows is None and _spec(data).shape != ArraySpec(sizes.values(), bool).shape:
-            raise ShapeError(
-                f"the arguments broadcast to {_spec(data).shape}, but their labels cover only "
-                f"{sizes}; give every array its dimension names"
-            )
-        result_dims = self._names(self.rule.result(dims, along, self.arguments))
-        return _Result(result_dims, data, common_attrs(sources))
+            arguments[self.rule.axis] = tuple(map(dims.index, along))
+        caption = self.rule.caption
+        if self.datasets and caption and isinstance(arguments[caption], str):
+            arguments[caption] = f"{arguments[caption]} [{key}]".lstrip()
+        rewordings = {
+            name: partial(inside_dataset, key) if isinstance(x, xr.Dataset) else inside_data_array
+            for name, x in self.inputs.items()
+        }
+        with reworded(rewordings):
+            data = self.op.infer(arguments) if self.inferring else self.op.call(arguments)
+        if self.rule.follows is None:
+            _require_labels_cover(data.shape, sizes)
+        result_dims = self._dim_names(self.rule.result(dims, along, self.arguments))
+        unchanged = bool(self.op.passes_through) and data is arguments[self.op.passes_through]
+        return _Result(result_dims, data, merge_attrs(sources), unchanged)
 
     def _data(self, name: str, variable: Any, dims: Dims) -> Array:
         """Return a variable's data, with an axis for each of `dims`."""
         if not set(variable.dims) <= set(dims):
             raise ShapeError(f"{name} has dimensions {variable.dims}; they must be among {dims}")
-        if self.inferring and not variable._in_memory:  # `.data` would load it from its file
+        if self.inferring and compat.may_be_unread(variable):
             return ArraySpec([variable.sizes.get(dim, 1) for dim in dims], variable.dtype)
         if variable.dims == dims:
             return variable.data
         ordered = variable.transpose(*dims, missing_dims="ignore").data
+        if category_of(type(ordered)) == "table":  # pandas' own arrays have only one axis
+            ordered = as_array(name, ordered, self.op.inputs[name])
         return ordered[tuple(slice(None) if dim in variable.dims else None for dim in dims)]
 
-    def _names(self, result_dims: Any) -> Dims:
+    def _dim_names(self, result_dims: Sequence[Any]) -> Dims:
         """Return the names of the dimensions that the rule gave."""
-        own = [dim.name if isinstance(dim, Resized) else dim for dim in result_dims]
+        own_dims = [dim.name if isinstance(dim, Resized) else dim for dim in result_dims]
         names: list[Hashable] = []
-        for dim in own:
+        for dim in own_dims:
             if not isinstance(dim, OptionDims):
                 names.append(dim)
                 continue
-            names += (added := self._option_dims(dim))
-            if clash := {dim.coordinate, *added} & set(own):
+            added = self._option_dims(dim)
+            if clashes := {dim.coordinate, *added} & set(own_dims):
                 raise ShapeError(
-                    f"{self.rule.follows} has a dimension {clash.pop()!r}, a name that "
+                    f"{self.rule.follows} has a dimension {clashes.pop()!r}, a name that "
                     f"{dim.option} needs; rename it"
                 )
+            names += added
         return tuple(names)
 
     def _option_dims(self, dim: OptionDims) -> Dims:
+        """Return the dimensions that an option adds to the result."""
         if dim.option in self.options:
             return self.options[dim.option].dims
         values = self.arguments[dim.option]
-        if (ndim := values.ndim if hasattr(values, "ndim") else np.ndim(values)) > 1:
+        ndim = values.ndim if hasattr(values, "ndim") else np.ndim(values)
+        if ndim > 1:
             raise ShapeError(
                 f"{dim.option} has {ndim} dimensions; beside labels, that takes a DataArray"
             )
         return (dim.coordinate,) * ndim
 
-    def _coords(self) -> Coords:
-        lost = [dim for dim in self.dims if dim not in self.result_dims]
-        coords = Coords.of(*self.sources).without(lost)
+    def _result_coords(self) -> Coords:
+        lost_dims = [dim for dim in self.dims if dim not in self.result_dims]
+        coords = Coords.merge(*self.sources).drop_dims(lost_dims)
         for dim in self.result_dims:
-            if isinstance(dim, OptionDims):
-                if (option := self.options.get(dim.option)) is not None:
-                    taken = [
-                        name for name in (*self.dims, *coords.variables) if name not in option.dims
-                    ]
-                    coords = coords.beside(Coords.of(option.drop_vars(taken, errors="ignore")))
-                values = read_numbers(dim.option, self.arguments[dim.option])
-                added = coordinate(dim.coordinate, self._option_dims(dim), values)
-                coords = coords.beside(added)
+            if not isinstance(dim, OptionDims):
+                continue
+            if (option := self.options.get(dim.option)) is not None:
+                taken = {*self.dims, *coords.variables} - {*option.dims}
+                coords = coords.assign(Coords.merge(option.drop_vars(taken, errors="ignore")))
+            values = read_numbers(dim.option, self.arguments[dim.option])
+            coords = coords.assign(
+                Coords.from_values(dim.coordinate, self._option_dims(dim), values)
+            )
         return coords
 
     def _assemble_output(self, results: dict[Hashable, _Result]) -> Any:
+        variables = {key: (dims, data, attrs) for key, (dims, data, attrs, _) in results.items()}
         if self.datasets:
-            return self._coords().around_dataset(results, common_attrs(self.datasets))
-        variable = xr.Variable(*results[None])
+            return self._result_coords().to_dataset(variables, merge_attrs(self.datasets))
+        variable = xr.Variable(*variables[None])
         if all(isinstance(self.arguments[name], xr.Variable) for name in self.inputs):
             return variable
-        name, *others = {source.name for source in self.sources}
-        return self._coords().around_array(variable, None if others else name)
-
-
-def _output(result: _Result, number: int) -> _Result:
-    """Return one of several outputs. A variable that passed by stands in each."""
-    return result._replace(data=result.data[number]) if isinstance(result.data, tuple) else result
+        name, *other_names = {source.name for source in self.sources}
+        return self._result_coords().to_data_array(variable, None if other_names else name)
 
 
 def _is_labeled(value: Any) -> bool:
@@ -221,35 +243,22 @@ def _labeled_option(name: str, value: Any) -> Any:
     return option
 
 
-def _align(rule: DimsRule, inputs: Labeled) -> Labeled:
-    if rule.follows is None:
-        return joined(inputs, xr.get_options()["arithmetic_join"])
-    if rule.follows not in inputs:
-        name, first = next(iter(inputs)), rule.follows
-        raise DTypeError(
-            f"{name} has labels but {first} has none; label {first}, or pass {name}.data"
-        )
-    leader = inputs[rule.follows]
-    return {
-        name: leader if name == rule.follows else following(leader, name, source)
-        for name, source in inputs.items()
-    }
-
-
-def _spec(data: Any) -> ArraySpec:
-    """Return the spec of a variable's data, which may be one of pandas' own arrays."""
-    return spec_of(np.asarray(data) if category_of(type(data)) == "numpy" else data)
-
-
 def _as_container(name: str, value: Any) -> Any:
+    """Return a DataArray or Dataset for an xarray object, or raise if it is of another kind."""
     if isinstance(value, xr.Variable):
         return xr.DataArray(value)
-    if not isinstance(value, xr.DataArray | xr.Dataset):
+    if isinstance(value, xr.DataArray | xr.Dataset):
+        return value
+    kind = type(value)
+    problem = f"{name} is a {kind.__name__}; it must be a DataArray or a Dataset"
+    if hasattr(value, "weights"):
         raise DTypeError(
-            f"{name} is a {type(value).__name__}; it must be a DataArray or a Dataset. "
-            "Pass the function to its reduce or map method instead"
+            f"{problem}. For weighted quantiles call xops.nanquantile({name}.obj, q, axis, "
+            f"weights={name}.weights, method='inverted_cdf')"
         )
-    return value
+    if methods := [method for method in ("reduce", "map") if hasattr(kind, method)]:
+        problem += f". Pass the function to its {' or '.join(methods)} method instead"
+    raise DTypeError(problem)
 
 
 def _variable(name: str, value: Any, key: Hashable) -> Any:
@@ -260,7 +269,17 @@ def _variable(name: str, value: Any, key: Hashable) -> Any:
     return value.variables[key]
 
 
-def _named_axes(axis: Any, x: Any) -> Dims:
+def _dtype_name(variable: Any) -> str:
+    """Return the name of a variable's dtype. Of pandas' own, only nullable numbers are numbers."""
+    dtype = variable.dtype
+    if isinstance(dtype, np.dtype):
+        return name_of(dtype)
+    if category_of(type(variable.data)) != "table":
+        return spec_of(variable.data).dtype
+    return name_of(getattr(dtype, "numpy_dtype", object))
+
+
+def _axis_dims(axis: Any, x: Any) -> Dims:
     """Return the dimensions that an `axis` option names. A Dataset's have no positions."""
     dims = tuple(x.dims)
     if axis is None or axis is ...:
@@ -274,3 +293,12 @@ def _named_axes(axis: Any, x: Any) -> Dims:
         else:
             raise ShapeError(f"axis {given!r} is not a dimension of x, which has {dims}")
     return tuple(dims[position] for position in reduced_axes(positions, len(dims)))
+
+
+def _require_labels_cover(shape: Sequence[Any], sizes: dict[Hashable, int]) -> None:
+    """Raise if an unlabeled input has broadcast the result beyond the labeled ones."""
+    if ArraySpec(shape, bool) != ArraySpec(sizes.values(), bool):  # specs compare unknown sizes
+        raise ShapeError(
+            f"the arguments broadcast to {tuple(shape)}, but their labels cover only {sizes}; "
+            "give every array its dimension names"
+        )

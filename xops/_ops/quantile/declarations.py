@@ -14,7 +14,10 @@ from xops._primitives.weighted.portable import weights_for_device
 from xops.spec import ArraySpec, DTypeError
 from xops.spec.dtypes import BOOL, REAL, TIME
 
-_UNWEIGHTED = {"x": Input(BOOL | REAL | TIME), "where": Input(BOOL, index_like=True, optional=True)}
+_UNWEIGHTED = {
+    "x": Input(BOOL | REAL | TIME, keeps_unit=True),
+    "where": Input(BOOL, index_like=True, optional=True),
+}
 _WEIGHTED = _UNWEIGHTED | {"weights": Input(BOOL | REAL, index_like=True, optional=True)}
 
 

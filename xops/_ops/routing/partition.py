@@ -83,7 +83,7 @@ def _specialize(ctx: DeviceContext, plan: PartitionPlan, result: Any, **arrays: 
 PARTITION = Op(
     name="dynamic_partition",
     inputs={
-        "data": Input(ANY, masked=False),
+        "data": Input(ANY, masked=False, keeps_unit=True),
         "partitions": Input(INTEGER, index_like=True, masked=False),
     },
     plan=plan_partition,

@@ -1,0 +1,58 @@
+"""Aligning the labeled inputs of a call."""
+
+from typing import Any
+
+import xarray as xr
+
+from xops._core.dims import DimsRule
+from xops.spec import DTypeError, ShapeError
+
+Labeled = dict[str, Any]
+"""xarray objects, by the name of their argument."""
+
+
+def align_inputs(rule: DimsRule, inputs: Labeled) -> Labeled:
+    """Return the inputs aligned to the one that `rule` follows, or else as in arithmetic."""
+    if rule.follows is None:
+        return _join(inputs, xr.get_options()["arithmetic_join"])
+    if rule.follows not in inputs:
+        name, leader = next(iter(inputs)), rule.follows
+        raise DTypeError(
+            f"{name} has labels but {leader} has none; label {leader}, or pass {name}.data"
+        )
+    return {name: _align_to(inputs, rule.follows, name) for name in inputs}
+
+
+def _align_to(inputs: Labeled, leader_name: str, name: str) -> Any:
+    """Return an input with the leader's labels, in their order. It may have more, but not fewer."""
+    leader, follower = inputs[leader_name], inputs[name]
+    if isinstance(follower, xr.Dataset) and not isinstance(leader, xr.Dataset):
+        raise DTypeError(f"{name} is a Dataset; beside one array it must be a DataArray")
+    if name == leader_name or _are_aligned(leader, follower):
+        return follower
+    shared = _join({leader_name: leader.coords, name: follower.coords}, "inner")[leader_name]
+    for dim, size in shared.sizes.items():
+        if missing := leader.sizes[dim] - size:
+            raise ShapeError(f"{name} lacks {missing} of {leader_name}'s labels along {dim!r}")
+    return _join({leader_name: leader, name: follower}, "left")[name]
+
+
+def _join(inputs: Labeled, join: str) -> Labeled:
+    if _are_aligned(*inputs.values()):
+        return inputs
+    try:
+        return dict(zip(inputs, xr.align(*inputs.values(), join=join, copy=False), strict=True))
+    except ValueError as error:
+        raise ShapeError(f"{' and '.join(inputs)} do not align: {error}") from None
+
+
+def _are_aligned(first: Any, *others: Any) -> bool:
+    """Return whether `first` has every size and index of `others`. `xr.align` is far slower."""
+    for other in others:
+        if not other.sizes.items() <= first.sizes.items():
+            return False
+        indexes = first.xindexes
+        for name, index in other.xindexes.items():
+            if type(indexes.get(name)) is not type(index) or not index.equals(indexes[name]):
+                return False
+    return True
