@@ -1,9 +1,12 @@
 """Stitch and partition on Dask, against NumPy's assignment and masks."""
 
+import itertools
+
 import dask
 import dask.array as da
 import numpy as np
 import pytest
+import xarray as xr
 
 import xops
 from tests.backends import BACKENDS
@@ -29,10 +32,10 @@ def held_somehow(rng, values, eager=True):
     return unknown(x, [axis for axis in range(x.ndim) if rng.random() < 0.15])
 
 
-def paired(rng, control, data, eager):
+def paired(rng, index, data, eager):
     """Where both have unknown sizes in equally many blocks, Dask takes them to line up."""
     while True:
-        a, b = held_somehow(rng, control), held_somehow(rng, data, eager)
+        a, b = held_somehow(rng, index), held_somehow(rng, data, eager)
         if not (a.ndim and np.isnan(a.shape[0]) and np.isnan(b.shape[0])):
             return a, b
         if a.numblocks[0] != b.numblocks[0]:
@@ -43,15 +46,15 @@ def random_shape(rng, most):
     return tuple(rng.choice(7, rng.integers(most + 1), p=[0.04] + [0.16] * 6).tolist())
 
 
-def assert_equal(found, expected):
-    for lazy, computed, wanted in zip(found, dask.compute(*found), expected, strict=True):
+def assert_equal(result, expected):
+    for lazy, computed, wanted in zip(result, dask.compute(*result), expected, strict=True):
         np.testing.assert_array_equal(computed, wanted, strict=True)
         assert lazy.dtype == wanted.dtype
         assert all(a == b or np.isnan(a) for a, b in zip(lazy.shape, wanted.shape, strict=True))
 
 
 def test_any_stitch(rng, carrier):
-    found, expected = [], []
+    result, expected = [], []
     for _ in range(3 if carrier == "cluster" else 25):
         row, top = random_shape(rng, 2), rng.choice([2, 12, 90])
         size = top if rng.random() < 0.4 else None
@@ -59,21 +62,21 @@ def test_any_stitch(rng, carrier):
         indices = [np.asarray(rng.integers(0, top, shape), "int8") for shape in shapes]
         data = [np.asarray(rng.random(shape + row)) for shape in shapes]
         lazy = [paired(rng, *pair, m > 0) for m, pair in enumerate(zip(indices, data, strict=True))]
-        found.append(xops.dynamic_stitch(*zip(*lazy, strict=True), size=size, fill_value=-1))
+        result.append(xops.dynamic_stitch(*zip(*lazy, strict=True), size=size, fill_value=-1))
         expected.append(stitched(indices, data, size, -1))
-    assert_equal(found, expected)
+    assert_equal(result, expected)
 
 
 @pytest.mark.parametrize("task_bytes", [0, 200, 2**20])
 def test_any_partition(rng, force, task_bytes):
     force(task_bytes=str(task_bytes))
-    found, expected = [], []
+    result, expected = [], []
     for _ in range(35):
         ids = np.asarray(rng.integers(0, 3, random_shape(rng, 3)), "uint8")
         data = np.asarray(rng.random(ids.shape + random_shape(rng, 2)))
-        found += xops.dynamic_partition(*paired(rng, ids, data, False)[::-1], 4)
+        result += xops.dynamic_partition(*paired(rng, ids, data, False)[::-1], 4)
         expected += [data[ids == k] for k in range(4)]
-    assert_equal(found, expected)
+    assert_equal(result, expected)
 
 
 @pytest.mark.usefixtures("carrier")
@@ -84,7 +87,7 @@ def test_partition_then_stitch_round_trips(rng, positions, size):
     values = rng.random((60, 3))
     x = da.from_array(values, (16, 2))
     ids = (x[:, 0] * 3).astype(int)
-    indices, parts = (xops.dynamic_partition(one, ids, 3) for one in (positions, x))
+    indices, parts = (xops.dynamic_partition(array, ids, 3) for array in (positions, x))
     assert np.isnan(parts[0].shape[0])
     assert_equal([xops.dynamic_stitch(indices, parts, size=size)], [values])
 
@@ -94,12 +97,12 @@ def test_partition_then_stitch_round_trips(rng, positions, size):
 def test_dtypes_are_those_of_the_eager_result(rng, dtype):
     indices, data = rng.integers(0, 30, 24), np.arange(24).astype(dtype)
     lazy = da.from_array(indices, 4), da.from_array(data, 4)
-    found = (
+    result = (
         xops.dynamic_stitch([lazy[0]], [lazy[1]]),
         *xops.dynamic_partition(lazy[1], lazy[0] % 2, 2),
     )
     eager = xops.dynamic_stitch([indices], [data]), *xops.dynamic_partition(data, indices % 2, 2)
-    assert_equal(found, eager)
+    assert_equal(result, eager)
 
 
 def test_eager_indices_leave_out_the_blocks_that_do_not_feed(rng):
@@ -184,7 +187,7 @@ def test_rows_travel_in_their_own_dtype(force, name):
     backend, data = BACKENDS[name].require(), [np.float32([1e-40, 3]), np.float64([4])]
     out = xops.dynamic_stitch([[0, 1], [2]], [*map(backend.put, data)])
     sent = dask.get(dict(out.dask), sorted(key for key in out.dask if "-route-" in key[0]))
-    assert [parcels[0][1].dtype for parcels in sent] == ["float32", "float64"]
+    assert [shards[0][1].dtype for shards in sent] == ["float32", "float64"]
     np.testing.assert_array_equal(backend.get(out), np.concatenate(data), strict=True)
 
 
@@ -272,10 +275,10 @@ def test_data_of_a_dtype_that_was_not_declared_is_not_cut_off(values, dtype):
 
 
 def test_float_indices_that_the_meta_hides_are_refused():
-    control = misdeclared([0.5, 0.0], "i8")
+    index = misdeclared([0.5, 0.0], "i8")
     for out in (
-        xops.dynamic_stitch([control], [[1, 2]]),
-        *xops.dynamic_partition([1, 2], control, 1),
+        xops.dynamic_stitch([index], [[1, 2]]),
+        *xops.dynamic_partition([1, 2], index, 1),
     ):
         with pytest.raises(xops.DTypeError, match="has dtype float64"):
             out.compute()
@@ -293,3 +296,50 @@ def test_indices_that_cannot_be_read_again_may_be_the_data_too(client, scratch, 
     order = da.from_array(np.arange(40)[::-1].reshape(8, 5), (8, 1)).rechunk((2, 5), method="p2p")
     out = xops.dynamic_stitch([order], [order], size=size)
     assert client.compute(out).result(timeout=10).tolist() == list(range(40))
+
+
+def on_file(values, chunks, kind, path):
+    """`values` as Dask reads them from a Zarr store or a NetCDF file."""
+    if kind == "zarr":
+        da.from_array(values, chunks).to_zarr(str(path))
+        return da.from_zarr(str(path))
+    xr.DataArray(values).to_netcdf(path)
+    stored = xr.open_dataarray(path)
+    return stored.chunk(dict(zip(stored.dims, chunks, strict=True))).data
+
+
+@pytest.mark.filterwarnings("ignore:numpy.ndarray size changed")
+@pytest.mark.parametrize("recompute", [False, True])
+@pytest.mark.parametrize("kind", ["zarr", "netcdf"])
+def test_arrays_from_files(rng, force, scratch, kind, recompute):
+    """Dask fuses a file's reader with its consumer, in an order that depends on their names."""
+    if recompute:
+        force(recompute="always")
+    values, order = rng.random((24, 4)), rng.integers(30, size=24).astype("int16")
+    x = on_file(values, (8, 2), kind, scratch / "x")
+    lazy_order = on_file(order, (6,), kind, scratch / "order")
+    for size, index in itertools.product([None, 30, 31], [order, lazy_order]):
+        stitch = xops.dynamic_stitch([index], [x], size=size) + 1
+        parts = xops.dynamic_partition(x, index % 2, (size or 29) - 27)[:2]
+        expected = [values[order % 2 == k] for k in range(2)]
+        assert_equal([stitch, *parts], [stitched([order], [values], size) + 1, *expected])
+
+
+def test_data_that_differ_for_the_users_own_read_are_refused(force, scratch):
+    force(recompute="always")
+    x = da.zeros(8, chunks=2).map_blocks(lambda block: np.random.default_rng().random(block.shape))
+    with pytest.raises(xops.DomainError, match=r"persist\(\)"):
+        (xops.dynamic_stitch([np.arange(8) * 3 % 8], [x]) + x).compute()
+
+
+def test_a_hidden_mask_does_not_hang_a_cluster(client):
+    """Its workers cannot send masked int16, so the mask must be seen before a block moves."""
+    workers = list(client.nthreads())
+    with dask.annotate(workers=workers[:1]):
+        masked = da.ones(8, chunks=2, dtype="int16")
+        masked = masked.map_blocks(np.ma.masked_equal, 0, meta=masked._meta)
+    with dask.annotate(workers=workers[1:]):
+        index = da.arange(8, chunks=2)
+    for out in xops.dynamic_stitch([index], [masked]), xops.dynamic_partition(masked, index, 8)[0]:
+        with pytest.raises(xops.DTypeError, match=r"\.filled\(\)"):
+            client.compute(out, optimize_graph=False).result(timeout=20)

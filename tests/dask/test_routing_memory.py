@@ -18,7 +18,7 @@ SHUFFLE = da.arange(ROWS, chunks=32) * 101 % ROWS
 
 def round_trip(size):
     ids = (X[:, 0] * 2).astype(int)
-    places, parts = (dynamic_partition(one, ids, 2) for one in (np.arange(ROWS), X))
+    places, parts = (dynamic_partition(array, ids, 2) for array in (np.arange(ROWS), X))
     return dynamic_stitch(places, parts, size=size)
 
 

@@ -5,6 +5,7 @@ import pytest
 
 import xops
 from xops._backends.device import HOST
+from xops._primitives.scatter.checks import Limit
 from xops._primitives.scatter.portable import scatter_rows, split_rows
 
 ROWS = [((), "float32"), ((3,), "uint8"), ((2, 4), "float16"), ((5,), "complex128"), ((0,), "f4")]
@@ -19,10 +20,10 @@ def numbered(shape, dtype, start=0):
 def test_scatter_with_repeats_and_gaps(gpu, rng, row, dtype, shapes):
     indices = [rng.integers(0, 1500, shape) for shape in shapes]
     data = [numbered((*shape, *row), dtype, 7 * m) for m, shape in enumerate(shapes)]
-    fill = np.array(9, dtype)
-    moved = [*map(gpu.put, indices)], [*map(gpu.put, data)], 1600, gpu.put(fill)
-    expected = scatter_rows.portable(HOST, indices, data, 1600, fill)
-    np.testing.assert_array_equal(gpu.get(scatter_rows(gpu.ctx, *moved)), expected, strict=True)
+    options = np.dtype(dtype), 1600, 9
+    result = scatter_rows(gpu.ctx, [*map(gpu.put, indices)], [*map(gpu.put, data)], *options)
+    expected = scatter_rows.portable(HOST, indices, data, *options)
+    np.testing.assert_array_equal(gpu.get(result), expected, strict=True)
 
 
 def test_stitch_of_views_and_mixed_dtypes(gpu, rng):
@@ -43,8 +44,8 @@ def test_promotion_keeps_subnormals(gpu, narrow, wide):
     tiny = np.float32([1e-40, -2e-45, 3, 4e-39, 0, 1e-42]).view(narrow)[::-1]
     data = [tiny, tiny[:0], np.ones(1, wide)]
     indices = [np.arange(len(tiny)), np.arange(0), np.array([len(tiny)])]
-    found = xops.dynamic_stitch(indices, [gpu.put(tiny[::-1])[::-1], *map(gpu.put, data[1:])])
-    np.testing.assert_array_equal(gpu.get(found), np.concatenate(data), strict=True)
+    result = xops.dynamic_stitch(indices, [gpu.put(tiny[::-1])[::-1], *map(gpu.put, data[1:])])
+    np.testing.assert_array_equal(gpu.get(result), np.concatenate(data), strict=True)
 
 
 @pytest.mark.parametrize(("dtype", "bad"), [("i1", -128), ("u4", 2**32 - 1), ("u8", 2**63)])
@@ -60,14 +61,14 @@ def test_stitch_names_a_bad_index(gpu, dtype, bad):
 @pytest.mark.parametrize(("shape", "count"), [((70, 71), 3), ((333,), 1024)])
 def test_split_is_stable(gpu, rng, row, dtype, shape, count):
     ids, data = rng.integers(1, count, shape, "int32"), numbered((*shape, *row), dtype)
-    found = split_rows(gpu.ctx, gpu.put(data), gpu.put(ids), count)
-    for k, part in zip(range(count), found, strict=True):
+    result = split_rows(gpu.ctx, gpu.put(data), gpu.put(ids), Limit(count))
+    for k, part in zip(range(count), result, strict=True):
         np.testing.assert_array_equal(gpu.get(part), data[ids == k], strict=True)
 
 
-@pytest.mark.parametrize("bad", [-1, 3, 2**32])
-def test_partition_names_a_bad_id(gpu, bad):
-    ids = np.arange(1000) % 3
+@pytest.mark.parametrize(("dtype", "bad"), [("i1", -1), ("i8", -1), ("i4", 3), ("i8", 2**32)])
+def test_partition_names_a_bad_id(gpu, dtype, bad):
+    ids = (np.arange(1000) % 3).astype(dtype)
     ids[777] = bad
     with pytest.raises(xops.DomainError, match=rf"partitions\[777\] is {bad};"):
         xops.dynamic_partition(gpu.put(numbered((1000,), "float32")), gpu.put(ids), 3)

@@ -1,6 +1,5 @@
 """The tuned primitives, on data large enough for kernels and threads."""
 
-import subprocess
 import sys
 import weakref
 
@@ -8,6 +7,7 @@ import numpy as np
 import pytest
 
 import xops
+from tests import processes
 from tests.contract.test_every_op import (
     big_endian,
     fortran,
@@ -16,14 +16,13 @@ from tests.contract.test_every_op import (
     strided,
 )
 from tests.routing.truth import assert_same_bits, noise, partitioned, stitched
-from xops._backends import cpu
+from xops._backends import cpu, tuning
 from xops._backends.device import HOST
-from xops._backends.tiling import split_range
-from xops._primitives.scatter import portable
-from xops._primitives.scatter.cpu import costs, plain, stitching, tiles
+from xops._primitives.scatter.checks import Limit, index_bounds
+from xops._primitives.scatter.portable import scatter_rows, split_rows
 
 LARGE = 700_001
-"""So many rows of four bytes make more than one piece."""
+"""So many rows of four bytes make more than one tile for threads."""
 
 ROWS = [
     ("uint8", ()),
@@ -71,20 +70,20 @@ LAYOUTS = [
 ]
 
 
-def portable_stitch(indices, data, length, fill):
-    return portable.scatter_rows.portable(HOST, indices, data, length, fill)
+@pytest.fixture(autouse=True)
+def kernels_at_once():
+    with tuning.force(jit="warm"):
+        yield
 
 
-@pytest.fixture(params=["plain", "compiled"])
-def path(request, monkeypatch):
-    """Each way of the tuned primitives, whatever the size, with many blocks and no joining."""
-    monkeypatch.setattr(cpu.tiering, "_FEWEST", 1 if request.param == "compiled" else np.inf)
-    monkeypatch.setattr(plain, "SMALL_PART", 0)
-    monkeypatch.setattr(costs, "_SHARE_BYTES", 500)
-    monkeypatch.setattr(tiles, "_REPACK_BYTES", 5000)
-    monkeypatch.setattr(
-        stitching, "_blocks", lambda length, *_: split_range(length, length // 5 + 1)
-    )
+@pytest.fixture(params=["never", "always"], ids=["plain", "compiled"])
+def route(request):
+    """Each route, whatever the size, with several blocks and no joining."""
+    before = xops.get_num_threads()
+    xops.set_num_threads(3)
+    with tuning.force(jit=request.param, row_tiles="tiny"):
+        yield
+    xops.set_num_threads(before)
 
 
 @pytest.mark.parametrize("order", ORDERS)
@@ -93,9 +92,8 @@ def test_the_last_write_wins_on_any_number_of_threads(threads, rng, order, count
     cuts = [0, count // 7, count // 2]
     indices = np.split(ORDERS[order](rng, count), cuts)
     data = np.split(noise(rng, (count, *row), "float32"), cuts)
-    found = xops.dynamic_stitch(indices, data, fill_value=-1)
-    length = max(index.max(initial=0) for index in indices) + 1
-    assert_same_bits(found, portable_stitch(indices, data, length, np.array(-1, "float32")))
+    result = xops.dynamic_stitch(indices, data, fill_value=-1)
+    assert_same_bits(result, scatter_rows.portable(HOST, indices, data, result.dtype, None, -1))
 
 
 @pytest.mark.parametrize("row", [(), (33,)])
@@ -112,26 +110,23 @@ def test_repeats_in_a_result_too_large_for_the_cache(threads, rng, row):
 def test_partition_is_stable_on_any_number_of_threads(threads, rng, count, ordered):
     data, ids = noise(rng, LARGE, "float32"), rng.integers(count, size=LARGE)
     ids = np.sort(ids) if ordered else ids
-    found = xops.dynamic_partition(data, ids, count)
-    assert_same_bits(found, portable.split_rows.portable(HOST, data, ids, count))
+    result = xops.dynamic_partition(data, ids, count)
+    assert_same_bits(result, split_rows.portable(HOST, data, ids, Limit(count)))
 
 
 @pytest.mark.parametrize(("dtype", "row"), ROWS, ids=str)
-def test_rows_of_any_width(path, rng, dtype, row):
+def test_rows_of_any_width(route, rng, dtype, row):
     index, data = rng.integers(11, 500, size=600), noise(rng, (600, *row), dtype)
-    blank = np.zeros((), dtype)
-    assert_same_bits(
-        portable.scatter_rows(HOST, [index], [data], 505, blank),
-        stitched([index], [data], 505, blank),
-    )
+    expected = stitched([index], [data], 505, np.zeros((), dtype))
+    assert_same_bits(scatter_rows(HOST, [index], [data], data.dtype, 505), expected)
     for count in (3, 11):
-        found = xops.dynamic_partition(data, index % count, count)
-        assert_same_bits(found, partitioned(data, index % count, count))
+        result = xops.dynamic_partition(data, index % count, count)
+        assert_same_bits(result, partitioned(data, index % count, count))
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
 @pytest.mark.parametrize("row", [(), (3, 4)])
-def test_any_layout(path, rng, layout, row):
+def test_any_layout(route, rng, layout, row):
     index = layout(rng.integers(5, size=5000) * rng.integers(900, size=5000))
     data = layout(rng.random((5000, *row), "float32"))
     assert_same_bits(xops.dynamic_stitch([index], [data]), stitched([index], [data]))
@@ -140,7 +135,7 @@ def test_any_layout(path, rng, layout, row):
 
 
 @pytest.mark.parametrize("dtype", ["int8", "uint8", "int32", "uint64"])
-def test_any_index_dtype_up_to_its_ends(path, rng, dtype):
+def test_any_index_dtype_up_to_its_ends(route, rng, dtype):
     top = min(np.iinfo(dtype).max, 300)
     index, data = np.arange(top, -1, -1).astype(dtype), rng.random(top + 1, "float32")
     assert_same_bits(xops.dynamic_stitch([index], [data]), data[::-1])
@@ -153,7 +148,7 @@ def test_any_index_dtype_up_to_its_ends(path, rng, dtype):
         xops.dynamic_partition(data, index, top)
 
 
-def test_random_calls(path, threads, rng):
+def test_random_calls(route, threads, rng):
     for _ in range(60):
         row = [(), (10,), (0,)][rng.integers(3)]
         shapes = [tuple(rng.integers(6, size=rng.integers(4))) for _ in range(rng.integers(1, 5))]
@@ -163,40 +158,39 @@ def test_random_calls(path, threads, rng):
         ]
         data = [noise(rng, shape + row, "int32") for shape in shapes]
         size = [None, 40][rng.integers(2)]
-        found = xops.dynamic_stitch(indices, data, size=size, fill_value=7)
-        assert_same_bits(found, stitched(indices, data, size, 7))
-        found = xops.dynamic_partition(data[0], indices[0], 40)
-        assert_same_bits(found, partitioned(data[0], indices[0], 40))
+        result = xops.dynamic_stitch(indices, data, size=size, fill_value=7)
+        assert_same_bits(result, stitched(indices, data, size, 7))
+        result = xops.dynamic_partition(data[0], indices[0], 40)
+        assert_same_bits(result, partitioned(data[0], indices[0], 40))
 
 
 @pytest.mark.parametrize("row", [(), (3,), (2, 9)])
-def test_layouts_may_differ_between_parts_and_calls(path, rng, row):
+def test_layouts_may_differ_between_parts_and_calls(route, rng, row):
     layouts = [np.copy, *LAYOUTS[1:]]
     for _ in range(40):
         indices = [rng.integers(150, size=shape) for shape in [(70,), (5, 14), (1,)]]
         data = [noise(rng, index.shape + row, "float32") for index in indices]
-        indices, data = ([rng.choice(layouts)(one) for one in both] for both in (indices, data))
-        found = xops.dynamic_stitch(indices, data, fill_value=-1)
-        assert_same_bits(found, stitched(indices, data, fill=-1))
+        indices, data = ([rng.choice(layouts)(array) for array in both] for both in (indices, data))
+        result = xops.dynamic_stitch(indices, data, fill_value=-1)
+        assert_same_bits(result, stitched(indices, data, fill=-1))
 
 
 @pytest.mark.parametrize("fill", [0, 7])
 @pytest.mark.parametrize("row", [(), (20,)])
-def test_mostly_gaps(path, rng, fill, row):
+def test_mostly_gaps(route, rng, fill, row):
     index, data = rng.integers(9000, size=100), noise(rng, (100, *row), "float32")
-    found = xops.dynamic_stitch([index], [data], fill_value=fill)
-    assert_same_bits(found, stitched([index], [data], fill=fill))
+    result = xops.dynamic_stitch([index], [data], fill_value=fill)
+    assert_same_bits(result, stitched([index], [data], fill=fill))
 
 
-def test_headers_are_read_as_numpy_reports_them():
-    whole = np.zeros((4, 6, 5), "int16")
-    indices, data = (np.arange(2), np.array(7)), (whole[3:0:-2, 1], whole[1, :5, 2])
-    table, _, kept = tiles.Tiler(indices, data, 3, whole.dtype).cut(indices, data, 8)
-    assert kept == (indices, data)
-    assert table[:, : tiles.LEAST].tolist() == [
-        [indices[0].ctypes.data, data[0].ctypes.data, -120, 2, 2],
-        [indices[1].ctypes.data, data[1].ctypes.data, 0, 10, 1],
-    ]
+@pytest.mark.parametrize("algorithm", ["direct", "gather"])
+@pytest.mark.parametrize("row", [(), (33,)])
+def test_either_algorithm_takes_any_rows(rng, algorithm, row):
+    index, data = rng.integers(300, size=200), noise(rng, (200, *row), "float32")
+    with tuning.force(jit="always", scatter=algorithm):
+        for size in (300, 301):
+            result = xops.dynamic_stitch([index], [data], size=size, fill_value=7)
+            assert_same_bits(result, stitched([index], [data], size, 7))
 
 
 @pytest.mark.parametrize("op", ["stitch", "partition"])
@@ -204,43 +198,44 @@ def test_work_for_threads_keeps_the_arrays_that_it_reads(monkeypatch, op):
     """After Ctrl-C a thread may still be in a kernel when the caller lets go of them."""
     given = []
 
-    def spread(work, pieces):
-        given[:] = [work]
+    def parallel_map(work, pieces):
+        given.append(work)
         return [*map(work, pieces)]
 
-    monkeypatch.setattr(cpu.threads, "parallel_map", spread)
+    monkeypatch.setattr(cpu.threads, "parallel_map", parallel_map)
     index, data = np.arange(LARGE), np.ones(LARGE, "float32")
     if op == "stitch":
         xops.dynamic_stitch([index], [data])
     else:
         xops.dynamic_partition(data, np.minimum(index, 1, out=index), 2)
     watched = weakref.ref(index), weakref.ref(data)
-    del index, data
-    assert all(one() is not None for one in watched)
+    del index, data, given[0]
+    # A partition's second pass reads its own copy of the ids.
+    assert [ref() is not None for ref in watched] == [op == "stitch", True]
     given.clear()
-    assert all(one() is None for one in watched)
+    assert all(ref() is None for ref in watched)
 
 
-def test_promotion_of_a_signalling_nan_warns_of_nothing(path):
+def test_promotion_of_a_signaling_nan_warns_of_nothing(route):
     nans = np.full(2000, 0x7F800001, "uint32").view("float32")
     assert np.isnan(xops.dynamic_stitch([np.arange(2000), 0], [nans, np.float64("nan")])).all()
 
 
 def test_thousands_of_small_parts(rng):
     index, data = rng.integers(50_000, size=60_000), rng.random(60_000, "float32")
-    found = xops.dynamic_stitch(np.split(index, 3000), np.split(data, 3000))
-    assert_same_bits(found, stitched([index], [data]))
+    result = xops.dynamic_stitch(np.split(index, 3000), np.split(data, 3000))
+    assert_same_bits(result, stitched([index], [data]))
     parts = np.split(data.astype(">f4"), 3000)
-    assert_same_bits(xops.dynamic_stitch(np.split(index, 3000), parts), found)
+    assert_same_bits(xops.dynamic_stitch(np.split(index, 3000), parts), result)
 
 
-def test_promotion_in_kernels(path):
-    found = xops.dynamic_stitch([[2], [0]], [np.int16([-3]), np.uint16([60_000])])
-    assert_same_bits(found, np.int32([60_000, 0, -3]))
+def test_promotion_in_kernels(route):
+    result = xops.dynamic_stitch([[2], [0]], [np.int16([-3]), np.uint16([60_000])])
+    assert_same_bits(result, np.int32([60_000, 0, -3]))
 
 
 @pytest.mark.parametrize("bad", [-1, 2**40])
-def test_a_bad_value_in_a_late_piece(threads, bad):
+def test_a_bad_value_in_a_late_tile(threads, bad):
     index, data = np.zeros(LARGE, "int64"), np.zeros(LARGE, "float32")
     index[-2:] = bad
     with pytest.raises(xops.DomainError, match=rf"indices\[1\]\[{LARGE - 2}\] is {bad};"):
@@ -267,7 +262,7 @@ def test_a_stray_among_ascending_indices(row):
         xops.dynamic_stitch([index], [data])
 
 
-def test_references_are_not_moved_as_bytes(path):
+def test_references_are_not_moved_as_bytes(route):
     item = object()
     data = np.full(10, item)
     before = sys.getrefcount(item)
@@ -276,27 +271,41 @@ def test_references_are_not_moved_as_bytes(path):
     assert kept[0][9] is item
 
 
-def test_counts_and_bounds_match_the_portable_ones(rng):
-    ids = rng.integers(-3, 9, size=(20, 5)).astype("int8")
-    for count in (4, 300):
-        assert portable.count_ids(HOST, ids, count) == portable.count_ids.portable(HOST, ids, count)
-    for indices in ([ids], [ids[:0]], [ids[:0], np.uint16([5, 7])], [np.array(-4)]):
-        assert portable.index_bounds(HOST, indices) == portable.index_bounds.portable(HOST, indices)
+@pytest.mark.parametrize("bounds", [index_bounds, index_bounds.portable], ids=["tuned", "portable"])
+def test_bounds(bounds):
+    assert bounds(HOST, np.int8([])) == (0, -1)
+    assert bounds(HOST, np.array([[5, 300], [7, 1]], ">u2").T) == (0, 300)
+    assert bounds(HOST, np.int8([127, -3, 0]))[0] < 0
+    assert bounds(HOST, np.array(-4))[0] < 0
 
 
-def test_without_numba(monkeypatch, rng):
-    monkeypatch.setattr(cpu.tiering, "has_numba", lambda: False)
-    monkeypatch.delattr(stitching, "Stitcher")
-    index, data = rng.permutation(100_000), rng.random(100_000)
-    assert_same_bits(xops.dynamic_stitch([index], [data])[index], data)
+def test_a_split_by_itself_speaks_in_the_words_of_its_limit(route):
+    with pytest.raises(xops.DomainError, match=r"by\[1\] is 12; a year has 12 months"):
+        split_rows(HOST, np.ones(2), np.array([0, 12]), Limit(12, "by", "a year has 12 months"))
 
 
-def test_small_calls_do_not_load_numba():
-    script = """if True:
-        import sys, numpy as np, xops
-        line = np.arange(9_999)
-        xops.dynamic_stitch([line], [line])
-        xops.dynamic_partition(line, line % 4, 4)
-        sys.exit("numba" in sys.modules)
-    """
-    subprocess.run([sys.executable, "-c", script], check=True)
+def test_a_short_script_does_not_load_numba():
+    processes.run(
+        """
+        import xops
+        line = np.arange(10**6)
+        assert (xops.dynamic_stitch([line[::-1]], [line]) == line[::-1]).all()
+        assert (xops.dynamic_partition(line, line % 4, 4)[1] == line[1::4]).all()
+        assert "numba" not in sys.modules
+        """,
+        XOPS_JIT="auto",
+    )
+
+
+def test_structs_at_other_offsets_leave_the_work_to_numpy():
+    processes.run(
+        """
+        import xops
+        from xops._backends.cpu import structs
+        structs.ARRAY_DATA += 8
+        line = np.arange(100)
+        assert (xops.dynamic_stitch([line[::-1]], [line]) == line[::-1]).all()
+        assert (xops.dynamic_partition(line, line % 4, 4)[1] == line[1::4]).all()
+        """,
+        XOPS_JIT="always",
+    )

@@ -22,8 +22,8 @@ def gap(dtype, **options):
 def test_random_calls_follow_the_definitions(backend, rng):
     indices = [rng.integers(30, size=shape).astype("int32") for shape in [(4, 5), (), (0,), (13,)]]
     data = [rng.random((*index.shape, 2), "float32") for index in indices]
-    found = xops.dynamic_stitch([*map(backend.put, indices)], [*map(backend.put, data)])
-    np.testing.assert_array_equal(backend.get(found), stitched(indices, data), strict=True)
+    result = xops.dynamic_stitch([*map(backend.put, indices)], [*map(backend.put, data)])
+    np.testing.assert_array_equal(backend.get(result), stitched(indices, data), strict=True)
     ids = indices[0] % 9
     parts = xops.dynamic_partition(backend.put(data[0]), backend.put(ids), 10)
     for part, expected in zip(backend.get(parts), partitioned(data[0], ids, 10), strict=True):
@@ -32,8 +32,8 @@ def test_random_calls_follow_the_definitions(backend, rng):
 
 def test_host_indices_join_the_data(backend):
     data = backend.put([1, 2, 3], "float32")
-    found = xops.dynamic_stitch([np.uint64([2, 0, 1]), backend.put(3, "int32")], [data, data[0]])
-    assert backend.get(found).tolist() == [2, 3, 1, 1]
+    result = xops.dynamic_stitch([np.uint64([2, 0, 1]), backend.put(3, "int32")], [data, data[0]])
+    assert backend.get(result).tolist() == [2, 3, 1, 1]
     parts = backend.get(xops.dynamic_partition(data, [1, 0, 1], 2))
     assert [part.tolist() for part in parts] == [[2], [1, 3]]
 
@@ -93,8 +93,8 @@ def test_fills_that_fit(dtype, fill):
 
 
 def test_a_subnormal_fill_is_kept(backend):
-    found = xops.dynamic_stitch([[1]], [backend.put([1], "float32")], fill_value=1e-40)
-    assert backend.get(found).tobytes() == np.float32([1e-40, 1]).tobytes()
+    result = xops.dynamic_stitch([[1]], [backend.put([1], "float32")], fill_value=1e-40)
+    assert backend.get(result).tobytes() == np.float32([1e-40, 1]).tobytes()
 
 
 @pytest.mark.parametrize("fill", [0.0, False, "", None])
@@ -232,7 +232,7 @@ def test_infer_reads_the_indices_that_it_is_given():
     known = ArraySpec((None, 3), "float32")
     assert xops.infer("ParallelDynamicStitch", [[4, 1], unread], [data, known]).shape == (None, 3)
     assert xops.infer("dynamic_stitch", [unread], [known], size=2**50).shape == (2**50, 3)
-    assert [one.shape for one in xops.infer("dynamic_partition", data, [1, 1], 2)] == [
+    assert [spec.shape for spec in xops.infer("dynamic_partition", data, [1, 1], 2)] == [
         (0, None),
         (2, None),
     ]

@@ -7,7 +7,7 @@ import xops
 from tests.backends import BACKENDS
 from tests.routing.truth import stitched
 from xops._backends.device import context_of
-from xops._primitives.scatter import portable as rows
+from xops._primitives.scatter.portable import last_writers, split_by_sizes
 
 INDICES = [np.int32([0, 3, 0]), np.int32([3, 1])]
 WEIGHTS = np.float32([1, 2, 3, 4])
@@ -43,10 +43,10 @@ def test_torch_gradients_by_kernels_are_the_portable_ones(torch, rng, dtype, sha
         return sum((k * out * out).real.sum() for k, out in enumerate(outputs, 1))
 
     expected, value = torch.func.grad_and_value(squares)(data)  # its tensors have no view
-    found = squares(data.requires_grad_())
+    result = squares(data.requires_grad_())
     index[...] = 0  # the gradient follows the indices as they were
-    assert found == value
-    torch.testing.assert_close(torch.autograd.grad(found, data)[0], expected)
+    assert result == value
+    torch.testing.assert_close(torch.autograd.grad(result, data)[0], expected)
 
 
 def test_torch_under_vmap_beside_a_plain_tensor(torch):
@@ -82,8 +82,8 @@ def test_jax_gives_overwritten_rows_no_gradient(jax, jit):
         return xops.dynamic_stitch(indices, data, size=4 if jit else None) @ WEIGHTS
 
     gradient = jax.jit(jax.grad(loss)) if jit else jax.grad(loss)
-    found = gradient([jax.numpy.ones(3), jax.numpy.ones(2)], jax.device_put(INDICES))
-    assert [part.tolist() for part in found] == STITCH_GRADIENTS
+    result = gradient([jax.numpy.ones(3), jax.numpy.ones(2)], jax.device_put(INDICES))
+    assert [part.tolist() for part in result] == STITCH_GRADIENTS
 
 
 def test_jax_gradient_of_a_partition(jax):
@@ -112,8 +112,8 @@ def test_jit_with_and_without_repeats(jax, rng, row):
 
 def test_vmap_over_indices(jax):
     stitch = jax.vmap(lambda index, x: xops.dynamic_stitch([index], [x], size=3))
-    found = stitch(*jax.device_put((np.int32([[2, 0], [1, 1]]), WEIGHTS.reshape(2, 2))))
-    assert found.tolist() == [[2, 0, 1], [0, 4, 0]]
+    result = stitch(*jax.device_put((np.int32([[2, 0], [1, 1]]), WEIGHTS.reshape(2, 2))))
+    assert result.tolist() == [[2, 0, 1], [0, 4, 0]]
 
 
 @pytest.mark.parametrize("constant", [False, True])
@@ -156,10 +156,8 @@ def test_dtypes_that_numpy_lacks(torch, capsys):
 
 @pytest.mark.parametrize("library", ["torch", "jax"])
 def test_primitives_match_the_portable_ones(library, rng):
-    keys = rng.integers(40, size=50)
     ctx = context_of(BACKENDS[library].require().put(WEIGHTS))
-    keys, sizes = ctx.to_device(keys), [0, 20, 0, 30, 0]
-    portable = rows.last_writers.portable(ctx, keys, 45)
-    assert rows.last_writers(ctx, keys, 45).tolist() == portable.tolist()
-    pieces = zip(rows.cut(ctx, keys, sizes), rows.cut.portable(ctx, keys, sizes), strict=True)
-    assert all(tuned.tolist() == expected.tolist() for tuned, expected in pieces)
+    flat, sizes = ctx.to_device(rng.integers(40, size=50)), [0, 20, 0, 30, 0]
+    assert last_writers(ctx, flat, 45).tolist() == last_writers.portable(ctx, flat, 45).tolist()
+    tuned, portable = split_by_sizes(ctx, flat, sizes), split_by_sizes.portable(ctx, flat, sizes)
+    assert [part.tolist() for part in tuned] == [part.tolist() for part in portable]

@@ -26,10 +26,10 @@ def noise(rng, shape, dtype):
     return np.frombuffer(rng.bytes(int(np.prod(shape)) * dtype.itemsize), dtype).reshape(shape)
 
 
-def assert_same_bits(found, expected):
+def assert_same_bits(result, expected):
     if isinstance(expected, list):
-        for one, other in zip(found, expected, strict=True):
-            assert_same_bits(one, other)
+        for part, wanted in zip(result, expected, strict=True):
+            assert_same_bits(part, wanted)
     else:
-        assert (found.shape, found.dtype) == (expected.shape, expected.dtype)
-        assert found.tobytes() == expected.tobytes()
+        assert (result.shape, result.dtype) == (expected.shape, expected.dtype)
+        assert result.tobytes() == expected.tobytes()

@@ -2,25 +2,33 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import lru_cache, partial
-from math import prod
+from itertools import combinations
 from typing import Any
 
 import numpy as np
 
 from xops._backends.device import HOST, Array, DeviceContext, common_context, has_values
-from xops._core import Input, Op, primitive
+from xops._core import Input, Op
 from xops._core.fill import fill_array, resolve_fill
-from xops._ops.routing import checks
-from xops._ops.routing.promotion import promoted
-from xops._primitives.scatter.portable import bounds_in_any_place, native, stitcher
-from xops.spec import ArraySpec, DomainError, DTypeError, ShapeError, options
+from xops._primitives.scatter.checks import common_row_shape, index_limit, option_limit
+from xops._primitives.scatter.portable import native, scatter_rows
+from xops.spec import ArraySpec, DTypeError, ShapeError, options
 from xops.spec.dtypes import ANY, INTEGER
-from xops.spec.shapes import Shape, agree
+from xops.spec.shapes import Shape
+from xops.spec.typing import ArrayLike, ArrayT, NumPyLike
+
+_INTEGERS = {f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)}
+
+# The array API standard promotes within each of these sets, and nowhere else.
+_PROMOTABLE = (
+    _INTEGERS - {"uint64"},
+    {name for name in _INTEGERS if name.startswith("u")},
+    {"float32", "float64", "complex64", "complex128"},
+)
 
 
 @dataclass(frozen=True)
-class StitchPlan:
+class _Plan:
     """What shapes, dtypes and options decide about a stitch."""
 
     size: int | None
@@ -28,111 +36,68 @@ class StitchPlan:
     dtype: str
     promotes: bool
     """Whether the data come in more than one dtype."""
-    fill: Any
+    fill_value: Any
 
 
-def plan_stitch(
+def _make_plan(
     indices: list[ArraySpec], data: list[ArraySpec], size: Any, fill_value: Any
-) -> StitchPlan:
-    """Check that the pairs fit together, and settle the options."""
+) -> _Plan:
+    """Check that the pairs fit together, and resolve the options."""
     if len(indices) != len(data) or not data:
         raise ShapeError(
             f"indices has length {len(indices)} and data {len(data)}; "
             "they must hold equally many arrays, and at least one"
         )
-    row = checks.row_shape("data[0]", data[0], "indices[0]", indices[0])
-    for m, (index, part) in enumerate(zip(indices, data, strict=True)):
-        if part.shape != index.shape + row:
-            own = checks.row_shape(f"data[{m}]", part, f"indices[{m}]", index)
-            if not agree(own, row):
-                raise ShapeError(
-                    f"data[{m}] has rows of shape {own}, and the data before it of shape {row}; "
-                    "all rows must have one shape"
-                )
-            row = tuple(b if a is None else a for a, b in zip(row, own, strict=True))
+    row = common_row_shape([index.shape for index in indices], [part.shape for part in data])
     dtypes = [part.dtype for part in data]
-    dtype = promoted(dtypes)
+    dtype = _promote(dtypes)
     size = None if size is None else options.count("size", size, 0)
-    return StitchPlan(size, row, dtype, len(set(dtypes)) > 1, resolve_fill(fill_value, dtype))
+    return _Plan(size, row, dtype, len(set(dtypes)) > 1, resolve_fill(fill_value, dtype))
 
 
-@primitive(dask=".on_dask.stitching", jax=".on_jax")
-def stitch(
-    ctx: DeviceContext, plan: StitchPlan, result: ArraySpec, indices: list[Array], data: list[Array]
-) -> Array:
-    """Check the indices, then move the rows."""
-    return stage_stitch(ctx, plan, result, indices, data)(indices, data)
+def _promote(dtypes: Sequence[str]) -> str:
+    """Return the dtype that the arrays of `data` share, or that the standard promotes theirs to."""
+    distinct = list(dict.fromkeys(dtypes))
+    for a, b in combinations(distinct, 2):
+        if not any({a, b} <= group for group in _PROMOTABLE):
+            raise DTypeError(
+                f"data[{dtypes.index(a)}] has dtype {a} and data[{dtypes.index(b)}] {b}, which "
+                "the array API standard does not promote; convert them to one dtype"
+            )
+    return distinct[0] if len(distinct) == 1 else np.result_type(*distinct).name
 
 
-def stage_stitch(
-    ctx: DeviceContext, plan: StitchPlan, result: ArraySpec, indices: list[Array], data: list[Array]
+def _specialize(
+    ctx: DeviceContext, plan: _Plan, result: ArraySpec, indices: list[Array], data: list[Array]
 ) -> Callable[[list[Array], list[Array]], Array]:
-    """The stitch of any arrays like these."""
-    fill, limit = fill_and_limit(ctx, plan, result, data)
-    move, size = stitcher(ctx, indices, data, fill), plan.size
-
-    def staged(indices: list[Array], data: list[Array]) -> Array:
-        def length_for(least: int, greatest: int) -> int:
-            named = checks.check_all(indices, limit, least, greatest)
-            return named if size is None else size
-
-        return move(indices, data, length_for)
-
-    return np.errstate(all="ignore")(staged) if plan.promotes else staged  # a cast may meet NaN
+    """Return the function of `indices` and `data` that gives the stitch."""
+    dtype = _result_dtype(ctx, plan, result, data)
+    return lambda indices, data: scatter_rows(ctx, indices, data, dtype, plan.size, plan.fill_value)
 
 
-def result_dtype(ctx: DeviceContext, plan: StitchPlan, result: ArraySpec, data: list[Array]) -> Any:
-    """The library's own object for the result's dtype, which a name cannot give for all."""
+def _result_dtype(ctx: DeviceContext, plan: _Plan, result: ArraySpec, data: list[Array]) -> Any:
+    """Return the library's own object for the result's dtype, which a name cannot give for all."""
     if result.dtype != plan.dtype:
         raise DTypeError(f"data promote to {plan.dtype}, which their device lacks; convert them")
-    return ctx.dtype(plan.dtype) if plan.promotes else native(data[0].dtype)
+    dtype = ctx.dtype(plan.dtype) if plan.promotes else native(data[0].dtype)
+    if getattr(dtype, "kind", None) == "V":  # only the dtype itself shows what a record can hold
+        fill_array(HOST, plan.fill_value, dtype)
+    return dtype
 
 
-def fill_and_limit(
-    ctx: DeviceContext, plan: StitchPlan, result: ArraySpec, data: list[Array]
-) -> tuple[Array, checks.Limit]:
-    """For data in memory: what the gaps hold, in the result's dtype, and the indices' bound."""
-    fill = fill_array(ctx, plan.fill, result_dtype(ctx, plan, result, data))
-    # The standard's dtypes need not tell their size, but NumPy knows them all by name.
-    sized = fill.dtype if hasattr(fill.dtype, "itemsize") else np.dtype(plan.dtype)
-    width = prod(size or 0 for size in plan.row) * sized.itemsize
-    return fill, index_limit(ctx, plan.size, width)
-
-
-@lru_cache(maxsize=256)
-def index_limit(ctx: DeviceContext, size: int | None, width: int) -> checks.Limit:
-    """What bounds the indices of a result in memory with rows of `width` bytes."""
-    longest = min(ctx.memory // max(width, 1), np.iinfo(ctx.canonicalize_dtype("int64")).max)
-    reason = f"so many rows do not fit in memory ({ctx.memory / 2**30:.3g} GiB)"
-    if size is None:
-        return checks.Limit("indices", longest, reason)
-    if size > longest:
-        raise DomainError(f"size is {size}; {reason}")
-    return checks.option_limit("indices", "size", size)
-
-
-def read_stitch(
-    plan: StitchPlan, result: ArraySpec, indices: list[Any], data: list[Any]
-) -> ArraySpec:
-    """Check the indices that are at hand; if all are, they give the length."""
-    ctx = common_context(one for one in (*indices, *data) if not isinstance(one, ArraySpec))
-    known = [index if has_values(index) else np.empty(0, int) for index in indices]
+def _check_values(plan: _Plan, result: ArraySpec, indices: list[Any], data: list[Any]) -> ArraySpec:
+    """Check the indices that are at hand. If all are, they give the result's length."""
+    ctx = common_context(array for array in (*indices, *data) if not isinstance(array, ArraySpec))
     if all(map(has_values, data)):
-        _, limit = fill_and_limit(ctx, plan, result, data)
-    elif plan.size is None:
-        limit = index_limit(ctx, None, 0)
-    else:  # it may never be held whole
-        limit = checks.option_limit("indices", "size", plan.size)
-    named = checks.check_all(known, limit, *bounds_in_any_place(known))
+        limit = index_limit(ctx, plan.size, plan.row, _result_dtype(ctx, plan, result, data))
+    elif plan.size is None:  # the result may never be held whole, so count a byte for each row
+        limit = index_limit(ctx, None, (), np.dtype(np.uint8))
+    else:
+        limit = option_limit("indices", "size", plan.size)
+    extent = limit.check([index if has_values(index) else np.empty(0, int) for index in indices])
     if plan.size is None and all(map(has_values, indices)):
-        return ArraySpec((named, *plan.row), result.dtype)
+        return ArraySpec((extent, *plan.row), result.dtype)
     return result
-
-
-def _specialize(ctx: DeviceContext, plan: StitchPlan, result: ArraySpec, **arrays: Any) -> Any:
-    if ctx is HOST:
-        return stage_stitch(ctx, plan, result, **arrays)
-    return partial(stitch, ctx, plan, result)
 
 
 STITCH = Op(
@@ -142,34 +107,70 @@ STITCH = Op(
         "indices": Input(INTEGER, index_like=True, many=True, masked=False),
         "data": Input(ANY, many=True, masked=False),
     },
-    plan=plan_stitch,
+    plan=_make_plan,
     outputs=lambda plan: ArraySpec((plan.size, *plan.row), plan.dtype),
     specialize=_specialize,
     dims=None,
-    check_values=read_stitch,
+    check_values=_check_values,
 )
 
 
 @STITCH.public
 def dynamic_stitch(
-    indices: Sequence[Array],
-    data: Sequence[Array],
+    indices: Sequence[ArrayLike],
+    data: Sequence[ArrayT | NumPyLike],
     *,
     size: int | None = None,
     fill_value: Any = None,
-) -> Array:
-    """Merge the rows of several arrays into one: `out[indices[m][i, ...]] = data[m][i, ...]`.
+) -> ArrayT:
+    """Merge the rows of several arrays into one: ``out[indices[m][i, ...]] = data[m][i, ...]``.
 
-    Where an index repeats, the last row wins: in order of `m`, then in row-major order.
+    Where an index repeats, the last row wins: in order of ``m``, then in row-major order.
 
-    Args:
-        indices: A list of integer arrays of any ranks, with values in `[0, size)`.
-        data: As many arrays. Each one's shape is that of its indices, then the shape of a row,
-            which is the same in all. They have one dtype, or several that the array API promotes.
-        size: The result's length; by default the largest index + 1. `jax.jit` needs it.
-        fill_value: What the rows hold that no index names; by default zero, "" or NaT.
+    Parameters
+    ----------
+    indices : sequence of array_like
+        Integer arrays of any ranks, with values in ``[0, size)``. They may be lists or NumPy
+        arrays beside data of any library.
+    data : sequence of array_like
+        As many arrays. The shape of each is that of its indices, then the shape of a row, which is
+        the same in all. They have one dtype, or several that the array API standard promotes.
+    size : int, optional
+        The result's length; by default the largest index + 1. ``jax.jit`` needs it, and with lazy
+        indices the length is unknown without it.
+    fill_value : scalar, optional
+        What the rows hold that no index names; by default zero, ``""`` or NaT.
 
-    Returns:
-        An array of shape `(size, *row)`.
+    Returns
+    -------
+    array
+        A new array of shape ``(size, *row)``, of the data's library and device.
+
+    Raises
+    ------
+    DTypeError
+        If `indices` or `data` is a bare array, if an array is masked or labeled, if indices are
+        not integers, or if the data's dtypes do not promote.
+    ShapeError
+        If the sequences are empty or differ in length, or if the shapes do not fit.
+    DomainError
+        If an index is out of range, if the result would not fit in memory, or if the dtype cannot
+        hold `fill_value`. Lazy indices are checked when they are computed.
+
+    See Also
+    --------
+    dynamic_partition : The inverse, which splits rows by id.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import xops
+    >>> xops.dynamic_stitch([[0, 2], [3, 1]], [np.array([10, 20]), np.array([30, 40])])
+    array([10, 40, 20, 30])
+
+    The last write wins, and gaps are filled:
+
+    >>> xops.dynamic_stitch([[0, 2], [2]], [[10, 20], [30]], size=4, fill_value=-1)
+    array([10, -1, 30, -1])
     """
     return STITCH.call(locals())

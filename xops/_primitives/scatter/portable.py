@@ -1,145 +1,112 @@
-"""The primitives under stitch and partition, which move and count rows.
+"""The definitions of scatter and split, in the array API standard."""
 
-Indices and ids are arrays of any integer dtype and rank, taken in row-major order. Their data's
-shape starts with theirs, and the rest is the row's. All arrays of a call are in its place.
-"""
-
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from itertools import accumulate, pairwise
 from math import prod
 from typing import Any
 
-from xops._backends.device import Array, DeviceContext, context_of, to_host
+import numpy as np
+
+from xops._backends.device import Array, DeviceContext, to_host
 from xops._core import primitive
-
-LengthFor = Callable[[int, int], int]
-"""From the bounds of the indices to a length that holds them. It raises if there is none."""
-
-Stitcher = Callable[[Sequence[Array], Sequence[Array], LengthFor], Array]
-Splitter = Callable[[Array, Array], list[Array] | None]
+from xops._core.fill import fill_array
+from xops._primitives.scatter.checks import Limit, index_bounds, index_limit
 
 
-@primitive(numpy=".cpu")
-def stitcher(
-    ctx: DeviceContext, indices: Sequence[Array], data: Sequence[Array], fill: Array
-) -> Stitcher:
-    """`stitch_rows`, ready for any lists with the shapes and dtypes of these."""
-    return lambda indices, data, length_for: stitch_rows(ctx, indices, data, fill, length_for)
-
-
-@primitive(cupy=".cuda.stitching", torch="xops._ops.routing.on_torch")
-def stitch_rows(
+@primitive(numpy=".cpu", cupy=".cuda.scatter", dask=".dask.scatter", jax=".jax", torch=".torch")
+def scatter_rows(
     ctx: DeviceContext,
     indices: Sequence[Array],
     data: Sequence[Array],
-    fill: Array,
-    length_for: LengthFor,
+    dtype: Any,
+    size: int | None = None,
+    fill_value: Any = None,
 ) -> Array:
-    """`index_bounds`, then `scatter_rows`; as one primitive, they can share a look at the indices.
+    """Return a new array with `out[indices[m]] = data[m]` for each `m`. The last write wins.
 
-    Here alone, indices may also be on the host.
+    It has `size` rows, or else the greatest index + 1. Those that no index names hold `fill_value`,
+    or else zero. There is at least one pair, `dtype` holds the values of all, and indices may be on
+    the host. An index out of range is a `DomainError`.
     """
-    length = length_for(*bounds_in_any_place(indices))
-    return scatter_rows(ctx, [ctx.to_device(index) for index in indices], data, length, fill)
+    limit = index_limit(ctx, size, tuple(data[0].shape[indices[0].ndim :]), dtype)
+    flat = flatten(ctx, move_indices(ctx, indices, limit))
+    extent = limit.check_bounds(indices, *index_bounds(ctx, flat))
+    rows = [as_rows(ctx, part, index) for index, part in zip(indices, data, strict=True)]
+    length = extent if size is None else size
+    return gather_last_writes(ctx, flat, rows, length, fill_array(ctx, fill_value, dtype))
 
 
-@primitive(numpy=".cpu.plain")
-def index_bounds(ctx: DeviceContext, indices: Sequence[Array]) -> tuple[int, int]:
-    """The least index or 0, whichever is less, and the greatest or -1, whichever is greater.
+@primitive(numpy=".cpu", cupy=".cuda.split", dask=".dask.split", jax=".jax", torch=".torch")
+def split_rows(ctx: DeviceContext, data: Array, ids: Array, limit: Limit) -> list[Array]:
+    """Return for each id in `range(limit.stop)` a copy of the rows that have it, in their order.
 
-    An unsigned index that the widest signed dtype cannot hold may count as negative.
+    `ids` may be on the host. One out of range is a `DomainError` in the words of `limit`.
     """
-    xp, keys = ctx.xp, as_keys(ctx, indices)
-    if keys.shape[0] == 0:
-        return 0, -1
-    least, greatest = to_host(xp.stack([xp.min(keys), xp.max(keys)])).tolist()
-    return min(least, 0), max(greatest, -1)
+    flat = flatten(ctx, [move_indices(ctx, ids, limit)])
+    limit.check_bounds(ids, *index_bounds(ctx, flat))
+    rows = ctx.xp.take(as_rows(ctx, data, ids), ctx.xp.argsort(flat, stable=True), axis=0)
+    return split_by_sizes(ctx, rows, count_ids(ctx, flat, limit.stop))
 
 
-@primitive(numpy=".cpu", cupy=".cuda.stitching", jax="xops._ops.routing.on_jax")
-def scatter_rows(
-    ctx: DeviceContext, indices: Sequence[Array], data: Sequence[Array], length: int, fill: Array
+def gather_last_writes(
+    ctx: DeviceContext, flat: Array, rows: Sequence[Array], length: int, fill: Array
 ) -> Array:
-    """A new array of `length` rows, each the last that names it, or else full of `fill`.
-
-    There is at least one pair, and every index lies in `[0, length)`. `fill` is 0-d and has the
-    result's dtype, which holds that of all `data`.
-    """
+    """Scatter `rows` to the checked indices `flat` by a gather: the standard has no scatter."""
     xp = ctx.xp
-    parts = [as_rows(ctx, part, index) for index, part in zip(indices, data, strict=True)]
-    blank = xp.broadcast_to(fill, (1, *parts[0].shape[1:]))
-    rows = xp.concat([blank, *(xp.astype(part, fill.dtype, copy=False) for part in parts)])
+    blank = xp.broadcast_to(fill, (1, *rows[0].shape[1:]))
+    sources = xp.concat([blank, *(xp.astype(part, fill.dtype, copy=False) for part in rows)])
     if 0 in blank.shape:  # empty rows cost nothing, however many, but their writers would
-        return xp.reshape(rows, (length, *blank.shape[1:]))
-    return xp.take(rows, last_writers(ctx, as_keys(ctx, indices), length), axis=0)
+        return xp.reshape(sources, (length, *blank.shape[1:]))
+    return xp.take(sources, last_writers(ctx, flat, length), axis=0)
 
 
-@primitive(jax="xops._ops.routing.on_jax", torch="xops._ops.routing.on_torch")
-def last_writers(ctx: DeviceContext, keys: Array, length: int) -> Array:
-    """For each of `range(length)`, its last position in `keys` counted from 1, or 0 if absent."""
+@primitive(jax=".jax", torch=".torch")
+def last_writers(ctx: DeviceContext, flat: Array, length: int) -> Array:
+    """Return for each of `range(length)` its last position in `flat`, from 1; or 0 if absent."""
     xp = ctx.xp
-    keys = xp.concat([xp.full((1,), -1, dtype=keys.dtype, device=ctx.device), keys])
-    order = xp.argsort(keys, stable=True)
-    wanted = xp.arange(length, dtype=keys.dtype, device=ctx.device)
-    last = xp.take(order, xp.searchsorted(xp.take(keys, order), wanted, side="right") - 1)
-    return xp.where(xp.take(keys, last) == wanted, last, xp.zeros_like(last))
+    flat = xp.concat([xp.full((1,), -1, dtype=flat.dtype, device=ctx.device), flat])
+    order = xp.argsort(flat, stable=True)
+    wanted = xp.arange(length, dtype=flat.dtype, device=ctx.device)
+    last = xp.take(order, xp.searchsorted(xp.take(flat, order), wanted, side="right") - 1)
+    return xp.where(xp.take(flat, last) == wanted, last, xp.zeros_like(last))
 
 
-@primitive(numpy=".cpu")
-def splitter(ctx: DeviceContext, data: Array, ids: Array, count: int) -> Splitter:
-    """`split_rows`, ready for any arrays with the shapes and dtypes of these."""
-    return lambda data, ids: split_rows(ctx, data, ctx.to_device(ids), count)
-
-
-@primitive(numpy=".cpu", cupy=".cuda.splitting", torch="xops._ops.routing.on_torch")
-def split_rows(ctx: DeviceContext, data: Array, ids: Array, count: int) -> list[Array] | None:
-    """For each of `range(count)`, a copy of the rows with that id; None if any has another id."""
-    xp, keys = ctx.xp, as_keys(ctx, [ids])
-    sizes = count_ids(ctx, keys, count)
-    if sum(sizes) < keys.shape[0]:
-        return None
-    order = xp.argsort(keys, stable=True)
-    return cut(ctx, xp.take(as_rows(ctx, data, ids), order, axis=0), sizes)
-
-
-@primitive(numpy=".cpu")
-def count_ids(ctx: DeviceContext, ids: Array, count: int) -> list[int]:
-    """How often each of `range(count)` occurs in `ids`, which may hold other values too."""
-    xp, keys = ctx.xp, as_keys(ctx, [ids])
-    edges = xp.arange(count + 1, dtype=keys.dtype, device=ctx.device)
-    starts = to_host(xp.searchsorted(xp.sort(keys), edges))
-    return (starts[1:] - starts[:-1]).tolist()
-
-
-@primitive(jax="xops._ops.routing.on_jax", torch="xops._ops.routing.on_torch")
-def cut(ctx: DeviceContext, rows: Array, sizes: Sequence[int]) -> list[Array]:
-    """`rows` in consecutive pieces of these sizes."""
+@primitive(jax=".jax", torch=".torch")
+def split_by_sizes(ctx: DeviceContext, rows: Array, sizes: Sequence[int]) -> list[Array]:
+    """Cut `rows` into consecutive parts of these sizes."""
     spans = pairwise(accumulate(sizes, initial=0))
     # The standard does not say what a slice gives that starts at the very end.
     return [rows[start:stop, ...] if start < stop else rows[:0, ...] for start, stop in spans]
 
 
-def bounds_in_any_place(indices: Sequence[Array]) -> tuple[int, int]:
-    """`index_bounds` of arrays that are read where they are, since a move may narrow them."""
-    groups: dict[DeviceContext, list[Array]] = {}
-    for index in indices:
-        groups.setdefault(context_of(index), []).append(index)
-    lows, highs = zip(*(index_bounds(*group) for group in groups.items()), strict=True)
-    return min(lows), max(highs)
+def count_ids(ctx: DeviceContext, flat: Array, count: int) -> list[int]:
+    """Return how often each of `range(count)` occurs in `flat`."""
+    xp = ctx.xp
+    edges = xp.arange(count + 1, dtype=flat.dtype, device=ctx.device)
+    return np.diff(to_host(xp.searchsorted(xp.sort(flat), edges))).tolist()
 
 
-def as_keys(ctx: DeviceContext, indices: Sequence[Array]) -> Array:
-    """All of `indices` in a line, in the widest signed dtype."""
+def move_indices(ctx: DeviceContext, indices: Any, limit: Limit) -> Any:
+    """Move an array or a list of them to `ctx`, after a check if that would narrow their values."""
+    is_list = isinstance(indices, list | tuple)
+    arrays = indices if is_list else [indices]
+    dtypes = {index.dtype.name for index in arrays if isinstance(index, np.ndarray)}
+    if any(ctx.canonicalize_dtype(dtype) != dtype for dtype in dtypes):
+        limit.check(indices)
+    return [*map(ctx.to_device, indices)] if is_list else ctx.to_device(indices)
+
+
+def flatten(ctx: DeviceContext, indices: Sequence[Array]) -> Array:
+    """Return a copy of all `indices` as one 1-d array of the widest signed dtype."""
     xp, widest = ctx.xp, ctx.dtype("int64")
-    lines = [xp.reshape(xp.astype(part, widest, copy=False), (-1,)) for part in indices]
-    return lines[0] if len(lines) == 1 else xp.concat(lines)
+    return xp.concat([xp.reshape(xp.astype(index, widest, copy=False), (-1,)) for index in indices])
 
 
 def as_rows(ctx: DeviceContext, data: Array, index: Array) -> Array:
-    """`data` with the axes that it shares with `index` as one."""
+    """Return `data` with the axes that it shares with `index` as one."""
     return ctx.xp.reshape(data, (prod(index.shape), *data.shape[index.ndim :]))
 
 
 def native(dtype: Any) -> Any:
-    """A dtype of any library, in the machine's byte order."""
+    """Return a dtype of any library in the machine's byte order."""
     return dtype if getattr(dtype, "isnative", True) else dtype.newbyteorder("=")

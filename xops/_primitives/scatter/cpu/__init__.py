@@ -1,67 +1,66 @@
-"""The routing primitives on NumPy: compiled where that pays, else in NumPy's own calls."""
+"""Scatter and split on NumPy: in NumPy's own calls (`plain`) until compiled kernels pay."""
 
-from collections.abc import Sequence
-from functools import partial
+from collections.abc import Callable, Sequence
+from functools import cache
 from math import prod
 from typing import Any
 
-import numpy as np
-
-from xops._backends.cpu import should_compile
+from xops._backends.cpu import structs, tiered
 from xops._backends.device import Array, DeviceContext
+from xops._primitives.scatter.checks import Limit, index_limit
 from xops._primitives.scatter.cpu import plain
-from xops._primitives.scatter.portable import (
-    Splitter,
-    Stitcher,
-    count_ids,
-    scatter_rows,
-    split_rows,
-    splitter,
-    stitcher,
-)
+from xops._primitives.scatter.portable import scatter_rows, split_rows
 
-
-@stitcher.register("numpy")
-def stitcher_cpu(
-    ctx: DeviceContext, indices: Sequence[Array], data: Sequence[Array], fill: Array
-) -> Stitcher:
-    rows, row = sum([index.size for index in indices]), data[0].shape[indices[0].ndim :]
-    if not _suits_kernels(rows * prod(row), fill.dtype):
-        return plain.stitcher(len(data), rows, row, fill)
-    from xops._primitives.scatter.cpu import stitching
-
-    return stitching.Stitcher(indices, data, rows, fill)
-
-
-@splitter.register("numpy")
-def splitter_cpu(ctx: DeviceContext, data: Array, ids: Array, count: int) -> Splitter:
-    if not _suits_kernels(data.size, data.dtype):
-        return partial(plain.split_rows, count)
-    from xops._primitives.scatter.cpu import splitting
-
-    return splitting.Splitter(data, ids, count)
+# What the plain split holds for each row: its id, narrowed, and its place in the order.
+_SPLIT_SCRATCH_BYTES = 10
 
 
 @scatter_rows.register("numpy")
 def scatter_rows_cpu(
-    ctx: DeviceContext, indices: Sequence[Array], data: Sequence[Array], length: int, fill: Array
+    ctx: DeviceContext,
+    indices: Sequence[Array],
+    data: Sequence[Array],
+    dtype: Any,
+    size: int | None = None,
+    fill_value: Any = None,
 ) -> Array:
-    indices, data = [*map(np.asarray, indices)], [*map(np.asarray, data)]  # not scalars
-    return stitcher_cpu(ctx, indices, data, fill)(indices, data, lambda least, greatest: length)
+    """Scatter by assignment, or by the kernels of `cpu.scatter`."""
+    row = data[0].shape[indices[0].ndim :]
+    rows = sum([index.size for index in indices])
+    limit = index_limit(ctx, size, row, dtype)
+    call = plain.Scatter(indices, data, rows, row, dtype, size, fill_value, limit)
+    if not _suits_kernels(dtype):
+        return plain.scatter(call)
+    kernel = "scatter_rows", indices[0].dtype, prod(row) * dtype.itemsize
+    return tiered(kernel, rows * prod(row), plain.scatter, _compiled_scatter, scratch_bytes=0)(call)
 
 
 @split_rows.register("numpy")
-def split_rows_cpu(ctx: DeviceContext, data: Array, ids: Array, count: int) -> list[Array] | None:
-    data, ids = np.asarray(data), np.asarray(ids)
-    return splitter_cpu(ctx, data, ids, count)(data, ids)
+def split_rows_cpu(ctx: DeviceContext, data: Array, ids: Array, limit: Limit) -> list[Array]:
+    """Split by masks or a sort, or by the kernels of `cpu.split`."""
+    if not _suits_kernels(data.dtype):
+        return plain.split(data, ids, limit)
+    row_bytes = prod(data.shape[ids.ndim :]) * data.itemsize
+    kernel = "split_rows", ids.dtype, row_bytes, limit.stop.bit_length()
+    scratch_bytes = _SPLIT_SCRATCH_BYTES * ids.size
+    split = tiered(kernel, data.size, plain.split, _compiled_split, scratch_bytes=scratch_bytes)
+    return split(data, ids, limit)
 
 
-@count_ids.register("numpy")
-def count_ids_cpu(ctx: DeviceContext, ids: Array, count: int) -> list[int]:
-    inside = ids[(ids >= 0) & (ids < count)]
-    return np.bincount(inside.astype(np.intp, copy=False), minlength=count).tolist()
+def _suits_kernels(dtype: Any) -> bool:
+    """Return whether rows can be moved as bytes, which references cannot."""
+    return dtype.itemsize > 0 and not dtype.hasobject
 
 
-def _suits_kernels(size: int, dtype: Any) -> bool:
-    """Kernels move bytes, which will not do for references."""
-    return dtype.itemsize > 0 and not dtype.hasobject and should_compile(size)
+@cache
+def _compiled_scatter() -> Callable[[plain.Scatter], Array]:
+    from xops._primitives.scatter.cpu.scatter import scatter
+
+    return scatter if structs.offsets_are_valid() else plain.scatter
+
+
+@cache
+def _compiled_split() -> Callable[[Array, Array, Limit], list[Array]]:
+    from xops._primitives.scatter.cpu.split import split
+
+    return split if structs.offsets_are_valid() else plain.split

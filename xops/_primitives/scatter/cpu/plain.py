@@ -1,82 +1,136 @@
-"""Stitch and partition in NumPy's own calls: for small arrays, for objects, and without Numba."""
+"""Scatter and split in NumPy's own calls.
+
+NumPy checks an array of indices first, and then uses it with the GIL released. So it only ever gets
+indices that no other thread can write to.
+"""
 
 from collections.abc import Sequence
+from functools import cache
 from math import prod
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from xops._backends import tuning
 from xops._backends.device import HOST, Array, DeviceContext
-from xops._primitives.scatter.portable import (
-    LengthFor,
-    Stitcher,
-    as_rows,
-    cut,
-    index_bounds,
-    native,
-)
+from xops._core.fill import fill_array
+from xops._primitives.scatter.checks import Limit, index_bounds
+from xops._primitives.scatter.portable import as_rows, native, split_by_sizes
 
-# Parts with fewer elements, on average, are copied together sooner than handled one by one.
-SMALL_PART = 1024
+
+class Thresholds(NamedTuple):
+    """The sizes by which the host's work is cut up."""
+
+    small_part: int = 1024
+    """Parts of fewer elements, on average, are joined sooner than handled one by one."""
+    copied_indices: int = 2**15
+    """Indices that are copied at a time, and so stay in the L2 cache until they are used."""
+    repack_bytes: int = 2**18
+    """Bytes that change layout at a time. Source and target should both stay in the L2 cache."""
+    thread_bytes: int = 2**21
+    """Fewer bytes are moved sooner than a thread wakes."""
+
+
+_THRESHOLDS = Thresholds()
+_FORCED_THRESHOLDS = {"tiny": Thresholds(0, 70, 5000, 500)}
 
 # Up to this many outputs, a pass over the ids for each is faster than sorting them.
 _FEW_OUTPUTS = 6
 
 
-def stitcher(parts: int, rows: int, row: tuple[int, ...], fill: Array) -> Stitcher:
-    """The primitive of this name, for `parts` pairs with `rows` rows in all."""
-    joins, zeros = rows * prod(row) < SMALL_PART * parts, is_zero(fill)
+def thresholds() -> Thresholds:
+    """Return the thresholds, which `tuning.force(row_tiles="tiny")` scales down to small arrays."""
+    return tuning.forced("row_tiles", _FORCED_THRESHOLDS) or _THRESHOLDS
 
-    def stitch(indices: Sequence[Array], data: Sequence[Array], length_for: LengthFor) -> Array:
-        if joins:
-            indices, data = joined(indices, data, np.int64, fill.dtype)
-        shape = length_for(*index_bounds_cpu(HOST, indices)), *row
-        out = np.zeros(shape, fill.dtype) if zeros else np.full(shape, fill)
-        for index, part in zip(indices, data, strict=True):
-            # Only through a contiguous line of indices is NumPy sure to go from front to back.
-            out[index.ravel()] = part.reshape(index.size, *row)
+
+class Scatter(NamedTuple):
+    """The arguments of `scatter_rows`, and what follows from their shapes."""
+
+    indices: Sequence[Array]
+    data: Sequence[Array]
+    rows: int
+    """In all pairs together."""
+    row: tuple[int, ...]
+    dtype: np.dtype[Any]
+    size: int | None
+    fill_value: Any
+    limit: Limit
+
+    def length(self, least: int, greatest: int) -> int:
+        """Check the indices by their bounds, and return the result's length."""
+        extent = self.limit.check_bounds(self.indices, least, greatest)
+        return extent if self.size is None else self.size
+
+    def fill(self) -> Array:
+        """Return the fill value as a 0-d array."""
+        return fill_array(HOST, self.fill_value, self.dtype)
+
+    def fills_with_zeros(self) -> bool:
+        """Return whether `np.zeros` gives an array full of the fill value."""
+        return self.fill_value is None or not (self.dtype.hasobject or any(self.fill().tobytes()))
+
+    def has_small_parts(self) -> bool:
+        """Return whether it pays to `join` the pairs."""
+        return self.rows * prod(self.row) < thresholds().small_part * len(self.data)
+
+    def join(self, index_dtype: Any) -> tuple[Array, Array]:
+        """Return a copy of all pairs as one: 1-d indices, and their rows."""
+        index = np.concatenate(self.indices, axis=None, dtype=index_dtype, casting="unsafe")
+        rows = np.concatenate(self.data, axis=None, dtype=self.dtype)
+        return index, rows.reshape(self.rows, *self.row)
+
+
+def scatter(call: Scatter) -> Array:
+    """Scatter by assignment, which through contiguous 1-d indices goes from front to back."""
+    if call.has_small_parts():
+        index, rows = call.join(np.intp)
+        out = _blank(call, call.length(*index_bounds_cpu(HOST, index)))
+        out[index] = rows
         return out
+    lows, highs = zip(*[index_bounds_cpu(HOST, index) for index in call.indices], strict=True)
+    out, step = _blank(call, call.length(min(lows), max(highs))), thresholds().copied_indices
+    try:
+        for index, part in zip(call.indices, call.data, strict=True):
+            flat, rows = index.reshape(-1), part.reshape(index.size, *call.row)
+            for start in range(0, index.size, step):
+                out[flat[start : start + step].astype(np.intp)] = rows[start : start + step]
+    except IndexError:
+        call.limit.reject(call.indices)
+    return out
 
-    return stitch
+
+def _blank(call: Scatter, length: int) -> Array:
+    shape = length, *call.row
+    return np.zeros(shape, call.dtype) if call.fills_with_zeros() else np.full(shape, call.fill())
 
 
-def joined(
-    indices: Sequence[Array], data: Sequence[Array], index_dtype: Any, dtype: Any
-) -> tuple[list[Array], list[Array]]:
-    """All pairs as one: a line of indices, and their rows."""
-    keys = np.concatenate(indices, axis=None, dtype=index_dtype, casting="unsafe")
-    rows = np.concatenate(data, axis=None, dtype=dtype)
-    return [keys], [rows.reshape(len(keys), *data[0].shape[indices[0].ndim :])]
-
-
-def is_zero(fill: Array) -> bool:
-    """Whether `np.zeros` gives an array full of `fill`."""
-    if fill.dtype.kind in "OT":
-        return type(fill.item()) in (int, str) and fill.item() == np.zeros((), fill.dtype).item()
-    return not fill.dtype.hasobject and not any(fill.tobytes())
+def split(data: Array, ids: Array, limit: Limit) -> list[Array]:
+    """Split by a mask for each output if there are few, and else by a stable sort of the ids."""
+    flat, count = ids.ravel(), limit.stop
+    rows = as_rows(HOST, data, ids).astype(native(data.dtype), order="C", copy=False)
+    if count <= _FEW_OUTPUTS:
+        outputs = [rows.compress(flat == k, axis=0) for k in range(count)]
+    else:
+        limit.check_bounds(ids, *index_bounds_cpu(HOST, flat))
+        narrow = flat.astype(np.min_scalar_type(count))  # which NumPy sorts by radix
+        order = narrow.argsort(stable=True)
+        starts = narrow.searchsorted(np.arange(count + 1, dtype=narrow.dtype), sorter=order)
+        outputs = split_by_sizes(HOST, rows.take(order, axis=0), np.diff(starts).tolist())
+    if sum(map(len, outputs)) != len(flat):
+        limit.reject(ids)
+    return outputs
 
 
 @index_bounds.register("numpy")
-def index_bounds_cpu(ctx: DeviceContext, indices: Sequence[Array]) -> tuple[int, int]:
-    """The primitive of this name. `argmin` has a fifth of the overhead of `min`."""
-    least, greatest = 0, -1
-    for index in indices:
-        if index.size:
-            least = min(least, index.item(index.argmin()))
-            greatest = max(greatest, index.item(index.argmax()))
-    return least, greatest
+def index_bounds_cpu(ctx: DeviceContext, index: Array) -> tuple[int, int]:
+    """Find the bounds in one pass: taken as unsigned, a negative index is the greatest."""
+    if not index.size:
+        return 0, -1
+    # `argmax` has a fifth of the overhead of `max`.
+    extreme = index.item(index.view(_unsigned(index.dtype)).argmax())
+    return min(extreme, 0), extreme
 
 
-def split_rows(count: int, data: Array, ids: Array) -> list[Array] | None:
-    """The primitive of this name."""
-    line = ids.ravel()
-    rows = as_rows(HOST, data, ids).astype(native(data.dtype), order="C", copy=False)
-    if count <= _FEW_OUTPUTS:
-        outputs = [rows.compress(line == k, axis=0) for k in range(count)]
-        return outputs if sum(map(len, outputs)) == len(line) else None
-    least, greatest = index_bounds_cpu(HOST, [line])
-    if least < 0 or greatest >= count:
-        return None
-    order = line.astype(np.min_scalar_type(count)).argsort(stable=True)  # by radix, if narrow
-    sizes = np.bincount(line.astype(np.intp, copy=False), minlength=count).tolist()
-    return cut(HOST, rows.take(order, axis=0), sizes)
+@cache
+def _unsigned(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    return np.dtype(dtype.str.replace("i", "u"))

@@ -1,110 +1,122 @@
-"""Pairs of indices and data in the form that kernels read: a table of runs of rows."""
+"""The pairs of a scatter in the form that kernels read: a table of tiles.
+
+A *tile* is a range of consecutive rows of one pair. There may be thousands of pairs, so a kernel
+fills in the table, straight from the arrays' C structs.
+"""
 
 from collections.abc import Sequence
-from itertools import product
-from math import prod
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from xops._backends.cpu import threads
-from xops._backends.cpu.intrinsics import size_of
-from xops._backends.cpu.jit import kernel
+from xops._backends.cpu.intrinsics import load
+from xops._backends.cpu.jit import helper, lean_kernel
+from xops._backends.cpu.structs import (
+    ARRAY_DATA,
+    ARRAY_NDIM,
+    ARRAY_SHAPE,
+    ARRAY_STRIDES,
+    TUPLE_ITEMS,
+)
 from xops._backends.device import Array
-from xops._backends.tiling import split_range
-from xops._primitives.scatter.cpu import headers, plain
-from xops._primitives.scatter.cpu.copying import Form, form_of
+from xops._primitives.scatter.cpu.plain import Scatter
+from xops._primitives.scatter.cpu.rows import repack
 from xops._primitives.scatter.portable import native
 
-# A tile is a run of one pair's rows, described by a row of int64 with these columns: where its
-# indices and rows start, the steps between rows and within one, how many rows there are, and the
-# range of its indices, which a stitch fills in.
+# The columns of the table: the addresses of a tile's indices and rows, the steps between its rows
+# and within one, its number of rows, and the range of its indices, which is filled in later.
 INDEX, SOURCE, ROW_STEP, ITEM_STEP, COUNT, LEAST, GREATEST = range(7)
 
-# What may keep arrays from being read as they are: the first costs speed, the others a copy.
-_SPACED_ITEMS, _UNFIT_INDICES, _UNFIT_DATA = 1, 2, 4
+# Shorter tiles are skipped more exactly, and longer ones cost less to describe.
+_TILE_ROWS = 4096
 
-# The bytes to repack at a time: source and target should both stay in the L2 cache.
-_REPACK_BYTES = 2**18
+_INT32 = np.int32(0)
 
 
 class Tiles(NamedTuple):
     """Work for another thread must refer to all of this: after Ctrl-C it outlives the call."""
 
     table: Array
-    form: Form
+    index_dtype: np.dtype[Any]
+    is_strided: bool
+    """Whether the items of some rows lie apart."""
     arrays: Any
     """What the table's addresses point into."""
 
 
-class Tiler:
-    """Cuts lists with the shapes and dtypes of these into tiles, with rows of `dtype`."""
-
-    def __init__(
-        self, indices: Sequence[Array], data: Sequence[Array], rows: int, dtype: Any
-    ) -> None:
-        dtypes, items = {index.dtype for index in indices}, prod(data[0].shape[indices[0].ndim :])
-        index_dtype = native(indices[0].dtype) if len(dtypes) == 1 else np.dtype(np.int64)
-        self.like: Any = index_dtype.type(0)
-        """Gives kernels the type of the indices."""
-        self.dtype = dtype
-        self.unfit = _UNFIT_INDICES * (dtypes != {index_dtype})
-        self.unfit |= _UNFIT_DATA * ({part.dtype for part in data} != {dtype})
-        self.joins = rows * items < plain.SMALL_PART * len(data)
-        self.forms = [form_of(items * dtype.itemsize, dtype.itemsize, one) for one in (False, True)]
-
-    def cut(self, indices: Sequence[Array], data: Sequence[Array], tile: int) -> Tiles:
-        """Tiles of up to `tile` rows, over these arrays or over copies of those that are unfit."""
-        unfit, itemsize = self.unfit, self.dtype.itemsize
-        while True:  # at most twice
-            indices, data = tuple(indices), tuple(data)
-            table, found = _cut(id(indices), id(data), len(data), tile, itemsize, self.like)
-            if (unfit := unfit | found) <= _SPACED_ITEMS:
-                return Tiles(table, self.forms[unfit], (indices, data))
-            if self.joins:
-                indices, data = plain.joined(indices, data, self.like.dtype, self.dtype)
-            if unfit & _UNFIT_INDICES:
-                indices = [_packed(index, self.like.dtype) for index in indices]
-            if unfit & _UNFIT_DATA:
-                data = [_packed(part, self.dtype) for part in data]
-            unfit = 0
+def make_tiles(call: Scatter) -> Tiles:
+    """Cut the pairs into tiles, from copies of those arrays that kernels cannot read in place."""
+    indices, data = call.indices, call.data
+    index_dtypes = {index.dtype for index in indices}
+    index_dtype = native(indices[0].dtype) if len(index_dtypes) == 1 else np.dtype(np.int64)
+    indices_fit = index_dtypes == {index_dtype}
+    data_fit = {part.dtype for part in data} == {call.dtype}
+    while True:  # each round mends what the last one found
+        if not (indices_fit and data_fit) and call.has_small_parts():
+            indices, data = zip(call.join(index_dtype), strict=True)
+        if not indices_fit:
+            indices = [repack(index, index_dtype) for index in indices]
+        if not data_fit:
+            data = [repack(part, call.dtype) for part in data]
+        tiles, indices_fit, data_fit = _try_tiles(call, indices, data, index_dtype)
+        if indices_fit and data_fit:
+            return tiles
 
 
-@kernel
-def _cut(
-    indices: int, data: int, pairs: int, tile: int, itemsize: int, like: Any
-) -> tuple[Array, int]:
-    """The tiles of two tuples of arrays, and what is amiss with their layouts."""
-    t = amiss = 0
+def _try_tiles(
+    call: Scatter, indices: Sequence[Array], data: Sequence[Array], index_dtype: np.dtype[Any]
+) -> tuple[Tiles, bool, bool]:
+    """Return the tiles, and whether the layouts of the indices and of the data make them valid."""
+    indices, data = (*map(np.asarray, indices),), (*map(np.asarray, data),)  # not scalars
+    table = np.empty((call.rows // _TILE_ROWS + len(data), GREATEST + 1), np.int64)
+    count, is_strided, indices_fit, data_fit = _describe(
+        table, id(indices), id(data), len(data), index_dtype.itemsize, call.dtype.itemsize
+    )
+    return Tiles(table[:count], index_dtype, is_strided, (indices, data)), indices_fit, data_fit
+
+
+@lean_kernel
+def _describe(
+    table: Array, indices: int, data: int, pairs: int, index_size: int, itemsize: int
+) -> tuple[int, bool, bool, bool]:
+    """Fill in `table` for two tuples of arrays, given by `id`.
+
+    Return the number of tiles, whether items lie apart, whether all indices are contiguous, and
+    whether all data have one step between rows and one within them.
+    """
+    t, is_strided, indices_fit, data_fit = 0, False, True, True
     for pair in range(pairs):
-        index = headers.item(indices, pair)
-        count, step, even = headers.line(index, 0, headers.rank(index), size_of(like))
-        t += (count + tile - 1) // tile
-        amiss |= _UNFIT_INDICES * (count > 0 and not (even and step == size_of(like)))
-    tiles, t = np.empty((t, GREATEST + 1), np.int64), 0
-    for pair in range(pairs):
-        index, part = headers.item(indices, pair), headers.item(data, pair)
-        shared = headers.rank(index)
-        count, row_step, even_rows = headers.line(part, 0, shared, 0)
-        _, item_step, even_items = headers.line(part, shared, headers.rank(part), itemsize)
-        for first in range(0, count, tile):
-            amiss |= _UNFIT_DATA * (not (even_rows and even_items))
-            amiss |= _SPACED_ITEMS * (item_step != itemsize)
-            tiles[t, INDEX] = headers.start(index) + first * size_of(like)
-            tiles[t, SOURCE] = headers.start(part) + first * row_step
-            tiles[t, ROW_STEP], tiles[t, ITEM_STEP] = row_step, item_step
-            tiles[t, COUNT] = min(tile, count - first)
+        index, part = load(indices + TUPLE_ITEMS, pair, 0), load(data + TUPLE_ITEMS, pair, 0)
+        shared, ndim = load(index + ARRAY_NDIM, 0, _INT32), load(part + ARRAY_NDIM, 0, _INT32)
+        leading, trailing = range(shared - 1, -1, -1), range(ndim - 1, shared - 1, -1)
+        rows, index_step, is_even = _merge_axes(index, leading, index_size)
+        _, row_step, rows_are_even = _merge_axes(part, leading, itemsize)
+        _, item_step, items_are_even = _merge_axes(part, trailing, itemsize)
+        for first in range(0, rows, _TILE_ROWS):
+            is_strided |= item_step != itemsize
+            indices_fit &= is_even & (index_step == index_size)
+            data_fit &= rows_are_even & items_are_even
+            table[t, INDEX] = load(index + ARRAY_DATA, 0, 0) + first * index_size
+            table[t, SOURCE] = load(part + ARRAY_DATA, 0, 0) + first * row_step
+            table[t, ROW_STEP] = row_step
+            table[t, ITEM_STEP] = item_step
+            table[t, COUNT] = min(_TILE_ROWS, rows - first)
             t += 1
-    return tiles, amiss
+    return t, is_strided, indices_fit, data_fit
 
 
-def _packed(array: Array, dtype: Any) -> Array:
-    """`array` in `dtype` and C order. It is copied in cubes, which suit any order of its axes."""
-    if array.nbytes <= _REPACK_BYTES or (array.dtype == dtype and array.flags.c_contiguous):
-        return array.astype(dtype, order="C", copy=False)
-    copy, box = np.empty(array.shape, dtype), list(array.shape)
-    while prod(box) * dtype.itemsize > _REPACK_BYTES and max(box) > 1:
-        box[box.index(max(box))] = (max(box) + 1) // 2
-    boxes = list(product(*map(split_range, array.shape, box)))
-    threads.parallel_map(lambda box: np.copyto(copy[box], array[box], "unsafe"), boxes)
-    return copy
+@helper
+def _merge_axes(array: int, axes: range, step: int) -> tuple[int, int, bool]:
+    """Return the size of some axes, innermost first, their step, and whether it holds throughout.
+
+    This is `strides.coalesce` for a kernel. Axes that are too short to have a step keep `step`.
+    """
+    shape, strides = load(array + ARRAY_SHAPE, 0, 0), load(array + ARRAY_STRIDES, 0, 0)
+    size, is_even = 1, True
+    for axis in axes:
+        length, stride = load(shape, axis, 0), load(strides, axis, 0)
+        if length > 1:
+            step = stride if size == 1 else step
+            is_even &= stride == step * size
+        size *= length
+    return size, step, is_even

@@ -1,1 +1,1 @@
-"""Moving rows on a GPU."""
+"""Scatter and split on a GPU."""

@@ -1,4 +1,4 @@
-// A stitch in two kernels, each launched once for all parts. Which of two stores to one address
+// A scatter in two kernels, each launched once for all parts. Which of two stores to one address
 // wins is undefined, so a row is not scattered: it is claimed by an atomic maximum, then gathered.
 //
 // Macros: Index; Position, which can count all rows; Item, as wide as the dtype; Word, of which
@@ -54,7 +54,7 @@ KERNEL gather_rows(
     Part part = parts[0];
     i64 start = (i64)blockIdx.x * blockDim.x * AT_ONCE + threadIdx.x, total = length * words;
     i64 writer[AT_ONCE], column[AT_ONCE];
-    Word found[AT_ONCE];
+    Word loaded[AT_ONCE];
 #pragma unroll
     for (int j = 0; j < AT_ONCE; j++) {
         u64 at = min(start + j * blockDim.x, total - 1), row = words == 1 ? at : at / words;
@@ -62,12 +62,12 @@ KERNEL gather_rows(
     }
 #pragma unroll
     for (int j = 0; j < AT_ONCE; j++) {
-        found[j] = blank.word;
+        loaded[j] = blank.word;
         if (writer[j] < 0) continue;
         find(part, parts, count, writer[j]);
-        found[j] = part.rows[(writer[j] - part.start) * words + column[j]];
+        loaded[j] = part.rows[(writer[j] - part.start) * words + column[j]];
     }
 #pragma unroll
     for (int j = 0; j < AT_ONCE; j++)
-        if (start + j * blockDim.x < total) out[start + j * blockDim.x] = found[j];
+        if (start + j * blockDim.x < total) out[start + j * blockDim.x] = loaded[j];
 }

@@ -1,0 +1,192 @@
+"""The compiled loops of a scatter. Each is compiled for one dtype of indices, or one row format.
+
+A tile's range only steers the loops: every index is checked against the block as it is used.
+"""
+
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from xops._backends.cpu.intrinsics import load, lowest_bit, prefetch, store
+from xops._backends.cpu.jit import helper, lean_kernel
+from xops._backends.cpu.memory import CACHE_LINE
+from xops._backends.cpu.structs import ARRAY_DATA
+from xops._backends.device import Array
+from xops._primitives.scatter.cpu.rows import RowFormat, row_copier
+from xops._primitives.scatter.cpu.tiles import (
+    COUNT,
+    GREATEST,
+    INDEX,
+    ITEM_STEP,
+    LEAST,
+    ROW_STEP,
+    SOURCE,
+)
+
+# The pairs of neighbors that must be in order for a tile to pass as sorted. More are seldom wrong,
+# and fewer touch fewer cache lines. A short tile is read sooner than it is sampled.
+_SAMPLED_PAIRS = 8
+_MIN_SAMPLED_ROWS = 512
+
+# How far ahead a gather prefetches: enough to cover memory's delay, too little to overflow L1.
+# After the start of a row, the CPU's own prefetcher takes over.
+_BYTES_AHEAD = 4096
+_ROW_START_BYTES = 1024
+
+# Writes that stay within this many bytes hit the cache, and are faster without prefetching.
+_CACHED_BYTES = 2**23
+_ROWS_AHEAD = 128
+
+_MASK_BITS = 64
+
+
+@cache
+def range_kernel(index_dtype: np.dtype[Any]) -> Any:
+    """Return the kernel `find_ranges` for indices of this dtype."""
+    like = index_dtype.type(0)
+
+    @lean_kernel
+    def find_ranges(tiles: Array, may_guess: bool) -> tuple[int, int, float]:
+        """Fill in each tile's range. Return the bounds of all, and the sum of rows times span.
+
+        A guess takes the ends of a tile that looks sorted for its range.
+        """
+        least, greatest, spans = 0, -1, 0.0
+        for t in range(len(tiles)):
+            index, count = tiles[t, INDEX], tiles[t, COUNT]
+            first, last = load(index, 0, like), load(index, count - 1, like)
+            rises, falls, before = False, False, first
+            if may_guess & (count >= _MIN_SAMPLED_ROWS):
+                for sample in range(2 * _SAMPLED_PAIRS):
+                    pair_start = sample // 2 * (count - 2) // (_SAMPLED_PAIRS - 1)
+                    value = load(index, pair_start + sample % 2, like)
+                    rises |= value > before
+                    falls |= value < before
+                    before = value
+            low, high = min(first, last), max(first, last)
+            if rises == falls:
+                for k in range(count):
+                    value = load(index, k, like)
+                    low, high = min(low, value), max(high, value)
+            tiles[t, LEAST] = low
+            tiles[t, GREATEST] = high
+            least, greatest = min(least, low), max(greatest, high)
+            spans += count * (high - low + 1.0)
+        return least, greatest, spans
+
+    return find_ranges
+
+
+@cache
+def scatter_kernel(index_dtype: np.dtype[Any], form: RowFormat) -> Any:
+    """Return a kernel that copies rows into a block of the result."""
+    return _scatter_kernel(index_dtype, row_copier(form), form.fixed_row_bytes)
+
+
+@cache
+def source_kernel(index_dtype: np.dtype[Any], is_strided: bool) -> Any:
+    """Return a kernel that fills the table of `gather_kernel`, in place of a block."""
+
+    @helper
+    def note_source(
+        target: int, source: int, row_bytes: int, itemsize: int, item_step: int, lead: int
+    ) -> None:
+        store(target, source)
+        if is_strided:
+            store(target + 8, item_step)
+
+    return _scatter_kernel(index_dtype, note_source, 16 if is_strided else 8)
+
+
+def _scatter_kernel(index_dtype: np.dtype[Any], put: Any, fixed_row_bytes: int) -> Any:
+    """Return a kernel that calls `put`, a helper like `copy_row`, for each row of a block."""
+    like = index_dtype.type(0)
+
+    @lean_kernel
+    def scatter_block(
+        tiles: Array, block: int, first: int, rows: int, row_bytes: int, itemsize: int
+    ) -> int:
+        """Put the result's `rows` rows from `first` on into the array whose `id` is `block`.
+
+        Return how many indices lie in the block, or -1 if one lies outside its tile's range.
+        """
+        width = fixed_row_bytes or row_bytes
+        start, length = load(block + ARRAY_DATA, 0, 0), np.uint64(rows)
+        written = no_lead = np.int64(0)
+        for t in range(len(tiles)):
+            least, greatest = tiles[t, LEAST] - first, tiles[t, GREATEST] - first
+            index, count, source = tiles[t, INDEX], tiles[t, COUNT], tiles[t, SOURCE]
+            row_step, item_step = tiles[t, ROW_STEP], tiles[t, ITEM_STEP]
+            is_inside = (least >= 0) & (greatest < rows)
+            if is_inside & ((greatest - least) * width <= _CACHED_BYTES):
+                for k in range(count):
+                    row = load(index, k, like) - first
+                    if np.uint64(row) >= length:
+                        return -1
+                    target = start + row * width
+                    put(target, source + k * row_step, width, itemsize, item_step, no_lead)
+                written += count
+            elif is_inside:  # a loop of its own, as a test for this would slow the last by half
+                for k in range(count):
+                    later = load(index, min(k + _ROWS_AHEAD, count - 1), like) - first
+                    prefetch(start + later * width)
+                    row = load(index, k, like) - first
+                    if np.uint64(row) >= length:
+                        return -1
+                    target = start + row * width
+                    put(target, source + k * row_step, width, itemsize, item_step, no_lead)
+                written += count
+            elif (greatest >= 0) & (least < rows):
+                # No CPU can predict which rows are the block's, so vector code marks them in a bit
+                # mask, one round before they are put. At a tile's end it marks all that are left.
+                marks = 0
+                for ahead in range(0, count + _MASK_BITS, _MASK_BITS):
+                    left, coming = count - ahead, 0
+                    if left >= _MASK_BITS:
+                        for k in range(_MASK_BITS):
+                            row = load(index, ahead + k, like) - first
+                            coming |= np.int64(np.uint64(row) < length) << k
+                    elif left > 0:
+                        coming = (1 << left) - 1
+                    while marks:
+                        k = ahead - _MASK_BITS + lowest_bit(marks)
+                        marks &= marks - 1
+                        row = load(index, k, like) - first
+                        if np.uint64(row) < length:
+                            target = start + row * width
+                            put(target, source + k * row_step, width, itemsize, item_step, no_lead)
+                            written += 1
+                    marks = coming
+        return written
+
+    return scatter_block
+
+
+@cache
+def gather_kernel(form: RowFormat) -> Any:
+    """Return the kernel `gather_block` for rows of this format."""
+    copy_row, fixed_row_bytes, is_strided = row_copier(form), form.fixed_row_bytes, form.is_strided
+
+    @lean_kernel
+    def gather_block(sources: Array, block: int, row_bytes: int, itemsize: int) -> None:
+        """Write the array whose `id` is `block` from end to end. Its last row holds the fill value.
+
+        `sources` has for each row its address, or 0 for a gap, and if strided its step too.
+        """
+        width = fixed_row_bytes or row_bytes
+        start, last = load(block + ARRAY_DATA, 0, 0), len(sources) - 1
+        blank, ahead = start + last * width, max(_BYTES_AHEAD // width, 1)
+        for row in range(len(sources)):
+            source, item_step = sources[row, 0], sources[row, int(is_strided)]
+            if not source:
+                if row == last:
+                    return
+                source, item_step = blank, itemsize
+            coming = sources[min(row + ahead, last), 0] or blank
+            if not is_strided:
+                for offset in range(0, min(width + CACHE_LINE - 1, _ROW_START_BYTES), CACHE_LINE):
+                    prefetch(coming + offset)
+            copy_row(start + row * width, source, width, itemsize, item_step, coming - source)
+
+    return gather_block

@@ -1,0 +1,1 @@
+"""Scatter and split on Dask. The tasks check and move rows with the eager primitives."""
