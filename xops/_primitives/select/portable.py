@@ -1,7 +1,6 @@
 """The definition of selection, in the array API alone: sort each lane, and take the ranks."""
 
 from collections.abc import Callable
-from functools import lru_cache
 from math import prod
 from typing import NamedTuple
 
@@ -70,18 +69,12 @@ def reduce_lanes(ctx: DeviceContext, reduction: Callable[..., Array], lanes: Arr
 
 def as_lanes(ctx: DeviceContext, x: Array, axes: tuple[int, ...]) -> Array:
     """Return `x` as a matrix with one lane to a row."""
-    order, shape = _lane_layout(tuple(x.shape), axes)
-    return ctx.xp.reshape(x if order is None else ctx.xp.permute_dims(x, order), shape)
-
-
-@lru_cache(maxsize=256)
-def _lane_layout(
-    shape: tuple[int, ...], axes: tuple[int, ...]
-) -> tuple[tuple[int, ...] | None, tuple[int, int]]:
-    """Return the order of axes that puts `axes` last, or None if they are; and the lanes' shape."""
-    kept = tuple(axis for axis in range(len(shape)) if axis not in axes)
-    order = None if kept == tuple(range(len(kept))) else kept + axes
-    return order, (prod(shape[axis] for axis in kept), prod(shape[axis] for axis in axes))
+    shape = x.shape
+    kept = [axis for axis in range(len(shape)) if axis not in axes]
+    if axes and axes[0] < len(kept):
+        x = ctx.xp.permute_dims(x, (*kept, *axes))
+    number, length = prod([shape[axis] for axis in kept]), prod([shape[axis] for axis in axes])
+    return ctx.xp.reshape(x, (number, length))
 
 
 def find_valid(ctx: DeviceContext, lanes: Array, where: Array | None) -> tuple[Array | None, Array]:

@@ -34,6 +34,8 @@ _COPIES = 2
 def select_cpu(
     ctx: DeviceContext, x: Array, axes: tuple[int, ...], where: Array | None, ranks: Ranks
 ) -> Selected:
+    if x.size <= plain.SMALL and cpu.jit_mode() != "always":
+        return plain.select(x, axes, where, ranks)
     in_numpy = plain.select if x.nbytes <= GROUP_BYTES else partial(_select_in_groups, _plain_route)
     compiled = partial(_select_in_groups, _compiled_route)
     return _tiered(x, axes, in_numpy, compiled)(x, axes, where, ranks)

@@ -21,6 +21,7 @@ from xops._backends.tiling import ceil_div
 from xops._primitives.select.cpu.keys import Coding, coding_of, load_keys, recode, recode_vector
 from xops._primitives.select.cpu.layout import Array, Lanes, Select
 from xops._primitives.select.cpu.packing import pack
+from xops._primitives.select.cpu.plain import NO_NAN
 from xops._primitives.select.portable import Ranks, Selected
 
 # The rows of a block. Two blocks fill the 16 vectors of AVX2, or half of those of AVX-512.
@@ -31,8 +32,6 @@ _CACHED_BLOCKS = 64
 # vectors, which memory serves faster than single cache lines, and so many runs ahead.
 _RUN = 8 * CACHE_LINE // VECTOR_BYTES
 _RUNS_AHEAD = 2
-
-_NO_NAN = np.zeros(1, bool)
 
 
 def _merge_network(wires: range) -> Iterator[tuple[int, int]]:
@@ -125,7 +124,7 @@ def specialize(dtype: np.dtype[Any], length: int, ranks: Ranks, no_missing: bool
         count, has_nan = np.empty(number + width, np.int16), np.empty(number + width, bool)
         picked = values.view(bits.dtype)
         if _select(bits, where, coding, table, merges, rows, picked, count, has_nan):
-            return Selected(values, full_count, _NO_NAN)
+            return Selected(values, full_count, NO_NAN)
         return Selected(values, count[:number], has_nan[:number])
 
     return select

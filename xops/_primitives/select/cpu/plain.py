@@ -11,6 +11,8 @@ from xops._primitives.select import portable
 from xops._primitives.select.cpu.layout import Array
 from xops._primitives.select.portable import Ranks, Selected, as_lanes, at_ranks
 
+SMALL = 2**12
+"""Up to so many values are sorted outright: choosing a better way would take longer."""
 # From this length, partitioning a lane about a few ranks beats sorting it.
 _LONG = 1024
 # Each rank takes a call of its own, which so many values repay.
@@ -18,17 +20,24 @@ _VALUES_PER_RANK = 2**12
 # Partitions halve the ranks at about a tenth of the cost of a sort, until there are this many.
 _MOST_RANKS = 32
 
+NO_NAN = np.zeros(1, bool)
+"""The `has_nan` of lanes that have none."""
+
 
 def select(x: Array, axes: tuple[int, ...], where: Array | None, ranks: Ranks) -> Selected:
     """Run the primitive `select`. Short lanes need no search for NaN, since it sorts last."""
-    if where is not None or prod([x.shape[axis] for axis in axes]) >= _LONG:
+    if where is not None or (x.size > SMALL and prod([x.shape[axis] for axis in axes]) >= _LONG):
         return portable.select.portable(HOST, x, axes, where, ranks)
-    rows = as_lanes(HOST, x, axes).astype(sort_type(x.dtype), order="C")
+    is_flat = len(axes) == x.ndim
+    lanes = x.reshape(1, -1) if is_flat else as_lanes(HOST, x, axes)
+    rows = lanes.astype(sort_type(x.dtype), "C")
     rows.sort()
-    last, count = rows[:, -1], np.array([rows.shape[1]])
+    last = rows[0, -1] if is_flat else rows[:, -1]  # a scalar compares ten times as fast
     has_nan = last != last
-    if np.count_nonzero(has_nan):
-        count = np.count_nonzero(rows == rows, axis=1)
+    if has_nan if is_flat else np.count_nonzero(has_nan):
+        count, has_nan = np.count_nonzero(rows == rows, axis=1), has_nan.reshape(-1)
+    else:
+        count, has_nan = np.array([rows.shape[1]]), NO_NAN
     return Selected(_take(rows, ranks(count)).astype(x.dtype, copy=False), count, has_nan)
 
 
@@ -68,7 +77,8 @@ def _has_feature(*names: str) -> bool:
 
 
 def _take(rows: Array, ranks: Array) -> Array:
-    return rows.T[ranks[:, 0]] if ranks.shape[1] == 1 else rows[np.arange(len(rows)), ranks]
+    """Return the values at `ranks` of contiguous rows, as (k, lanes)."""
+    return rows.take(ranks if len(rows) == 1 else ranks + np.arange(0, rows.size, rows.shape[1]))
 
 
 def _partition(rows: Array, ranks: list[int]) -> Array:
