@@ -1,8 +1,9 @@
 """Cutting arrays into matching blocks, and merging blocks that are too small for a task each."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from itertools import pairwise
 from math import isnan, nan
+from typing import Any
 
 import dask.array as da
 
@@ -16,22 +17,25 @@ from xops._backends.tiling import ceil_div
 from xops.spec import ShapeError
 
 
-def align(x: Array, others: Mapping[str, Array]) -> list[Array]:
-    """Return `x` and the named arrays that broadcast to it as Dask arrays of one rank.
+def align(arrays: Mapping[str, Array | None], free: Collection[int] = ()) -> dict[str, Any]:
+    """Return the named arrays as Dask arrays of one rank. Any may be NumPy's; None stays None.
 
-    Along each axis they have the blocks of `x`, less empty ones, or one block to broadcast. Any
-    of them may be NumPy's.
+    The others broadcast to the first, `x`, and get its blocks, less empty ones, or one block to
+    broadcast. But along the `free` axes they may have any length, and keep their blocks; then
+    it is for the caller's tasks to `check_block_shape`.
     """
+    (first, x), *given = ((name, array) for name, array in arrays.items() if array is not None)
     x = _as_lazy(x, "auto")
-    arrays = [x, *(_lazy_beside(x, other) for other in others.values())]
-    chunks = {axis: _common_sizes(arrays, axis) for axis in range(x.ndim)}
-    x, *aligned = (rechunk_axes(array, chunks) for array in arrays)
+    others = {name: _lazy_beside(x, other) for name, other in given}
     axes = tuple(range(x.ndim))
-    for name, other in zip(others, aligned, strict=True):
-        if isnan(x.size * other.size):
-            check = Deferred(_check_block_shape, name, other.numblocks)
+    chunks = {axis: _common_sizes([x, *others.values()], axis) for axis in axes if axis not in free}
+    x = rechunk_axes(x, chunks | {axis: _common_sizes([x], axis) for axis in free})
+    others = {name: rechunk_axes(other, chunks) for name, other in others.items()}
+    for name, other in others.items():
+        if isnan(x.size * other.size) and not free:
+            check = Deferred(check_block_shape, name, dict(enumerate(other.numblocks)))
             x = blockwise(check, axes, x, axes, other, axes, meta=x._meta, align_arrays=False)
-    return [x, *aligned]
+    return {**arrays, first: x, **others}
 
 
 def rechunk_axes(array: Array, chunks: Mapping[int, Sizes | None]) -> Array:
@@ -102,10 +106,13 @@ def _common_sizes(arrays: Sequence[Array], axis: int) -> Sizes | None:
     return sizes if all(unknown) and len(set(map(len, each))) == 1 else None
 
 
-def _check_block_shape(name: str, numblocks: Index, x: Array, other: Array) -> Array:
-    """Return the block `x`, or raise if the block `other` does not broadcast to it."""
-    for size, wanted, count in zip(other.shape, x.shape, numblocks, strict=True):
-        if size != wanted and (size, count) != (1, 1):
+def check_block_shape(name: str, numblocks: Mapping[int, int], x: Array, other: Array) -> Array:
+    """Return the block `x`, or raise if the block `other` does not broadcast to it.
+
+    `numblocks` has the axes to check, each with the number of blocks that the other array has.
+    """
+    for axis, count in numblocks.items():
+        if other.shape[axis] != x.shape[axis] and (other.shape[axis], count) != (1, 1):
             raise ShapeError(
                 f"a block of {name} has shape {other.shape}, and that of x {x.shape}; unknown "
                 "chunk sizes must match, or else be found first with compute_chunk_sizes()"

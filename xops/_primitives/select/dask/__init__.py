@@ -7,10 +7,12 @@ from math import isnan
 from xops._backends import tuning
 from xops._backends.dask.graphs import building
 from xops._backends.dask.recompute import estimate_nbytes, is_held, is_in_memory
-from xops._backends.dask.settings import holding_limit, scaled
+from xops._backends.dask.settings import holding_limit
 from xops._backends.device import Array, DeviceContext
-from xops._primitives.select.dask import topk, whole_lanes
-from xops._primitives.select.dask.chunked import LARGE_BYTES, ChunkedReduction
+from xops._primitives.lanes.chunked import LARGE_BYTES
+from xops._primitives.lanes.dask import has_small_columns, join, map_blocks, transpose
+from xops._primitives.select.dask import topk
+from xops._primitives.select.dask.chunked import ChunkedReduction
 from xops._primitives.select.dask.multipass import select_in_passes
 from xops._primitives.select.dask.radix import RadixSelect
 from xops._primitives.select.dask.sketch import QuantileSketch
@@ -18,8 +20,6 @@ from xops._primitives.select.reduction import Reduction, specialize_reduction
 
 Strategy = Callable[[ChunkedReduction], Array]
 
-# Blocks that share lanes are simply joined if they come to no more than this many bytes.
-_JOINED_BYTES = 32 * 2**20
 # Lanes are searched one by one, where they lie, if a block has only a few; or, rather than spill,
 # several with enough bytes each. More are cheaper to shuffle, unless they are large.
 _FEW_LANES = 4
@@ -44,34 +44,33 @@ def _build_graph(
 ) -> Array:
     chunked = ChunkedReduction.align(reduction, x, where, weights)
     if chunked.blocks_per_column == 1:
-        return whole_lanes.reduce_blocks(chunked)
+        return map_blocks(chunked)
     if not chunked.results_per_lane or not chunked.column_bytes:
-        return whole_lanes.join(chunked)
+        return join(chunked)
     strategy = _forced_strategy(chunked) or _choose_strategy(chunked)
-    return strategy(chunked if strategy is whole_lanes.join else chunked.merge_small_blocks())
+    return strategy(chunked if strategy is join else chunked.merge_small_blocks())
 
 
 def _choose_strategy(chunked: ChunkedReduction) -> Strategy:
     """Choose how to select in lanes that cross blocks."""
     lanes, column_bytes = chunked.lanes_per_block, chunked.column_bytes
-    if column_bytes <= scaled(_JOINED_BYTES):
-        return whole_lanes.join
+    if has_small_columns(chunked):
+        return join
     # Passes and top-k save memory. Where there is little to save, moving the data is faster.
     fits = sum(map(estimate_nbytes, chunked.arrays)) <= holding_limit()
     is_small = fits and is_held(chunked.arrays)
     several = 0 if fits else min(_SEVERAL_LANES, chunked.block_bytes / _LONG_SEGMENT_BYTES)
     if lanes <= max(_FEW_LANES, several) or column_bytes / lanes > LARGE_BYTES:
-        return whole_lanes.join if is_small else _radix_select
+        return join if is_small else _radix_select
     is_held_anyway = is_small or (fits and is_in_memory(chunked.x))
-    return topk.fold if not is_held_anyway and topk.pays(chunked) else whole_lanes.transpose
+    return topk.fold if not is_held_anyway and topk.pays(chunked) else transpose
 
 
 def _forced_strategy(chunked: ChunkedReduction) -> Strategy | None:
     """Return the strategy that `tuning.force(dask_select=...)` names, if it applies."""
-    transpose = whole_lanes.transpose
     lanes_are_known = not isnan(chunked.lanes_per_block)
     strategies: dict[str, Strategy] = {
-        "join": whole_lanes.join,
+        "join": join,
         "transpose": transpose,
         "top-k": topk.fold if topk.applies(chunked) else transpose,
         "radix": _radix_select if lanes_are_known else transpose,

@@ -20,7 +20,8 @@ from xops._backends.dask.recompute import Source
 from xops._backends.device import HOST, Array, DeviceContext, context_of
 from xops._backends.execution import Deferred
 from xops._backends.tiling import split_range
-from xops._primitives.select.dask.chunked import ChunkedReduction, load_blocks
+from xops._primitives.lanes.chunked import Blocks, load_blocks
+from xops._primitives.select.dask.chunked import ChunkedReduction
 from xops._primitives.select.portable import Selected, as_lanes, find_valid
 from xops._primitives.select.reduction import Reduction, prepare
 from xops._primitives.weighted.portable import weigh
@@ -88,7 +89,7 @@ def select_in_passes(chunked: ChunkedReduction, search: Search) -> Array:
     """Narrow down each column's ranks pass by pass, reading its blocks anew for each."""
     chunked = chunked.map(pack_masked)
     tasks = _Tasks(chunked.reduction, chunked.x.dtype.newbyteorder("="), search)
-    graph = Graph(chunked.arrays, tasks, chunked.where is None)
+    graph = Graph(chunked.arrays, tasks, chunked.arguments["where"] is None)
     source = Source(graph, chunked.arrays)
     chunk, combine = Deferred(tasks.chunk), Deferred(tasks.combine)
     aggregate = Deferred(tasks.aggregate)
@@ -97,7 +98,7 @@ def select_in_passes(chunked: ChunkedReduction, search: Search) -> Array:
         for number, step in enumerate(search.steps):
             read = source.cloned_block if number else source.block
             partials = [
-                graph.add(step, index, chunk, states, *chunked.blocks(read, index, number, states))
+                graph.add(step, index, chunk, states, chunked.blocks(read, index, number, states))
                 for index in column
             ]
             total = graph.tree(f"{step}-combine", first, combine, partials)
@@ -130,8 +131,8 @@ class _Tasks:
     dtype: np.dtype[Any]
     search: Search
 
-    def chunk(self, states: _Lanes | None, *blocks: Array) -> _Lanes:
-        ctx, arrays = load_blocks(self.dtype, *blocks)
+    def chunk(self, states: _Lanes | None, blocks: Blocks) -> _Lanes:
+        ctx, arrays = load_blocks(self.dtype, blocks)
         with ctx.current():
             x, where, weights, masked = prepare(ctx, *arrays)
             rows: list[Array] = [

@@ -12,7 +12,6 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 from dask.system import CPU_COUNT
-from dask.task_spec import List
 
 from xops._backends.dask.align import split_chunks
 from xops._backends.dask.blocks import pack_masked
@@ -22,7 +21,8 @@ from xops._backends.dask.recompute import Source
 from xops._backends.dask.settings import holding_limit, scaled, task_bytes
 from xops._backends.device import Array, DeviceContext, context_of
 from xops._backends.execution import Deferred
-from xops._primitives.select.dask.chunked import ChunkedReduction, load_blocks
+from xops._primitives.lanes.chunked import Blocks, load_blocks
+from xops._primitives.select.dask.chunked import ChunkedReduction
 from xops._primitives.select.portable import Ranks, Selected, as_lanes, select
 from xops._primitives.select.reduction import Reduction, prepare
 
@@ -158,7 +158,7 @@ class _FoldGraph:
         return history[-1]
 
     def _blocks(self, index: Index, number: int, after: Any = None) -> Any:
-        return List(*self.chunked.blocks(self.source.block, index, number, after))
+        return self.chunked.blocks(self.source.block, index, number, after)
 
 
 class _Kept(NamedTuple):
@@ -185,9 +185,9 @@ class _Tasks:
     top_k: TopK
     axis: int
 
-    def fold(self, tile: slice, kept: _Kept | None, *blocks: list[Array]) -> _Kept:
-        """Fold one tile of some more blocks into `kept`. Each is `[x, where, weights]`."""
-        ctx, _ = load_blocks(self.dtype, *blocks[0])
+    def fold(self, tile: slice, kept: _Kept | None, *blocks: Blocks) -> _Kept:
+        """Fold one tile of some more blocks into `kept`."""
+        ctx, _ = load_blocks(self.dtype, blocks[0])
         with ctx.current():
             rows = [self._rows(tile, block) for block in blocks]
             return self._keep(ctx, [] if kept is None else [kept], rows)
@@ -208,8 +208,8 @@ class _Tasks:
             shape = self.reduction.result_shape(block_shape)
             return self.reduction.result(ctx, selected, kept.masked, shape)
 
-    def _rows(self, tile: slice, blocks: list[Array]) -> _Rows:
-        ctx, arrays = load_blocks(self.dtype, *blocks)
+    def _rows(self, tile: slice, blocks: Blocks) -> _Rows:
+        ctx, arrays = load_blocks(self.dtype, blocks)
         key = (slice(None),) * self.axis + (tile,)
         tiles = (a if a is None or a.shape[self.axis] == 1 else a[key] for a in arrays)
         x, where, _, masked = prepare(ctx, *tiles)

@@ -1,0 +1,1 @@
+"""Applying a function to whole lanes, wherever their values lie."""
