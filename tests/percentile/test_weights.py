@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import xops
-from tests.percentile.truth import exact_weighted
+from tests.percentile.truth import METHODS, exact_quantile, exact_weighted
 from xops._backends import tuning
 from xops._backends.cpu.threads import single_threaded
 from xops._backends.device import HOST
@@ -49,6 +49,52 @@ def test_against_fractions(backend, spread, rng):
     result = backend.get(quantile(backend.put(x), Q, 1, weights=backend.put(w)))
     expected = [exact_weighted(*lane, QS) for lane in zip(x.tolist(), w.tolist(), strict=True)]
     assert result.T.tolist() == expected
+
+
+def test_every_method_takes_counts(backend, rng):
+    x = rng.integers(0, 40, (3, 20)).astype("float32")
+    w = rng.integers(0, 5, x.shape, "int32")
+    w[1] = 3
+    for method in METHODS if backend.name == "numpy" else ["averaged_inverted_cdf", "hazen"]:
+        result = xops.quantile(backend.put(x), Q, 1, method=method, weights=backend.put(w))
+        repeated = [np.repeat(*lane).tolist() for lane in zip(x, w, strict=True)]
+        expected = [[float(exact_quantile(lane, q, method)) for lane in repeated] for q in QS]
+        np.testing.assert_allclose(backend.get(result), expected, rtol=1e-6, err_msg=method)
+
+
+@pytest.mark.parametrize("method", ["averaged_inverted_cdf", "linear", "nearest"])
+def test_counts_on_every_route(route, method, rng):
+    x, w = rng.random((2, 3000)), rng.multinomial(4000, np.ones(3000) / 3000, 2)
+    x[1, ::7] = np.nan
+    expected = [
+        xops.nanquantile(np.repeat(*lane), Q, method=method) for lane in zip(x, w, strict=True)
+    ]
+    np.testing.assert_array_equal(xops.nanquantile(x, Q, 1, method=method, weights=w).T, expected)
+    assert np.isnan(xops.quantile(x, Q, 1, method=method, weights=0 * w)).all()
+
+
+@pytest.mark.parametrize("method", ["averaged_inverted_cdf", "linear"])
+def test_counts_in_passes_on_dask(method, rng):
+    da = pytest.importorskip("dask.array")
+    x, w = rng.random(600), rng.multinomial(600, np.ones(600) / 600)
+    with tuning.force(dask_select="sketch", task_bytes="400"):
+        result = xops.quantile(da.from_array(x, 200), Q, method=method, weights=w)
+    np.testing.assert_array_equal(result, xops.quantile(np.repeat(x, w), Q, method=method))
+
+
+def test_equal_weights_average_where_no_weights_do(route):
+    x, steps = np.arange(20.0), np.arange(-8, 9) * np.spacing(0.3)
+    average = partial(
+        xops.quantile, x, [0, 1 - 1e-16, *(0.3 + steps)], method="averaged_inverted_cdf"
+    )
+    np.testing.assert_array_equal(average(weights=np.full(20, 0.1)), average())
+
+
+def test_huge_counts_are_not_repeated(route):
+    assert xops.quantile([1, 3], 0.5, weights=[10**14, 10**14]) == 2
+    assert xops.quantile([1, 3], 0.5, weights=[10**14 + 1, 10**14]) == 1
+    with pytest.raises(xops.DomainError, match="add up to 2e"):
+        xops.quantile([1, 3], 0.5, weights=[1e30, 1e30])
 
 
 def test_whole_weights_repeat_values(backend, rng):

@@ -14,11 +14,11 @@ from xops._primitives.weighted.portable import weights_for_device
 from xops.spec import ArraySpec, DTypeError
 from xops.spec.dtypes import BOOL, REAL, TIME
 
-_UNWEIGHTED = {
+_INPUTS = {
     "x": Input(BOOL | REAL | TIME, keeps_unit=True),
     "where": Input(BOOL, index_like=True, optional=True),
+    "weights": Input(BOOL | REAL, index_like=True, optional=True),
 }
-_WEIGHTED = _UNWEIGHTED | {"weights": Input(BOOL | REAL, index_like=True, optional=True)}
 
 
 def _specialize(
@@ -58,14 +58,14 @@ def _align_weights(ctx: DeviceContext, plan: Plan, ndim: int, weights: Array) ->
         order = tuple(sorted(range(len(along)), key=along.__getitem__))
         new_axes = tuple(slice(None) if axis in along else None for axis in range(ndim))
         weights = context_of(weights).xp.permute_dims(weights, order)[(*new_axes, ...)]
-    return weights_for_device(ctx, weights, plan.reduction.axes)
+    return weights_for_device(ctx, weights, plan.reduction.weighted_query)
 
 
-def _declare(name: str, inputs: dict[str, Input], **fixed: Any) -> Op[Plan]:
+def _declare(name: str, **fixed: Any) -> Op[Plan]:
     q_dims = None if "q" in fixed else dims.OptionDims("q", coordinate=name.removeprefix("nan"))
     return Op(
         name=name,
-        inputs=inputs,
+        inputs=_INPUTS,
         dynamic_shape="x",
         plan=partial(make_plan, **fixed),
         outputs=lambda plan: ArraySpec(plan.shape, plan.reduction.dtype),
@@ -75,9 +75,9 @@ def _declare(name: str, inputs: dict[str, Input], **fixed: Any) -> Op[Plan]:
     )
 
 
-PERCENTILE = _declare("percentile", _WEIGHTED, q_max=100, skip_nan=False)
-QUANTILE = _declare("quantile", _WEIGHTED, q_max=1, skip_nan=False)
-MEDIAN = _declare("median", _UNWEIGHTED, q=0.5, q_max=1, skip_nan=False)
-NANPERCENTILE = _declare("nanpercentile", _WEIGHTED, q_max=100, skip_nan=True)
-NANQUANTILE = _declare("nanquantile", _WEIGHTED, q_max=1, skip_nan=True)
-NANMEDIAN = _declare("nanmedian", _UNWEIGHTED, q=0.5, q_max=1, skip_nan=True)
+PERCENTILE = _declare("percentile", q_max=100, skip_nan=False)
+QUANTILE = _declare("quantile", q_max=1, skip_nan=False)
+MEDIAN = _declare("median", q=0.5, q_max=1, skip_nan=False)
+NANPERCENTILE = _declare("nanpercentile", q_max=100, skip_nan=True)
+NANQUANTILE = _declare("nanquantile", q_max=1, skip_nan=True)
+NANMEDIAN = _declare("nanmedian", q=0.5, q_max=1, skip_nan=True)

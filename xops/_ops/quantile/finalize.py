@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from xops._backends.device import HOST, Array, DeviceContext
+from xops._backends.device import HOST, Array, DeviceContext, context_of
 from xops._backends.execution import host_callback
 from xops._backends.masked import attach_mask, default_fill
 from xops._core.fill import fill_array
@@ -41,7 +41,7 @@ def reject_empty_lane(dtype: str, any_empty: Any) -> None:
     """Raise if there is an empty lane, in a call that has nothing to put in its place."""
     if any_empty:
         raise DomainError(
-            f"a lane has no values left, and {dtype} has no NaN to say so; give fill_value"
+            f"a lane has too few values left, and {dtype} has no NaN to say so; give fill_value"
         )
 
 
@@ -57,6 +57,8 @@ class Finalizer:
     fill_value: Any
     """What an empty lane gives; None if nothing will do."""
     skip_nan: bool
+    min_count: int = 1
+    """A lane with fewer values counts as empty."""
 
     def __call__(self, ctx: DeviceContext, selected: Selected, masked: bool) -> Array:
         """Return a row for each `q`, with a column for each lane."""
@@ -65,7 +67,8 @@ class Finalizer:
             return self._finalize_number(selected)
         no_missing = quantiles.no_missing and not masked
         has_nan = _NO_LANE if self.skip_nan or self.nan is None else selected.has_nan
-        empty = _NO_LANE if no_missing else selected.count == 0
+        none_empty = no_missing and self.min_count == 1
+        empty = _NO_LANE if none_empty else self._too_few(selected.count)
         if self.fill_value is None and not masked and _may_be_set(empty):
             host_callback(partial(reject_empty_lane, self.dtype), ctx.xp.any(empty))
         if quantiles.interpolates:
@@ -82,11 +85,17 @@ class Finalizer:
         quantiles = self.quantiles
         return len(quantiles.q) == 1 and quantiles.interpolates and self.dtype in _KERNEL_DTYPES
 
+    def _too_few(self, count: Array) -> Array:
+        """Compare with `min_count`, which the counts' dtype may be too narrow to hold."""
+        if self.min_count == 1:
+            return count == 0
+        return count <= min(self.min_count - 1, context_of(count).xp.iinfo(count.dtype).max)
+
     def _finalize_number(self, selected: Selected) -> Array:
         (low,), (high,) = selected.values.tolist()
         gamma = self.quantiles.gammas(HOST, selected.count)[0, 0]
         has_nan = not self.skip_nan and selected.has_nan.item()
-        invalid = has_nan, selected.count.item() == 0, self.nan, self.fill_value
+        invalid = has_nan, selected.count.item() < self.min_count, self.nan, self.fill_value
         return np.array(
             [[_interpolate_and_fill(SCALAR_XP, low, high, gamma, *invalid)]], self.dtype
         )

@@ -25,6 +25,7 @@ def percentile(
     weights: ArrayLike | None = None,
     where: ArrayLike | None = None,
     fill_value: Any = None,
+    min_count: int = 1,
 ) -> ArrayT:
     """Compute the exact `q`-th percentiles of `x`.
 
@@ -46,12 +47,15 @@ def percentile(
     keepdims : bool, default False
         Keep the reduced axes, with size 1.
     weights : array, optional
-        For "inverted_cdf" only. Shaped like the reduced axes, or of `x`'s rank and broadcast to it.
-        A value of weight zero is left out.
+        Shaped like the reduced axes, or of `x`'s rank and broadcast to it. They may have any scale
+        under "inverted_cdf" and "averaged_inverted_cdf"; else they are whole numbers that repeat
+        their values. A value of weight zero is left out.
     where : array of bool, optional
         Broadcasts to `x`. Values are left out where it is false.
     fill_value : scalar, optional
-        The result for a lane with no values left. By default NaN or NaT.
+        The result for a lane with too few values left. By default NaN or NaT.
+    min_count : int, default 1
+        The fewest values from which a lane gets a result.
 
     Returns
     -------
@@ -66,8 +70,8 @@ def percentile(
     ShapeError
         If an axis is out of range or repeated, or `where` or `weights` do not fit `x`.
     DomainError
-        If `q` is out of range, a weight is negative or not finite, or a lane is empty and the
-        result's dtype has no NaN and no `fill_value`.
+        If `q` is out of range, a weight is negative, not finite or not whole where it must be, or
+        a lane is empty and the result's dtype has no NaN and no `fill_value`.
 
     See Also
     --------
@@ -98,6 +102,7 @@ def quantile(
     weights: ArrayLike | None = None,
     where: ArrayLike | None = None,
     fill_value: Any = None,
+    min_count: int = 1,
 ) -> ArrayT:
     """Compute the exact `q`-th quantiles of `x`.
 
@@ -119,12 +124,15 @@ def quantile(
     keepdims : bool, default False
         Keep the reduced axes, with size 1.
     weights : array, optional
-        For "inverted_cdf" only. Shaped like the reduced axes, or of `x`'s rank and broadcast to it.
-        A value of weight zero is left out.
+        Shaped like the reduced axes, or of `x`'s rank and broadcast to it. They may have any scale
+        under "inverted_cdf" and "averaged_inverted_cdf"; else they are whole numbers that repeat
+        their values. A value of weight zero is left out.
     where : array of bool, optional
         Broadcasts to `x`. Values are left out where it is false.
     fill_value : scalar, optional
-        The result for a lane with no values left. By default NaN or NaT.
+        The result for a lane with too few values left. By default NaN or NaT.
+    min_count : int, default 1
+        The fewest values from which a lane gets a result.
 
     Returns
     -------
@@ -139,8 +147,8 @@ def quantile(
     ShapeError
         If an axis is out of range or repeated, or `where` or `weights` do not fit `x`.
     DomainError
-        If `q` is out of range, a weight is negative or not finite, or a lane is empty and the
-        result's dtype has no NaN and no `fill_value`.
+        If `q` is out of range, a weight is negative, not finite or not whole where it must be, or
+        a lane is empty and the result's dtype has no NaN and no `fill_value`.
 
     See Also
     --------
@@ -164,8 +172,10 @@ def median(
     axis: Axis = None,
     *,
     keepdims: bool = False,
+    weights: ArrayLike | None = None,
     where: ArrayLike | None = None,
     fill_value: Any = None,
+    min_count: int = 1,
 ) -> ArrayT:
     """Compute the middle value of each lane of `x`, or the mean of the middle two.
 
@@ -179,10 +189,15 @@ def median(
         The axes to reduce, by position or by xarray dimension. By default all.
     keepdims : bool, default False
         Keep the reduced axes, with size 1.
+    weights : array, optional
+        Of any scale. Shaped like the reduced axes, or of `x`'s rank and broadcast to it. A value of
+        weight zero is left out.
     where : array of bool, optional
         Broadcasts to `x`. Values are left out where it is false.
     fill_value : scalar, optional
-        The result for a lane with no values left. By default NaN or NaT.
+        The result for a lane with too few values left. By default NaN or NaT.
+    min_count : int, default 1
+        The fewest values from which a lane gets a result.
 
     Returns
     -------
@@ -195,9 +210,9 @@ def median(
     DTypeError
         If `x` is complex or not numeric, or the arrays are of libraries that do not mix.
     ShapeError
-        If an axis is out of range or repeated, or `where` does not fit `x`.
+        If an axis is out of range or repeated, or `where` or `weights` do not fit `x`.
     DomainError
-        If `fill_value` does not fit the result's dtype.
+        If a weight is negative or not finite, or `fill_value` does not fit the result's dtype.
 
     See Also
     --------
@@ -225,6 +240,7 @@ def nanpercentile(
     weights: ArrayLike | None = None,
     where: ArrayLike | None = None,
     fill_value: Any = None,
+    min_count: int = 1,
 ) -> ArrayT:
     """Compute the exact `q`-th percentiles of `x`, leaving out NaN and NaT.
 
@@ -246,12 +262,15 @@ def nanpercentile(
     keepdims : bool, default False
         Keep the reduced axes, with size 1.
     weights : array, optional
-        For "inverted_cdf" only. Shaped like the reduced axes, or of `x`'s rank and broadcast to it.
-        A value of weight zero is left out.
+        Shaped like the reduced axes, or of `x`'s rank and broadcast to it. They may have any scale
+        under "inverted_cdf" and "averaged_inverted_cdf"; else they are whole numbers that repeat
+        their values. A value of weight zero is left out.
     where : array of bool, optional
         Broadcasts to `x`. Values are left out where it is false.
     fill_value : scalar, optional
-        The result for a lane with no values left. By default NaN or NaT.
+        The result for a lane with too few values left. By default NaN or NaT.
+    min_count : int, default 1
+        The fewest values from which a lane gets a result.
 
     Returns
     -------
@@ -266,8 +285,8 @@ def nanpercentile(
     ShapeError
         If an axis is out of range or repeated, or `where` or `weights` do not fit `x`.
     DomainError
-        If `q` is out of range, a weight is negative or not finite, or a lane is empty and the
-        result's dtype has no NaN and no `fill_value`.
+        If `q` is out of range, a weight is negative, not finite or not whole where it must be, or
+        a lane is empty and the result's dtype has no NaN and no `fill_value`.
 
     See Also
     --------
@@ -294,6 +313,7 @@ def nanquantile(
     weights: ArrayLike | None = None,
     where: ArrayLike | None = None,
     fill_value: Any = None,
+    min_count: int = 1,
 ) -> ArrayT:
     """Compute the exact `q`-th quantiles of `x`, leaving out NaN and NaT.
 
@@ -315,12 +335,15 @@ def nanquantile(
     keepdims : bool, default False
         Keep the reduced axes, with size 1.
     weights : array, optional
-        For "inverted_cdf" only. Shaped like the reduced axes, or of `x`'s rank and broadcast to it.
-        A value of weight zero is left out.
+        Shaped like the reduced axes, or of `x`'s rank and broadcast to it. They may have any scale
+        under "inverted_cdf" and "averaged_inverted_cdf"; else they are whole numbers that repeat
+        their values. A value of weight zero is left out.
     where : array of bool, optional
         Broadcasts to `x`. Values are left out where it is false.
     fill_value : scalar, optional
-        The result for a lane with no values left. By default NaN or NaT.
+        The result for a lane with too few values left. By default NaN or NaT.
+    min_count : int, default 1
+        The fewest values from which a lane gets a result.
 
     Returns
     -------
@@ -335,8 +358,8 @@ def nanquantile(
     ShapeError
         If an axis is out of range or repeated, or `where` or `weights` do not fit `x`.
     DomainError
-        If `q` is out of range, a weight is negative or not finite, or a lane is empty and the
-        result's dtype has no NaN and no `fill_value`.
+        If `q` is out of range, a weight is negative, not finite or not whole where it must be, or
+        a lane is empty and the result's dtype has no NaN and no `fill_value`.
 
     See Also
     --------
@@ -358,8 +381,10 @@ def nanmedian(
     axis: Axis = None,
     *,
     keepdims: bool = False,
+    weights: ArrayLike | None = None,
     where: ArrayLike | None = None,
     fill_value: Any = None,
+    min_count: int = 1,
 ) -> ArrayT:
     """Compute the median of each lane of `x`, leaving out NaN and NaT.
 
@@ -373,10 +398,15 @@ def nanmedian(
         The axes to reduce, by position or by xarray dimension. By default all.
     keepdims : bool, default False
         Keep the reduced axes, with size 1.
+    weights : array, optional
+        Of any scale. Shaped like the reduced axes, or of `x`'s rank and broadcast to it. A value of
+        weight zero is left out.
     where : array of bool, optional
         Broadcasts to `x`. Values are left out where it is false.
     fill_value : scalar, optional
-        The result for a lane with no values left. By default NaN or NaT.
+        The result for a lane with too few values left. By default NaN or NaT.
+    min_count : int, default 1
+        The fewest values from which a lane gets a result.
 
     Returns
     -------
@@ -389,9 +419,9 @@ def nanmedian(
     DTypeError
         If `x` is complex or not numeric, or the arrays are of libraries that do not mix.
     ShapeError
-        If an axis is out of range or repeated, or `where` does not fit `x`.
+        If an axis is out of range or repeated, or `where` or `weights` do not fit `x`.
     DomainError
-        If `fill_value` does not fit the result's dtype.
+        If a weight is negative or not finite, or `fill_value` does not fit the result's dtype.
 
     See Also
     --------

@@ -17,6 +17,9 @@ from xops.spec.shapes import Shape
 
 # From so many results, one kernel for interpolation repays the wait for its compiler.
 _FUSED_RESULTS = 2**13
+# These are defined by the share of the values below a result, so their weights need no scale.
+_SCALE_FREE = "inverted_cdf", "averaged_inverted_cdf"
+_MEDIAN = "averaged_inverted_cdf"
 
 
 class Plan(NamedTuple):
@@ -37,8 +40,9 @@ def make_plan(
     keepdims: Any,
     where: ArraySpec | None,
     fill_value: Any,
-    method: Any = "linear",
-    weights: ArraySpec | None = None,
+    weights: ArraySpec | None,
+    min_count: Any,
+    method: Any = _MEDIAN,
     *,
     q_max: int,
     skip_nan: bool,
@@ -49,25 +53,25 @@ def make_plan(
     keepdims = options.switch("keepdims", keepdims)
     if where is not None and not shapes.broadcasts_to(where.shape, x.shape):
         raise ShapeError(f"where has shape {where.shape}; it must broadcast to x's, {x.shape}")
-    if weights is not None and method != "inverted_cdf":
-        raise DomainError(f"method is {method!r}; with weights it must be 'inverted_cdf'")
+    min_count = max(options.count("min_count", min_count, 0), 1)
     axes = shapes.reduced_axes(axis, x.ndim)
     q_shape, fractions = _read_q(q, q_max)
     shape = q_shape + shapes.reduce(x.shape, axes, keepdims)
 
     lane_length = shapes.size([x.shape[axis] for axis in axes])
+    repeats = weights is not None and method not in _SCALE_FREE
     may_skip = where is not None or weights is not None or (skip_nan and x.dtype in HOLDS_NAN)
     quantiles = Quantiles(
         fractions,
         method,
-        lane_length,
+        None if repeats and lane_length else lane_length,
         no_missing=bool(lane_length) and not may_skip,
         fuse=prod(filter(None, shape)) >= _FUSED_RESULTS,
     )
     dtype = x.dtype if x.dtype in TIME or not quantiles.interpolates else dtypes.floating(x.dtype)
     nan = np.array("NaT", dtype)[()] if dtype in TIME else np.nan if dtype in FLOAT else None
     fill_value = nan if fill_value is None else resolve_fill(fill_value, dtype)
-    finalizer = Finalizer(quantiles, dtype, nan, fill_value, skip_nan)
+    finalizer = Finalizer(quantiles, dtype, nan, fill_value, skip_nan, min_count)
     reduction = Reduction(
         axes=tuple(sorted(axes)),
         keepdims=keepdims,
@@ -77,6 +81,8 @@ def make_plan(
         leading_shape=q_shape,
         skip_nan=skip_nan,
         fractions=fractions,
+        both_sides=quantiles.interpolates,
+        repeats=repeats,
     )
     weight_axes = () if weights is None else _weight_axes(weights.shape, x.shape, axes)
     return Plan(reduction, finalizer, shape, weight_axes)

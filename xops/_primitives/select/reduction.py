@@ -42,10 +42,15 @@ class Reduction:
     """If False, `finalize` ignores the values of a lane that has a NaN, so any will do there."""
     fractions: tuple[float, ...] = ()
     """With weights, the fractions of a lane's total weight to select at, in place of `ranks`."""
+    both_sides: bool = False
+    """As in `WeightedQuery`."""
+    repeats: bool = False
+    """Weights are whole numbers that repeat their values, and `ranks` apply after all."""
 
     @property
     def weighted_query(self) -> WeightedQuery:
-        return WeightedQuery(self.axes, self.fractions, self.skip_nan)
+        ranks = self.ranks if self.repeats else None
+        return WeightedQuery(self.axes, self.fractions, self.skip_nan, self.both_sides, ranks)
 
     def arrange(self, leading: Sequence[T], by_axis: Sequence[T], reduced: T) -> tuple[T, ...]:
         """Return an item for each axis of the result, from one for each axis of the input."""

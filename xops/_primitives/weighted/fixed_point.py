@@ -5,11 +5,8 @@ added with no carry: each is narrow enough for a whole lane's sum to fit its dty
 """
 
 from dataclasses import dataclass
-from functools import partial
 from math import log2
-from typing import Any, Self
-
-import numpy as np
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 from xops._backends.device import HOST, Array, DeviceContext
 from xops._backends.tiling import ceil_div
@@ -17,8 +14,20 @@ from xops._primitives.select.arithmetic import compute_on_host
 from xops._primitives.weighted import rules
 from xops.spec import ShapeError
 
+if TYPE_CHECKING:
+    from xops._primitives.weighted.portable import WeightedQuery
+
 _PRECISION = 64  # the least number of bits kept below a lane's greatest weight
 _SPARE_BITS = 3  # of each limb: the sign, and two because a normalized weight may approach 4
+
+
+class Levels(NamedTuple):
+    """Where to select by weight, with a row for each result."""
+
+    fractions: Array
+    """Of the total weight: a column for each lane, or one for all."""
+    exceeds: Array
+    """A column that says whether the running weight must exceed the fraction, or only reach it."""
 
 
 @dataclass(frozen=True)
@@ -57,13 +66,17 @@ class FixedPoint:
 
     digits = to_limbs
 
-    def targets(self, ctx: DeviceContext, total: Array, q: tuple[float, ...]) -> Array:
-        """Return the sum that each `q` asks for, (limbs, q, lanes), from totals, (limbs, lanes)."""
-        if not ctx.has_float64:
-            return compute_on_host(ctx, partial(self.targets, HOST, q=q), total)
-        xp, fractions = ctx.xp, ctx.to_device(np.array(q)[:, None])
+    def targets(
+        self, ctx: DeviceContext, total: Array, count: Array, query: "WeightedQuery"
+    ) -> Array:
+        """Return the sums that `query` asks for, (limbs, k, lanes), from totals, (limbs, lanes)."""
+        xp = ctx.xp
+        if ctx is not HOST and (query.ranks is not None or not ctx.has_float64):
+            both = xp.concat([total, xp.astype(count, total.dtype)[None, :]])
+            return compute_on_host(ctx, lambda on: self.targets(HOST, on[:-1], on[-1], query), both)
+        fractions, exceeds = map(ctx.to_device, query.levels(count))
         limbs = _unstack(xp.astype(total, fractions.dtype))
-        target = rules.target(xp, fractions, limbs, self.base, self.resolution)
+        target = rules.target(xp, fractions, exceeds, limbs, self.base, self.resolution)
         return rules.target_limb(xp, fractions, self._split(ctx, target), total[:, None, :])
 
     def falls_short(self, sums: Array, targets: Array) -> Array:

@@ -1,5 +1,6 @@
 """Weighted selection by sorting: the least value at which the running weight reaches a target."""
 
+from functools import partial
 from math import inf
 from typing import Any, NamedTuple
 
@@ -11,14 +12,18 @@ from xops._backends.tiling import ceil_div
 from xops._core import primitive
 from xops._fusion import Formula
 from xops._primitives.select import arithmetic
-from xops._primitives.select.portable import Selected, as_lanes, reduce_lanes, sortable
+from xops._primitives.select.portable import Ranks, Selected, as_lanes, reduce_lanes, sortable
 from xops._primitives.weighted import rules
-from xops._primitives.weighted.fixed_point import FixedPoint
+from xops._primitives.weighted.fixed_point import FixedPoint, Levels
 from xops.spec import DomainError
 
 # A search looks at this many running sums in a step, if lanes and q leave room for more than one
 # each: fewer steps of more work suit small calls, whose time goes to calling the library.
 _PROBES = 2048
+# Repeats are summed as floats, which is exact below these totals.
+_MAX_TOTAL = {"float32": 2**24, "float64": 2**53}
+# From here, the tolerance of a rank would ask for more than all the weight.
+_ALMOST_ALL = 1 - 2.0**-48
 
 # As a formula, a cast keeps the subnormal float32 that CuPy's own would flush to zero.
 _CAST = Formula(lambda xp, weights: weights)
@@ -32,13 +37,31 @@ class WeightedQuery(NamedTuple):
     """Of the lane's total weight."""
     skip_nan: bool
     """Whether a NaN's weight is ignored, and so may be anything."""
+    both_sides: bool = False
+    """After the values that reach the fractions come those that exceed them."""
+    ranks: Ranks | None = None
+    """If given, weights are whole numbers that repeat their values, and these are the ranks to
+    select among the repeats. The fractions then play no part."""
+
+    def levels(self, count: Array) -> Levels:
+        """Return where to select, in lanes whose `WeightSummary` has this count on the host."""
+        if self.ranks is not None:
+            check_counts(np.float64(0), count.max(), _MAX_TOTAL["float64"])
+            fractions = (self.ranks(count) + 1) / np.maximum(count, 1)
+            return Levels(fractions, np.zeros((len(fractions), 1), bool))
+        fractions = np.array(self.fractions)[:, None]
+        if not self.both_sides:
+            return Levels(fractions, np.zeros(fractions.shape, bool))
+        exceeded = np.where(fractions < _ALMOST_ALL, fractions, 1.0)
+        exceeds = np.repeat([False, True], len(fractions))[:, None]
+        return Levels(np.concatenate([fractions, exceeded]), exceeds)
 
 
 class WeightSummary(NamedTuple):
     """What must be known of each whole lane before its weights can be put in fixed point."""
 
     count: Array
-    """The values of a weight above zero, NaN aside."""
+    """The values of a weight above zero, NaN aside; with their repeats, if weights are those."""
     has_nan: Array
     least: Array
     """The least weight above zero, or infinity."""
@@ -56,7 +79,8 @@ def weighted_select(
     lanes, weights, summary = summarize(ctx, query, x, where, weights)
     fixed = FixedPoint.for_lanes(ctx, lanes.shape[1])
     limbs = fixed.to_limbs(ctx, weights, summary.least, summary.greatest)
-    targets = fixed.targets(ctx, reduce_lanes(ctx, ctx.xp.sum, limbs), query.fractions)
+    total = reduce_lanes(ctx, ctx.xp.sum, limbs)
+    targets = fixed.targets(ctx, total, summary.count, query)
     values = at_targets(ctx, fixed, lanes, limbs, targets)
     return Selected(ctx.xp.astype(values, x.dtype, copy=False), summary.count, summary.has_nan)
 
@@ -78,7 +102,15 @@ def summarize(
     weights = xp.where(used, weights, 0.0)
     greatest = reduce_lanes(ctx, xp.max, weights)
     host_callback(check_bounds, xp.min(xp.concat([least, greatest])), xp.max(greatest))
-    count, has_nan = reduce_lanes(ctx, xp.count_nonzero, counted), reduce_lanes(ctx, xp.any, nans)
+    if query.ranks is None:
+        count = reduce_lanes(ctx, xp.count_nonzero, counted)
+    else:
+        count = reduce_lanes(ctx, xp.sum, xp.where(counted, weights, 0.0))
+        broken = xp.max(xp.where(weights == xp.floor(weights), 0.0, weights))
+        limit = _MAX_TOTAL[ctx.canonicalize_dtype("float64")]
+        host_callback(partial(check_counts, limit=limit), broken, xp.max(count))
+        count = xp.astype(count, ctx.dtype("int64"))
+    has_nan = reduce_lanes(ctx, xp.any, nans)
     return sortable(ctx, lanes, counted), weights, WeightSummary(count, has_nan, least, greatest)
 
 
@@ -87,6 +119,16 @@ def check_bounds(least: Any, greatest: Any) -> None:
     if not (least >= 0 and greatest < inf):
         bad = greatest if least >= 0 else least
         raise DomainError(f"weights holds {bad}; a weight must be finite, and 0 or more")
+
+
+def check_counts(broken: Any, total: Any, limit: int) -> None:
+    """Raise if repeats have a weight `broken` that is not whole, or too large a total."""
+    if broken or total >= limit:
+        problem = f"holds {broken}" if broken else f"add up to {total}"
+        raise DomainError(
+            f"weights {problem}; as counts they must be whole, and add up to less than {limit}. "
+            "The methods 'inverted_cdf' and 'averaged_inverted_cdf' take weights of any scale"
+        )
 
 
 @primitive(numpy=".cpu.driver", cupy=".cuda", jax=".jax")
@@ -129,20 +171,20 @@ def search_sums(ctx: DeviceContext, fixed: FixedPoint, sums: Array, targets: Arr
     return xp.minimum(first, last)
 
 
-def weights_for_device(ctx: DeviceContext, weights: Array, axes: tuple[int, ...]) -> Array:
-    """Return `weights` in a dtype that `ctx` has, if they are NumPy's. `axes` are reduced."""
+def weights_for_device(ctx: DeviceContext, weights: Array, query: WeightedQuery) -> Array:
+    """Return `weights` in a dtype that `ctx` has, if they are NumPy's."""
     if ctx is HOST or not isinstance(weights, np.ndarray):
         return weights
     if not ctx.has_float64:
-        return _to_float32(weights, axes)
+        return _to_float32(weights, query)
     return weights.astype(np.float64) if weights.itemsize > 8 else weights  # no device is wider
 
 
-def _to_float32(weights: Array, axes: tuple[int, ...]) -> Array:
-    """Narrow NumPy weights, each lane's scaled so that none becomes zero or infinite."""
+def _to_float32(weights: Array, query: WeightedQuery) -> Array:
+    """Narrow NumPy weights, each lane's scaled so that none vanishes, unless they are counts."""
     wide, tiny = weights.astype(np.float64), np.finfo(np.float32).tiny
-    _, exponent = np.frexp(wide.max(axes, keepdims=True, initial=0, where=wide < inf))
-    scaled = np.maximum(np.ldexp(wide, -exponent), tiny)
+    _, exponent = np.frexp(wide.max(query.axes, keepdims=True, initial=0, where=wide < inf))
+    scaled = np.maximum(np.ldexp(wide, -exponent if query.ranks is None else 0), tiny)
     not_positive = np.where(wide < 0, np.minimum(wide, -tiny), wide)
     return np.where(wide > 0, scaled, not_positive).astype(np.float32)
 

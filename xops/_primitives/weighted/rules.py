@@ -7,7 +7,7 @@ scalars and vectors. So they use only operators and what `cpu.scalars` has of `x
 from collections.abc import Sequence
 from typing import Any
 
-from xops._primitives.select.arithmetic import rank_tolerance
+from xops._primitives.select.arithmetic import TOLERANCE_ULPS, rank_tolerance
 
 
 def classify(has_weight: Any, wanted: Any, is_nan: Any, skip_nan: bool) -> tuple[Any, Any, Any]:
@@ -47,14 +47,18 @@ def split_limb(xp: Any, number: Any, base: float, is_last: bool) -> tuple[Any, A
     return limb, shifted - limb
 
 
-def target(xp: Any, q: Any, total: Sequence[Any], base: float, resolution: float) -> Any:
+def target(
+    xp: Any, q: Any, exceeds: Any, total: Sequence[Any], base: float, resolution: float
+) -> Any:
     """Return the running sum that `q` asks for, as a float, from the limbs of a lane's total."""
     whole: Any = 0.0
     for limb in range(len(total) - 1, -1, -1):
         whole = (whole + total[limb]) / base
     rank = q * whole
-    lowered = rank - rank_tolerance(rank)
-    return xp.where(lowered > resolution, lowered, resolution)
+    tolerance = rank_tolerance(rank)
+    just_beyond = tolerance + tolerance / TOLERANCE_ULPS + resolution
+    moved = rank + xp.where(exceeds, just_beyond, -tolerance)
+    return xp.where(moved > resolution, moved, resolution)
 
 
 def target_limb(xp: Any, q: Any, limb: Any, total_limb: Any) -> Any:

@@ -204,7 +204,7 @@ class _Tasks:
         lanes, weights, survey = weigh(ctx, query, x, where, weights)
         count, has_nan, least, most = (statistic.item() for statistic in survey)
         values, weights = lanes[0].astype(x.dtype, copy=False), _contiguous(ctx, weights[0])
-        if count < length:
+        if count < length or self.reduction.repeats:
             valid = weights > 0
             values, weights = xp.compress(valid, values), xp.compress(valid, weights)
         summary = Summary(length, count, has_nan, least, most, checksum(weights, checksum(values)))

@@ -117,7 +117,8 @@ class QuantileSketch:
         xp = ctx.xp
         if self.weighted:
             form, limbs = FixedPoint.for_lanes(ctx, summary.length), total.limbs[:, None, :]
-            targets = form.targets(ctx, xp.sum(limbs, axis=2), self.reduction.fractions)
+            count, query = ctx.to_device(np.array([summary.valid])), self.reduction.weighted_query
+            targets = form.targets(ctx, xp.sum(limbs, axis=2), count, query)
             keys = reach(ctx, form, total.keys[None], limbs, targets)[:, 0]
         else:
             ranks = ctx.to_device(self._ranks(summary))
@@ -159,7 +160,8 @@ class QuantileSketch:
 
     def _bracket(self, ctx: DeviceContext, sketch: _Sketch, summary: Summary) -> _Brackets:
         running = np.cumsum(to_host(sketch.mass))
-        fractions, last = np.array(self.reduction.fractions), running.size - 1
+        levels = self.reduction.weighted_query.levels(np.array([summary.valid]))
+        fractions, last = levels.fractions.ravel(), running.size - 1
         margin = running[-1] * summary.length * _ROUNDING
         needed = fractions * running[-1] if self.weighted else self._ranks(summary) + 1
         low = np.searchsorted(running, needed - margin - sketch.error)

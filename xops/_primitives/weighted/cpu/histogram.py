@@ -105,7 +105,7 @@ def select(passes: Passes, lane: Tile) -> Selected:
     if summary.count:
         keys = _Search(passes, lane, tiles, summary).run()
     else:
-        keys = np.zeros((len(passes.query.fractions), 1), np.int64)
+        keys = np.zeros(passes.query.levels(np.array([0])).fractions.shape, np.int64)
     values = from_keys(HOST, keys, wide_type(lane.x.dtype))
     return Selected(values, np.array([summary.count]), np.array([summary.has_nan]))
 
@@ -162,7 +162,8 @@ class _Search:
         """Return which bins are wanted, the targets among those alone, and their total weight."""
         fixed, sums = self.passes.fixed, self._sum_in_bins(bins).T
         running = sums.cumsum(axis=1, out=np.empty(sums.shape, np.int64))
-        targets = fixed.targets(HOST, running[:, -1:], self.passes.query.fractions)
+        count = np.array([self.summary.count])
+        targets = fixed.targets(HOST, running[:, -1:], count, self.passes.query)
         target_bins = search_sums(HOST, fixed, running[:, None], targets)
         wanted = np.zeros(bins.size, bool)
         wanted[target_bins] = True

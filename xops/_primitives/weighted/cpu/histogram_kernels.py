@@ -34,6 +34,8 @@ class CompiledPasses(Passes):
     tile_size = 2**16
 
     def summarize(self, tile: Tile) -> WeightSummary:
+        if self.query.ranks is not None:
+            return super().summarize(tile)
         summary = WeightSummary(*_summarize(self._rows(), *self._source(tile)))
         check_bounds(summary.least, summary.greatest)
         return summary

@@ -10,6 +10,7 @@ import numpy as np
 
 from xops._backends.cpu import simd
 from xops._backends.cpu.jit import dense, helper
+from xops._backends.device import HOST
 from xops._primitives.select.cpu.keys import Coding, recode
 from xops._primitives.select.cpu.layout import Array
 from xops._primitives.select.portable import Selected
@@ -18,7 +19,7 @@ from xops._primitives.weighted.cpu import loading, scalars
 from xops._primitives.weighted.cpu.loading import WIDTH
 from xops._primitives.weighted.cpu.tiles import Tile, wide_type
 from xops._primitives.weighted.fixed_point import FixedPoint
-from xops._primitives.weighted.portable import WeightedQuery, check_bounds
+from xops._primitives.weighted.portable import WeightedQuery, check_bounds, summarize
 
 Number = tuple[int, int]
 
@@ -34,17 +35,20 @@ _HIGH, _LOW, _ROW = range(3)
 def select(query: WeightedQuery, fixed: FixedPoint, group: Tile) -> Selected:
     """Select in each of a group of lanes."""
     values, where, weights, coding = loading.as_rows(query.axes, group)
-    (lanes, length), q = values.shape, np.array(query.fractions)
+    lanes, length = values.shape
+    repeats = None if query.ranks is None else summarize(HOST, query, *group)[2].count
+    q, exceeds = query.levels(repeats)
     buffers = np.empty((2, 3, length + WIDTH), np.int64)
     targets, stack = np.empty((len(q), 3), np.int64), np.empty((len(q), 5), np.int64)
     selected = np.empty((len(q), lanes), np.int64)
     count, has_nan = np.empty(lanes, np.int64), np.empty(lanes, bool)
     bounds = _select(
-        *(values, where, weights, coding, query.skip_nan, q),
+        *(values, where, weights, coding, query.skip_nan, q, exceeds),
         *(fixed.bits, fixed.base, fixed.resolution),
         *(buffers, targets, stack, selected, count, has_nan),
     )
     check_bounds(*bounds)
+    count = count if repeats is None else repeats
     return Selected(selected.view(wide_type(group.x.dtype)), count, has_nan)
 
 
@@ -56,6 +60,7 @@ def _select(
     coding: Coding,
     skip_nan: bool,
     q: Array,
+    exceeds: Array,
     bits: int,
     base: float,
     resolution: float,
@@ -78,11 +83,12 @@ def _select(
         loading.to_limbs(rows, length, _as_float(least), _as_float(greatest), base, resolution, 2)
         _, total = _sum_up_to(rows, 0, length, _MAX_KEY)
         for row in range(len(q)):
-            target = rules.target(scalars, q[row], total, base, resolution)
+            fraction = q[row, lane if q.shape[1] > 1 else 0]
+            target = rules.target(scalars, fraction, exceeds[row, 0], total, base, resolution)
             for position in range(2):
                 limb, target = rules.split_limb(scalars, target, base, position == 1)
                 targets[row, position] = rules.target_limb(
-                    scalars, q[row], np.int64(limb), total[position]
+                    scalars, fraction, np.int64(limb), total[position]
                 )
             targets[row, _ROW] = row
         _search(buffers, length, targets, bits, stack, coding, selected[:, lane])
