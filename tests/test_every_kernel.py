@@ -3,7 +3,13 @@
 `.ci/run arm` runs this file under emulation, where a compile takes many times as long.
 """
 
+import gc
+import os
+from importlib import import_module
+from pathlib import Path
+
 import mpmath
+import numba
 import numpy as np
 import pytest
 
@@ -20,6 +26,23 @@ FIVE = [0, 0.05, 0.5, 0.9, 1]
 def compiled():
     with tuning.force(jit="always"):
         yield
+
+
+def all_kernels():
+    """Import the package's kernels, and return them."""
+    root = Path(xops.__file__).parents[1]
+    for path in root.glob("xops/**/*.py"):
+        if "cpu" in (name := ".".join(path.relative_to(root).with_suffix("").parts)):
+            import_module(name.removesuffix(".__init__"))
+    jitted = [
+        value for value in gc.get_objects() if type(value) is numba.core.registry.CPUDispatcher
+    ]
+    return [
+        kernel
+        for kernel in jitted
+        if kernel.__module__.startswith("xops.")
+        and "no_cpython_wrapper" not in kernel.targetoptions
+    ]
 
 
 def sample(rng, shape, dtype):
@@ -135,3 +158,9 @@ def test_the_default_floating_point_mode_can_be_set():
     library, default = float_mode._c_library()
     assert library.fesetenv(default) == 0
     assert float_mode.is_default()
+
+
+@pytest.mark.skipif("PYTEST_XDIST_WORKER" in os.environ, reason="needs the tests above, in order")
+def test_the_tests_above_ran_every_kernel():
+    idle = [kernel for kernel in all_kernels() if not kernel.signatures]
+    assert [f"{kernel.__module__}.{kernel.__name__}" for kernel in idle] == []

@@ -59,17 +59,13 @@ def test_a_later_process_compiles_nothing_even_from_a_zip(filled, tmp_path):
 def test_every_kernel_can_be_cached():
     # Else it would silently compile in each process.
     code = """
-        import importlib, pkgutil, numba, xops
+        from tests.test_every_kernel import all_kernels
         from xops._backends.cpu.fingerprint import fingerprint
 
-        for module in pkgutil.walk_packages(xops.__path__, "xops."):
-            if ".cpu" in module.name:
-                for value in list(vars(importlib.import_module(module.name)).values()):
-                    if numba.extending.is_jitted(value):
-                        print(fingerprint(value))
+        print(sorted(map(fingerprint, all_kernels())))
     """
     first, second = [start(code, PYTHONHASHSEED=seed) for seed in (1, 2)]
-    assert finish(first) == finish(second) != ""
+    assert finish(first) == finish(second) != "[]"
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,98 @@
+"""Each algorithm forced in turn, on both sides of the thresholds that choose among them.
+
+Where "chosen", xops's own choice, is slower than another column, a threshold is off.
+"""
+
+from contextlib import ExitStack
+from functools import partial
+
+import numpy as np
+
+import xops
+from xops._backends import tuning
+
+from ._race import scaled
+
+
+class _Forced:
+    """Subclasses name a `choice` of `tuning.force`, and `prepare` a call from the parameters."""
+
+    timeout = 600
+
+    def setup(self, *params):
+        *case, algorithm = params
+        self.call = self.prepare(np.random.default_rng(0), *case)
+        self.forcing = ExitStack()
+        if algorithm != "chosen":
+            self.forcing.enter_context(tuning.force(**{self.choice: algorithm}))
+        self.call()
+
+    def teardown(self, *params):
+        self.forcing.close()
+
+    def time_call(self, *params):
+        self.call()
+
+
+def _lanes(rng, length, axis=1):
+    """Return 8e6 float32 values, in lanes of `length` along `axis`."""
+    shape = scaled(8e6 // length), scaled(length)
+    return rng.standard_normal(shape if axis else shape[::-1], "float32")
+
+
+def _q(count):
+    return np.arange(1, count + 1) / (count + 1)
+
+
+class ShortLanes(_Forced):
+    choice = "select"
+    param_names = "length", "axis", "count of q", "algorithm"
+    params = [16, 64, 256, 1024], [0, 1], [1, 9], ["chosen", "network", "quickselect", "sort"]
+
+    def prepare(self, rng, length, axis, count):
+        return partial(xops.quantile, _lanes(rng, length, axis), _q(count), axis)
+
+
+class LongLanes(_Forced):
+    choice = "select"
+    param_names = "length", "count of q", "algorithm"
+    params = (
+        [10**5, 10**6, 8 * 10**6],
+        [1, 9, 99],
+        ["chosen", "quickselect", "sort", "floyd_rivest", "histogram"],
+    )
+
+    def prepare(self, rng, length, count):
+        return partial(xops.quantile, _lanes(rng, length), _q(count), 1)
+
+
+class Weighted(_Forced):
+    choice = "weighted"
+    param_names = "length", "count of q", "algorithm"
+    params = [10**4, 10**5, 10**6], [1, 99], ["chosen", "quickselect", "histogram"]
+
+    def prepare(self, rng, length, count):
+        x = _lanes(rng, length)
+        weights = rng.random(x.shape)
+        return partial(xops.quantile, x, _q(count), 1, weights=weights, method="inverted_cdf")
+
+
+class Stitch(_Forced):
+    choice = "scatter"
+    param_names = "row length", "algorithm"
+    params = [1, 4, 16, 64, 256], ["chosen", "direct", "gather"]
+
+    def prepare(self, rng, length):
+        rows = _lanes(rng, length)
+        return partial(xops.dynamic_stitch, [rng.permutation(len(rows))], [rows])
+
+
+class Tiers(_Forced):
+    """The size from which a kernel beats NumPy's calls."""
+
+    choice = "jit"
+    param_names = "size", "algorithm"
+    params = [10**3, 10**4, 10**5, 10**6], ["chosen", "never", "always"]
+
+    def prepare(self, rng, size):
+        return partial(xops.median, rng.standard_normal(scaled(size), "float32"))
