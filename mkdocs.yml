@@ -39,6 +39,7 @@ nav:
       - coming-from.md
       - reference.md
       - benchmarks.md
+      - benchmark-results.md
   - Develop:
       - design.md
       - adding-an-op.md

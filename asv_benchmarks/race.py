@@ -1,36 +1,40 @@
-"""Run the contenders of each benchmark in turn, in one process, and print their ratios.
-
-python -m asv_benchmarks.race [pattern] [--rank] [--save NAME]
-"""
+"""Run the contenders of each benchmark in turn, in one process, and print their ratios."""
 
 import argparse
 import ctypes
-import json
 import math
 import os
 import pkgutil
 import re
+import subprocess
 import sys
 import warnings
-from importlib import import_module
-from importlib.metadata import packages_distributions, version
-from operator import itemgetter
+from datetime import date
+from functools import cache
+from importlib import import_module, metadata
 from pathlib import Path
-from statistics import geometric_mean, median
+from statistics import median
 
 import cpuinfo
-from llvmlite import binding as llvm
 
 import xops
-from asv_benchmarks import benchmarks
+from asv_benchmarks import benchmarks, saved
 from asv_benchmarks.benchmarks._race import _Race
+from asv_benchmarks.report import HEADLINE
+from asv_benchmarks.saved import fastest_peer, ratio
+from xops._backends.cpu import llvm
 
-LIBRARIES = "numpy numba scipy numbagg bottleneck fastpercentile torch jax dask xarray cupy".split()  # noqa: SIM905
+LIBRARIES = """numpy numba scipy numbagg bottleneck fastpercentile torch jax dask xarray pandas
+    polars flox xclim opencv-python-headless diplib""".split()  # noqa: SIM905
 INSTRUCTION_SETS = {"+avx512f": "AVX-512", "+avx2": "AVX2", "+sve": "SVE", "+neon": "NEON"}
-RESULTS = Path(__file__).with_name("results")
-"""The raw results that the tables of docs/benchmarks.md are made from. They are committed."""
-BIG = 10**4
-"""From this many elements up, a call's fixed cost is no excuse."""
+HOLD_TO_AVX2 = {
+    "NUMBA_CPU_NAME": "haswell",
+    "NUMBA_CPU_FEATURES": "+avx2,+fma,+bmi,+bmi2,+f16c,+popcnt,+lzcnt",
+    "NPY_DISABLE_CPU_FEATURES": "X86_V4 AVX512_ICL AVX512_SPR",  # the names since NumPy 2.4
+    "ATEN_CPU_CAPABILITY": "avx2",
+    "XLA_FLAGS": "--xla_cpu_max_isa=AVX2",
+    "OPENCV_CPU_DISABLE": "AVX512F,AVX512-SKX,AVX512-ICL",
+}
 FLUKE = 0.02
 """Seconds that a call may lose to another library's spinning threads. It gets a second start."""
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
@@ -49,14 +53,14 @@ def keep_the_heap():
 
 
 def modules():
-    """The names of the benchmarks' modules, as asv gives them."""
+    """Return the names of the benchmarks' modules, as asv gives them."""
     found = pkgutil.walk_packages(benchmarks.__path__, f"{benchmarks.__name__}.")
     names = (one.name.removeprefix(f"{benchmarks.__name__}.") for one in found if not one.ispkg)
     return [name for name in names if not name.rpartition(".")[2].startswith("_")]
 
 
 def races():
-    """Every race, by the name that asv gives it."""
+    """Yield every race, with the name that asv gives it."""
     for found in modules():
         try:
             module = import_module(f"{benchmarks.__name__}.{found}")
@@ -69,7 +73,7 @@ def races():
 
 
 def run(kind, case, rounds):
-    """The median time of each contender that can do `case`, and those that got it wrong."""
+    """Return the median time of each contender that can do `case`, and those that got it wrong."""
     ready = {}
     for name in kind.entrants(case):
         race = kind()
@@ -83,10 +87,7 @@ def run(kind, case, rounds):
     wrong = ready["xops"].wrong({name: ready[name].result for name in ready if name != "floor"})
     for race in ready.values():
         del race.result
-    times = {name: [kind.seconds(race.call)] for name, race in ready.items()}
-    for name in ready:
-        if times[name][0] < FLUKE:
-            times[name] = [min(*times[name], kind.seconds(ready[name].call))]
+    times = {name: [first_time(race)] for name, race in ready.items()}
     first = {name: found[0] for name, found in times.items()}
     limit = 2 * first.get(fastest_peer(first, wrong), math.inf)  # a slower peer cannot win
     close = [name for name in ready if name not in wrong and first[name] < limit]
@@ -95,42 +96,15 @@ def run(kind, case, rounds):
         for name in running:
             if sum(times[name]) < kind.patience:
                 times[name].append(kind.seconds(ready[name].call))
-    return {name: median(found) for name, found in times.items()}, wrong
+    return {name: float(f"{median(found):.4g}") for name, found in times.items()}, wrong
 
 
-def fastest_peer(times, wrong):
-    """The name of the fastest peer whose result was right, or None."""
-    return min(times.keys() - {"xops", "floor", *wrong}, key=times.get, default=None)
-
-
-def ratio(row):
-    """The fastest right peer's time over that of xops; None with no such peer."""
-    peer = fastest_peer(row["seconds"], row["wrong"])
-    return peer and row["seconds"][peer] / row["seconds"]["xops"]
-
-
-def mean_ratio(rows):
-    """The geometric mean over the rows that have a ratio; None with no such row."""
-    ratios = [*filter(None, map(ratio, rows))]
-    return geometric_mean(ratios) if ratios else None
-
-
-def held_to_account(rows):
-    """The rows that xops should never lose, the worst first."""
-    return sorted((one for one in rows if ratio(one) and one.get("size", BIG) >= BIG), key=ratio)
-
-
-def grouped(rows, key):
-    groups = {}
-    for row in rows:
-        groups.setdefault(key(row), []).append(row)
-    return groups
-
-
-def section_of(row):
-    """Where in the docs a row belongs: "cpu", "gpu", "grid" or "startup"."""
-    module = row["race"].partition(".")[0]
-    return module if module in ("gpu", "grid", "startup") else "cpu"
+def first_time(race):
+    kind = type(race)
+    if race.warm_up_seconds > kind.long_call:
+        return race.warm_up_seconds
+    seconds = kind.seconds(race.call)
+    return min(seconds, kind.seconds(race.call)) if seconds < FLUKE else seconds
 
 
 def line(row):
@@ -140,74 +114,81 @@ def line(row):
     return f"{row['race']} {row['case']}: {outcome}; ms: {', '.join(shown)}"
 
 
-def ranking(rows, worst):
-    """Lines on the worst rows, and on the whole."""
-
-    def summary(name, rows):
-        big = held_to_account(rows)
-        means = [f"{mean:.2f}x" if (mean := mean_ratio(some)) else "-" for some in (rows, big)]
-        lost = sum(ratio(row) < 1 for row in big)
-        return f"{name:18}{len(rows):6}{means[0]:>9}{len(big):10}{means[1]:>9}{lost:10}"
-
-    yield "\nThe worst, from 1e4 elements up:"
-    yield from map(line, held_to_account(rows)[:worst])
-    if unranked := [row for row in rows if not ratio(row) or "xops" in row["wrong"]]:
-        yield "\nWith no peer that is right, or with xops wrong:"
-        yield from map(line, unranked)
-    yield f"\n{'':18}{'rows':>6}{'mean':>9}{'from 1e4':>10}{'mean':>9}{'under 1x':>10}"
-    for fact in "op", "interface":
-        for name, group in grouped((one for one in rows if fact in one), itemgetter(fact)).items():
-            yield summary(name, group)
-    yield summary("all", rows)
-
-
-def instruction_set():
-    """Return the name of the widest vector instructions that xops's kernels are compiled for."""
-    host = "" if "NUMBA_CPU_NAME" in os.environ else llvm.get_host_cpu_features().flatten()
-    features = os.environ.get("NUMBA_CPU_FEATURES", host).split(",")
-    return next((name for key, name in INSTRUCTION_SETS.items() if key in features), "baseline")
+@cache
+def setting(on_gpu):
+    """Return the hardware, the last commit that changed xops, and the versions of its peers."""
+    features = llvm.target().features.split(",")
+    target = next((name for key, name in INSTRUCTION_SETS.items() if key in features), "baseline")
+    machine = f"{cpuinfo.get_cpu_info()['brand_raw']}, {xops.get_num_threads()} threads"
+    installed = {package.name.lower(): package.version for package in metadata.distributions()}
+    peers = [f"{name} {installed[name]}" for name in LIBRARIES if name in installed]
+    if on_gpu:
+        cupy = import_module("cupy")
+        target, machine = "GPU", cupy.cuda.runtime.getDeviceProperties(0)["name"].decode()
+        peers.append(f"cupy {cupy.__version__}")
+    command = ["git", "log", "-1", "--format=%h", "--", "."]
+    commit = subprocess.check_output(command, cwd=Path(xops.__file__).parent, text=True).strip()
+    return {
+        "target": target,
+        "machine": machine,
+        "version": xops.__version__,
+        "commit": commit,
+        "date": str(date.today()),
+        "peers": ", ".join(peers),
+    }
 
 
-def machine(rows):
-    """The hardware, and the versions of the libraries that the races loaded."""
-    found = {"cpu": f"{cpuinfo.get_cpu_info()['brand_raw']}, {xops.get_num_threads()} threads"}
-    found["instructions"] = instruction_set()
-    if any(section_of(row) == "gpu" or row.get("interface") == "cupy" for row in rows):
-        found["gpu"] = sys.modules["cupy"].cuda.runtime.getDeviceProperties(0)["name"].decode()
-    packages = packages_distributions()
-    loaded = [name for name in LIBRARIES if name in sys.modules]
-    return found | {"versions": {name: version(packages[name][0]) for name in loaded}}
+def parse_arguments():
+    parser = argparse.ArgumentParser("python -m asv_benchmarks.race", description=__doc__)
+    parser.add_argument("pattern", nargs="?", default="", help="matches 'module.Class case'")
+    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--worst", type=int, default=0, metavar="N", help="end with the N worst")
+    for flag, meaning in {
+        "--headline": "run only the cases of the README's table",
+        "--avx2": "hold xops and its peers to AVX2",
+        "--save": "write each case to results/ as it ends",
+        "--resume": "skip the cases that were saved at this commit",
+    }.items():
+        parser.add_argument(flag, action="store_true", help=meaning)
+    return parser.parse_args()
+
+
+def chosen_cases(options):
+    """Yield the name and class of a race, and the title of a case, for each that is to run."""
+    done = [
+        (row["race"], row["case"])
+        for row in (saved.load() if options.resume else [])
+        if all(row["setting"][key] == setting(False)[key] for key in ("target", "commit"))
+    ]
+    for name, kind in races():
+        for case in kind.cases:
+            if (name, case) in done or (options.headline and (name, case) not in HEADLINE.values()):
+                continue
+            if re.search(options.pattern, f"{name} {case}"):
+                yield name, kind, case
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("pattern", nargs="?", default="", help="matches 'module.Class case'")
-    parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("--save", metavar="NAME", help="write results/NAME.json")
-    parser.add_argument(
-        "--rank", type=int, nargs="?", const=15, metavar="N", help="end with the N worst, and means"
-    )
-    options = parser.parse_args()
+    options = parse_arguments()
+    if options.avx2 and not HOLD_TO_AVX2.items() <= os.environ.items():  # read at import
+        sys.exit(subprocess.call(sys.orig_argv, env=os.environ | HOLD_TO_AVX2))
     warnings.simplefilter("ignore", RuntimeWarning)  # the peers', on NaN and empty lanes
     keep_the_heap()
     rows = []
-    for name, kind in races():
-        for case in kind.cases:
-            if not re.search(options.pattern, f"{name} {case}"):
-                continue
-            times, wrong = run(kind, case, options.rounds)
-            if not times:
-                continue
-            row = {"race": name, "case": case, "seconds": times, "wrong": wrong}
-            rows.append(row | kind.facts(case))
-            print(line(row), flush=True)
-    if options.rank:
-        print("\n".join(ranking(rows, options.rank)))
-    if options.save:
-        saved = json.dumps({"machine": machine(rows), "rows": rows}, indent=1)
-        (RESULTS / f"{options.save}.json").write_text(saved + "\n")
-    if any("xops" in row["wrong"] for row in rows):
-        sys.exit("xops gave a wrong result")
+    for name, kind, case in chosen_cases(options):
+        times, wrong = run(kind, case, options.rounds)
+        if not times:
+            continue
+        row = {"race": name, "case": case, "seconds": times, "wrong": wrong} | kind.facts(case)
+        rows.append(row)
+        print(line(row), flush=True)
+        if options.save and "xops" not in wrong:
+            on_gpu = saved.module_of(row) == "gpu" or row.get("interface") == "cupy"
+            saved.save(row | {"setting": setting(on_gpu)}, list(kind.cases))
+    if worst := saved.worst_first(rows)[: options.worst]:
+        print("\nThe worst, from 1e4 elements up:", *map(line, worst), sep="\n")
+    if wrong := [row for row in rows if "xops" in row["wrong"]]:
+        sys.exit("\n".join(["xops gave a wrong result:", *map(line, wrong)]))
 
 
 if __name__ == "__main__":

@@ -1,24 +1,38 @@
-"""Turn the races saved in asv_benchmarks/results into the tables and charts of docs/benchmarks.md.
+"""Write every table and chart of figures in the README and the docs, from the saved results.
 
 python -m asv_benchmarks.report
 """
 
-import json
 import math
+import re
 from operator import itemgetter
 from pathlib import Path
 
-from asv_benchmarks.race import (
-    RESULTS,
-    fastest_peer,
-    grouped,
-    held_to_account,
-    mean_ratio,
-    ratio,
-    section_of,
-)
+from asv_benchmarks import saved
+from asv_benchmarks.saved import fastest_peer, grouped, mean_ratio, module_of, ratio, target_of
 
-DOCS = Path(__file__).parents[1] / "docs"
+ROOT = Path(__file__).parents[1]
+LEADING = "AVX2"
+"""The instruction set that most machines have, whose figures come first."""
+HEADLINE = {
+    "A script of nine calls on 1e5 values, from a fresh install": (
+        "startup.NineCalls",
+        "1e5 elements, cache empty, XOPS_JIT=auto",
+    ),
+    "The same on 4e6 values": ("startup.NineCalls", "4e6 elements, cache empty, XOPS_JIT=auto"),
+    "Median of 2e7 float32": ("percentile.Flat", "float32 20000000, q=50"),
+    "Median of 2e7 uint16": ("percentile.Flat", "uint16 20000000, q=50"),
+    "Median along the 365 days of a cube": (
+        "percentile.AlongAxis",
+        "float32 365 x 40000, axis 0, q=50",
+    ),
+    "Median of 2 GB of Zarr, on Dask": ("dask_percentile.Time", "all axes, median"),
+    "`polygamma(2, x)` of 2e6 float64": ("polygamma.Polygamma", "n=2, 2e6 float64"),
+    "`digamma` of 2e6 float64": ("polygamma.Polygamma", "digamma, 2e6 float64"),
+    "Stitch of 1e6 shuffled rows of 16": ("routing.Stitch", "(1e6, 16) shuffled"),
+    "`check_numerics` of 5e7 float32": ("debug.CheckNumerics", "5e7 float32"),
+}
+"""The rows of the README's table, each with its race and case."""
 WORST = 15
 
 
@@ -30,94 +44,128 @@ def duration(seconds):
 
 
 def times_faster(found):
-    """A ratio to two digits, in bold if it is a loss."""
+    """Return a ratio to two digits, in bold if it is a loss."""
     shown = f"{float(f'{found:.2g}'):g}x" if found else ""
     return f"**{shown}**" if found and found < 1 else shown
 
 
-def table(rows, target):
-    yield f"| Case | xops on {target} | Fastest peer | Ratio | Floor |"
-    yield "|---|--:|--:|--:|--:|"
-    for row in rows:
-        times = row["seconds"]
-        peer = fastest_peer(times, row["wrong"])
-        cells = [
-            row["case"],
-            duration(times["xops"]),
-            f"{peer} {duration(times[peer])}" if peer else "none is right" * bool(row["wrong"]),
-            times_faster(ratio(row)),
-            duration(times.get("floor")),
-        ]
-        yield f"| {' | '.join(cells)} |"
+def markdown(headings, lines):
+    """Return a table whose first column is aligned left, and the others right."""
+    rule = ["---", *["--:"] * (len(headings) - 1)]
+    return "\n".join(f"| {' | '.join(cells)} |" for cells in [headings, rule, *lines])
 
 
-def by_race(rows):
-    return grouped(rows, itemgetter("race"))
+def time_cells(row):
+    """Return the time of xops, the fastest peer with its time, and their ratio."""
+    times = row["seconds"]
+    peer = fastest_peer(times, row["wrong"])
+    rival = f"{peer} {duration(times[peer])}" if peer else "none is right" * bool(row["wrong"])
+    return [duration(times["xops"]), rival, times_faster(ratio(row))]
 
 
-def setting(machine, hardware):
-    versions = ", ".join(f"{name} {version}" for name, version in machine["versions"].items())
-    instructions = f", {machine['instructions']}" if hardware == "cpu" else ""
-    return f"{machine[hardware]}{instructions}; {versions}.\n"
+def table(rows):
+    """Return the table of some cases that were measured on one target."""
+    headings = ["Case", f"xops on {target_of(rows[0])}", "Fastest peer", "Ratio", "Floor"]
+    lines = [[row["case"], *time_cells(row), duration(row["seconds"].get("floor"))] for row in rows]
+    if any("peak_bytes" in row for row in rows):
+        headings.append("Peak memory of xops")
+        for cells, row in zip(lines, rows, strict=True):
+            cells.append(f"{row['peak_bytes'] / 1e9:.2f} GB" if "peak_bytes" in row else "")
+    return markdown(headings, lines)
 
 
-def section(machine, rows, kind):
-    ratios = [found for found in map(ratio, rows) if found]
-    yield setting(machine, kind)
-    yield (
-        f"Over the {len(ratios)} cases that have a peer, the geometric mean of the ratios is "
-        f"{mean_ratio(rows):.1f}x. xops loses {sum(r < 1 for r in ratios)}, shown in bold.\n"
-    )
-    yield f"![The ratio of every case, by benchmark](ratios-{kind}.svg)"
-    for race, group in by_race(rows).items():
-        yield f"\n### {race}\n"
-        yield from table(group, machine["gpu" if kind == "gpu" else "instructions"])
+def headline(rows):
+    """Return the README's table, and a line on where it was measured."""
+    by_key = {saved.key_of(row): row for row in rows}
+    lines, shown = [], []
+    for label, case in HEADLINE.items():
+        if row := by_key.get((LEADING, *case)):
+            wider = by_key.get(("AVX-512", *case))
+            lines.append([label, *time_cells(row), times_faster(wider and ratio(wider))])
+            shown += [row, wider or row]
+    headings = ["Call", f"xops on {LEADING}", "Fastest peer", "Ratio", "Ratio on AVX-512"]
+    places = {"xops {version} on {machine}".format(**row["setting"]): None for row in shown}
+    return f"{markdown(headings, lines)}\n\nMeasured with {'; '.join(places)}."
 
 
-def means(rows, heading, key, order=list):
-    """A table of geometric means, with a line for each `key` and a column for each interface."""
+def provenance(rows):
+    """Return a sentence for each setting that some of `rows` were measured in."""
+    sentences = {
+        "xops {version} at {commit}, on {date}; {machine}.".format(**row["setting"]): None
+        for row in rows
+    }
+    return " ".join(sentences)
+
+
+def means(rows, heading, key):
+    """Return a table of geometric means, with a line for each `key` and a column per interface."""
     interfaces = list(grouped(rows, itemgetter("interface")))
-    yield f"| {' | '.join([heading, *interfaces, 'all'])} |"
-    yield "|---|" + "--:|" * (len(interfaces) + 1)
-    for name, group in [*order(grouped(rows, key).items()), ("all", rows)]:
+    lines = []
+    for name, group in [*sorted(grouped(rows, key).items()), ("all", rows)]:
         columns = [[row for row in group if row["interface"] == one] for one in interfaces]
-        cells = [times_faster(mean_ratio(column)) for column in [*columns, group]]
-        yield f"| {' | '.join([name, *cells])} |"
+        lines.append([name, *[times_faster(mean_ratio(column)) for column in [*columns, group]]])
+    return markdown([heading, *interfaces, "all"], lines)
 
 
-def decade(row):
-    return f"from 1e{int(math.log10(row['size']))}"
-
-
-def grid_section(machine, rows):
-    big = held_to_account(rows)
+def grid_section(rows):
+    big = saved.worst_first(rows)
     seeds = ", ".join(map(str, grouped(rows, itemgetter("seed"))))
-    yield setting(machine, "cpu")
+    yield f"### The grid on {target_of(rows[0])}"
+    yield provenance(rows)
     yield (
         f"Seed {seeds}: {len(rows)} cases, with a geometric mean of {mean_ratio(rows):.1f}x. "
         f"Over the {len(big)} from 1e4 elements up it is {mean_ratio(big):.1f}x, "
-        f"and xops loses {sum(ratio(row) < 1 for row in big)} of those."
+        f"and xops loses {sum(ratio(row) < 1 for row in big)} of those. The worst come last."
     )
-    yield "\n### Geometric means by op\n"
-    yield from means(rows, "Op", itemgetter("op"))
-    yield "\n### Geometric means by size\n"
-    yield from means(rows, "Elements", decade, sorted)
-    yield "\n### The worst cases from 1e4 elements up\n"
-    yield from table(big[:WORST], machine["instructions"])
+    yield means(rows, "Op", itemgetter("op"))
+    yield means(rows, "Elements", lambda row: f"from 1e{int(math.log10(row['size']))}")
+    yield table(big[:WORST])
+
+
+def target_section(target, rows):
+    races = [row for row in rows if module_of(row) != "grid"]
+    ratios = [*filter(None, map(ratio, races))]
+    yield f"## {target}"
+    yield f"Libraries: {'; or '.join(grouped(rows, lambda row: row['setting']['peers']))}."
+    if ratios:
+        yield (
+            f"Over the {len(ratios)} chosen cases that have a peer, the geometric mean of the "
+            f"ratios is {mean_ratio(races):.1f}x. xops loses {sum(r < 1 for r in ratios)}."
+        )
+    for race, group in grouped(races, itemgetter("race")).items():
+        yield from (f"### {race} on {target}", provenance(group), table(group))
+    if grid := [row for row in rows if module_of(row) == "grid"]:
+        yield from grid_section(grid)
+
+
+def results_page(rows):
+    yield "# Benchmark results"
+    yield (
+        "`python -m asv_benchmarks.report` writes this page from `asv_benchmarks/results/`. "
+        "[Benchmarks](benchmarks.md) says how the figures are measured. Losses are in bold."
+    )
+    by_target = grouped(rows, target_of)
+    for target in sorted(by_target, key=lambda target: (target != LEADING, target)):
+        yield from target_section(target, by_target[target])
 
 
 def draw(rows, path):
+    """Draw a dot for the ratio of each chosen case on the leading instruction set."""
     from matplotlib import rc_context
     from matplotlib.figure import Figure
 
-    races = {race: [*filter(None, map(ratio, group))] for race, group in by_race(rows).items()}
-    figure = Figure(figsize=(8, 1 + 0.28 * len(races)), layout="constrained")
+    rows = [row for row in rows if target_of(row) == LEADING and module_of(row) != "grid"]
+    races = grouped(filter(ratio, rows), itemgetter("race"))
+    races.pop("startup.Loop", None)  # whose peers are xops's own modes
+    figure = Figure(figsize=(8, 1 + 0.24 * len(races)), layout="constrained")
     axes = figure.subplots()
-    for level, ratios in enumerate(races.values()):
+    for level, group in enumerate(races.values()):
+        ratios = [*map(ratio, group)]
         colors = ["#c0392b" if found < 1 else "#1f6fb2" for found in ratios]
         axes.scatter(ratios, [level] * len(ratios), s=28, c=colors, alpha=0.7, linewidths=0)
     axes.axvline(1, color="black", linewidth=0.8)
-    axes.set(xscale="log", xlabel="times faster than the fastest peer; a dot for each case")
+    label = f"times faster than the fastest peer, on {LEADING}; a dot for each case"
+    axes.set(xscale="log", xlabel=label)
     axes.set(yticks=range(len(races)), yticklabels=list(races), ylim=(len(races) - 0.4, -0.6))
     axes.xaxis.set_major_formatter("{x:g}x")
     axes.grid(color="0.9")
@@ -126,45 +174,21 @@ def draw(rows, path):
         figure.savefig(path, metadata={"Date": None, "Creator": None})
 
 
-def sections(runs):
-    """Yield the name, machine and rows of each section of the page. A case's last run counts."""
-    by_section = grouped(
-        ((run["machine"], row) for run in runs for row in run["rows"]),
-        lambda pair: section_of(pair[1]),
-    )
-    for kind, pairs in by_section.items():
-        machines = [machine for machine, _ in pairs]
-        if len({(machine["cpu"], machine["instructions"]) for machine in machines}) > 1:
-            raise ValueError(f"the results for the section {kind!r} come from several machines")
-        versions = {name: v for machine in machines for name, v in machine["versions"].items()}
-        latest = {(row["race"], row["case"]): row for _, row in pairs}
-        if wrong := [row["case"] for row in latest.values() if "xops" in row["wrong"]]:
-            raise ValueError(f"xops gave a wrong result for {wrong}")
-        rows = sorted(latest.values(), key=itemgetter("race"))
-        yield kind, machines[-1] | {"versions": versions}, rows
+def pages(rows):
+    """Return the text that each page with figures should have, by its path."""
+    texts = {ROOT / "docs/benchmark-results.md": "\n\n".join(results_page(rows)) + "\n"}
+    marked = re.compile("(?<=<!-- headline -->\n).*(?=<!-- /headline -->)", re.DOTALL)
+    for path in ROOT / "README.md", ROOT / "docs/benchmarks.md":
+        texts[path] = marked.sub(f"\n{headline(rows)}\n\n", path.read_text("utf-8"))
+    return texts
 
 
-def write(runs, docs=DOCS):
-    """Rewrite the sections of the page that the runs have cases for."""
-    page = docs / "benchmarks.md"
-    text = page.read_text("utf-8")
-    for kind, machine, rows in sections(runs):
-        if kind == "grid":
-            lines = grid_section(machine, rows)
-        elif kind == "startup":
-            lines = [setting(machine, "cpu"), *table(rows, machine["instructions"])]
-        else:
-            draw(rows, docs / f"ratios-{kind}.svg")
-            lines = section(machine, rows, kind)
-        before, start, rest = text.partition(f"<!-- {kind} -->\n")
-        after = rest[rest.index(f"<!-- /{kind} -->") :]
-        text = before + start + "\n".join(lines) + "\n\n" + after
-    page.write_text(text, "utf-8")
-
-
-def saved_runs():
-    return [json.loads(path.read_text()) for path in sorted(RESULTS.glob("*.json"))]
+def main():
+    rows = saved.load()
+    for path, text in pages(rows).items():
+        path.write_text(text, "utf-8")
+    draw(rows, ROOT / "docs/ratios.svg")
 
 
 if __name__ == "__main__":
-    write(saved_runs())
+    main()

@@ -1,14 +1,12 @@
 """Every benchmark runs, on tiny data, and a race's results become the page of figures."""
 
 import itertools
-import shutil
 import subprocess
 import sys
 import textwrap
 from dataclasses import replace
 from importlib import import_module
 from importlib.util import find_spec
-from pathlib import Path
 
 import pytest
 from scipy import special
@@ -16,7 +14,7 @@ from scipy import special
 import xops
 
 pytest.importorskip("cpuinfo")
-from asv_benchmarks import benchmarks, race, report
+from asv_benchmarks import benchmarks, race, report, saved
 from asv_benchmarks.benchmarks.grid import _draw, _grid, polygamma
 from asv_benchmarks.benchmarks.polygamma import Polygamma
 
@@ -36,7 +34,8 @@ def run_once(kind, params):
     except NotImplementedError:
         return False
     for name in dir(kind):
-        if name.startswith(PREFIXES):
+        is_repeat = name == "time_call" and hasattr(benchmark, "result")  # of a race's setup
+        if name.startswith(PREFIXES) and not is_repeat:
             found = getattr(benchmark, name)(*params)
             if name.startswith("timeraw_"):
                 code, setup = found
@@ -59,7 +58,6 @@ def test_every_benchmark_runs(module):
     for kind in kinds:
         params = getattr(kind, "params", ())
         axes = params if all(isinstance(axis, list | tuple) for axis in params) else [params]
-        # Peers compile for long, so they run the first case alone.
         chosen = [one for one in itertools.product(*axes) if wanted(kind, axes, one)]
         ran = [run_once(kind, one) for one in chosen]
         assert any(ran), kind
@@ -75,16 +73,24 @@ def test_a_wrong_xops_is_blamed_and_not_its_peers(error, monkeypatch):
     assert race.run(kind, "n=5, 2e6 float64", rounds=1)[1] == ["xops"] * bool(error)
 
 
-def test_the_tables_are_those_of_the_saved_results(tmp_path):
-    page = Path(shutil.copy(report.DOCS / "benchmarks.md", tmp_path))
-    before = page.read_text("utf-8")
-    report.write(report.saved_runs(), tmp_path)
-    assert page.read_text("utf-8") == before
+def test_the_tables_are_those_of_the_saved_results():
+    for path, text in report.pages(saved.load()).items():
+        assert path.read_text("utf-8") == text, "run `python -m asv_benchmarks.report`"
+
+
+def test_the_headline_names_cases_that_exist():
+    cases = {(name, case) for name, kind in race.races() for case in kind.cases}
+    assert set(report.HEADLINE.values()) <= cases
 
 
 def wanted(kind, axes, params):
+    """Peers compile for long, so they run the first case alone. Whole programs start slowly."""
     named = dict(zip(getattr(kind, "param_names", ()), params, strict=True))
-    return named.get("contender", "xops") == "xops" or params[0] == axes[0][0]
+    is_xops = named.get("contender", "xops") == "xops"
+    is_first = not params or params[0] == axes[0][0]
+    if kind.__module__.endswith(".startup"):
+        return is_xops and is_first
+    return is_xops or is_first
 
 
 @pytest.mark.filterwarnings("ignore")
@@ -111,7 +117,7 @@ def test_the_grid_runs_and_is_right_through_every_interface(module, monkeypatch)
         times, wrong = race.run(kind, title, rounds=1)
         if find_spec(case.api.library):
             assert "xops" not in wrong, title
-            assert race.fastest_peer(times, wrong), title
+            assert saved.fastest_peer(times, wrong), title
 
 
 def test_the_grid_forgives_a_peer_its_rounding_but_not_xops():
@@ -154,38 +160,29 @@ def test_a_seed_deals_every_value_once_before_any_twice(monkeypatch):
     assert dealt() != first
 
 
-def test_the_report_keeps_the_grid_apart(tmp_path):
-    def row(op, size, peer, wrong=()):
-        facts = {"op": op, "interface": "dask", "size": size, "seed": 7, "wrong": wrong}
-        seconds = {"xops": 1, "peer": peer}
-        return {"race": "grid.a.B", "case": f"{op} {size}", "seconds": seconds, **facts}
-
-    page = tmp_path / "benchmarks.md"
-    page.write_text("<!-- cpu -->\nkept\n<!-- /cpu -->\n<!-- grid -->\n<!-- /grid -->\n")
-    rows = [row("median", 100, 0.25), row("median", 10**4, 64), row("stitch", 10**6, 0.5)]
-    machine = {"cpu": "some", "instructions": "AVX2", "versions": {}}
-    report.write([{"machine": machine, "rows": rows}], tmp_path)
-    text = page.read_text("utf-8")
-    assert "kept" in text
-    assert "| xops on AVX2 |" in text
-    assert "Seed 7: 3 cases, with a geometric mean of 2.0x. Over the 2 from" in text
-    assert "| median | 4x | 4x |" in text
-    assert text.index("| stitch 1000000 |") < text.index("| median 10000 |")
-    assert "| median 100 |" not in text
-    assert list(race.ranking(rows, 1))[-1].split() == ["all", "3", "2.00x", "2", "5.66x", "1"]
-    with pytest.raises(ValueError, match="xops gave a wrong result"):
-        report.write([{"machine": machine, "rows": [row("median", 100, 2, ["xops"])]}], tmp_path)
+def row(case, xops, target="AVX2", race="a.B", wrong=(), **peers):
+    setting = dict.fromkeys(["machine", "version", "commit", "date", "peers"], "some")
+    found = {"race": race, "case": case, "seconds": {"xops": xops, **peers}, "wrong": list(wrong)}
+    return found | {"setting": setting | {"target": target}}
 
 
-def test_the_report_shows_losses_and_passes_over_wrong_peers(tmp_path):
-    page = tmp_path / "benchmarks.md"
-    page.write_text("<!-- cpu -->\nstale\n<!-- /cpu -->\n<!-- gpu -->\nkept\n<!-- /gpu -->\n")
-    seconds = {"xops": 0.004, "sloppy": 1e-5, "numpy": 0.002, "slow": 1.0, "floor": 1e-4}
-    row = {"race": "a.B", "case": "small", "seconds": seconds, "wrong": ["sloppy"]}
-    machine = race.machine([row]) | {"gpu": "one that no case ran on"}
-    report.write([{"machine": machine, "rows": [row]}], tmp_path)
-    text = page.read_text("utf-8").replace("\N{NO-BREAK SPACE}", " ")
+def test_saving_replaces_a_case_on_one_target_and_drops_those_that_are_gone(tmp_path, monkeypatch):
+    monkeypatch.setattr(saved, "RESULTS", tmp_path)
+    for old in row("gone", 1), row("last", 2), row("first", 3), row("first", 4, "AVX-512"):
+        saved.save(old, ["first", "gone", "last"])
+    saved.save(row("last", 5), ["first", "last"])
+    assert saved.load() == [row("first", 4, "AVX-512"), row("first", 3), row("last", 5)]
+
+
+def test_the_report_shows_losses_and_passes_over_wrong_peers():
+    loss = row("small", 0.004, wrong=["sloppy"], sloppy=1e-5, numpy=0.002, slow=1.0, floor=1e-4)
+    facts = {"op": "median", "interface": "dask", "seed": 7}
+    grid = [
+        row(f"of {size}", 1, race="grid.a.B", peer=peer) | facts | {"size": size}
+        for size, peer in [(100, 0.25), (10**4, 64), (10**6, 0.5)]
+    ]
+    text = "\n".join(report.results_page([loss, *grid])).replace("\N{NO-BREAK SPACE}", " ")
     assert "| small | 4 ms | numpy 2 ms | **0.5x** | 100 µs |" in text
-    assert "stale" not in text
-    assert "kept" in text
-    assert (tmp_path / "ratios-cpu.svg").stat().st_size > 0
+    assert "Seed 7: 3 cases, with a geometric mean of 2.0x. Over the 2 from" in text
+    assert text.index("| of 1000000 |") < text.index("| of 10000 |")
+    assert "| of 100 |" not in text

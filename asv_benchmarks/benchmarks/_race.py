@@ -50,6 +50,9 @@ class _Race:
     """How closely a peer must agree with the truth for its time to count."""
     patience = math.inf
     """Seconds. A contender whose times add up to more sits out the remaining rounds."""
+    long_call = math.inf
+    """Seconds. A first call that takes longer counts as a round, and not just as a warm-up."""
+    warm_up_seconds = 0
     seconds = staticmethod(seconds)
 
     def __init_subclass__(cls):
@@ -63,7 +66,7 @@ class _Race:
 
     @classmethod
     def facts(cls, case):
-        """What to save about a case beside its times."""
+        """Return what to save about a case beside its times, such as xops's "peak_bytes"."""
         return {}
 
     def setup(self, case, contender):
@@ -72,7 +75,9 @@ class _Race:
             self.call = self.contenders[contender](*self.arguments)
         except ImportError as error:
             raise NotImplementedError(str(error)) from error
+        start = perf_counter()
         self.result = self.call()
+        self.warm_up_seconds = perf_counter() - start
 
     def time_call(self, case, contender):
         self.call()

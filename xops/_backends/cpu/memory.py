@@ -5,7 +5,6 @@ from contextlib import suppress
 from ctypes import addressof, c_char
 from functools import cache
 from math import prod
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -28,8 +27,8 @@ def machine_memory() -> int:
             if (limit := resource.getrlimit(kind)[0]) != resource.RLIM_INFINITY:
                 sizes.append(limit)
     for path in _CONTAINER_LIMITS:
-        with suppress(OSError, ValueError):  # no such file, or "max"
-            sizes.append(int(Path(path).read_text()))
+        with suppress(OSError, ValueError), open(path) as file:  # no such file, or "max"
+            sizes.append(int(file.read()))
     return min(sizes)
 
 
