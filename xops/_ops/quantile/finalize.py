@@ -72,8 +72,9 @@ class Finalizer:
         if self.fill_value is None and not masked and _may_be_set(empty):
             host_callback(partial(reject_empty_lane, self.dtype), ctx.xp.any(empty))
         if quantiles.interpolates:
-            # The lanes' length saves a gamma for each. It is wrong only for lanes with a NaN.
-            count = np.array([quantiles.lane_length]) if no_missing else selected.count
+            # The lanes' length saves a gamma for each, if only whole lanes get a result.
+            all_whole = no_missing or self.min_count == quantiles.lane_length
+            count = np.array([quantiles.lane_length]) if all_whole else selected.count
             results = self._interpolate(ctx, values, quantiles.gammas(ctx, count), has_nan, empty)
         else:
             results = self._fill_invalid(ctx, values, has_nan, empty)

@@ -8,7 +8,7 @@ import numpy as np
 from xops._core.fill import resolve_fill
 from xops._core.numbers import read_numbers
 from xops._ops.quantile.finalize import Finalizer
-from xops._ops.quantile.methods import METHODS
+from xops._ops.quantile.methods import METHODS, MethodName
 from xops._ops.quantile.ranks import Quantiles
 from xops._primitives.select.reduction import Reduction
 from xops.spec import ArraySpec, DomainError, ShapeError, dtypes, options, shapes
@@ -48,36 +48,30 @@ def make_plan(
     skip_nan: bool,
 ) -> Plan:
     """Validate a call whose `q` runs from 0 to `q_max`, and describe it as a reduction."""
-    if not isinstance(method, str) or method not in METHODS:
-        raise DomainError(f"method is {method!r}; it must be one of {', '.join(METHODS)}")
     keepdims = options.switch("keepdims", keepdims)
     if where is not None and not shapes.broadcasts_to(where.shape, x.shape):
         raise ShapeError(f"where has shape {where.shape}; it must broadcast to x's, {x.shape}")
-    min_count = max(options.count("min_count", min_count, 0), 1)
     axes = shapes.reduced_axes(axis, x.ndim)
-    q_shape, fractions = _read_q(q, q_max)
+    q_shape, fractions = read_q(q, q_max)
     shape = q_shape + shapes.reduce(x.shape, axes, keepdims)
 
     lane_length = shapes.size([x.shape[axis] for axis in axes])
-    repeats = weights is not None and method not in _SCALE_FREE
+    repeats = weights is not None and read_method(method) not in _SCALE_FREE
     may_skip = where is not None or weights is not None or (skip_nan and x.dtype in HOLDS_NAN)
     quantiles = Quantiles(
         fractions,
-        method,
+        read_method(method),
         None if repeats and lane_length else lane_length,
         no_missing=bool(lane_length) and not may_skip,
-        fuse=prod(filter(None, shape)) >= _FUSED_RESULTS,
+        fuse=has_many_results(shape),
     )
-    dtype = x.dtype if x.dtype in TIME or not quantiles.interpolates else dtypes.floating(x.dtype)
-    nan = np.array("NaT", dtype)[()] if dtype in TIME else np.nan if dtype in FLOAT else None
-    fill_value = nan if fill_value is None else resolve_fill(fill_value, dtype)
-    finalizer = Finalizer(quantiles, dtype, nan, fill_value, skip_nan, min_count)
+    finalizer = make_finalizer(quantiles, x.dtype, fill_value, min_count, skip_nan)
     reduction = Reduction(
         axes=tuple(sorted(axes)),
         keepdims=keepdims,
         ranks=quantiles,
         finalize=finalizer,
-        dtype=dtype,
+        dtype=finalizer.dtype,
         leading_shape=q_shape,
         skip_nan=skip_nan,
         fractions=fractions,
@@ -88,7 +82,30 @@ def make_plan(
     return Plan(reduction, finalizer, shape, weight_axes)
 
 
-def _read_q(given: Any, q_max: int) -> tuple[Shape, tuple[float, ...]]:
+def make_finalizer(
+    quantiles: Quantiles, x_dtype: str, fill_value: Any, min_count: Any, skip_nan: bool
+) -> Finalizer:
+    """Validate the options about empty lanes, and choose the result's dtype."""
+    dtype = x_dtype if x_dtype in TIME or not quantiles.interpolates else dtypes.floating(x_dtype)
+    nan = np.array("NaT", dtype)[()] if dtype in TIME else np.nan if dtype in FLOAT else None
+    fill_value = nan if fill_value is None else resolve_fill(fill_value, dtype)
+    min_count = max(options.count("min_count", min_count, 0), 1)
+    return Finalizer(quantiles, dtype, nan, fill_value, skip_nan, min_count)
+
+
+def has_many_results(shape: Shape) -> bool:
+    """Return `Quantiles.fuse` for a result of `shape`."""
+    return prod(filter(None, shape)) >= _FUSED_RESULTS
+
+
+def read_method(method: Any) -> MethodName:
+    """Return `method` if it is the name of one."""
+    if not isinstance(method, str) or method not in METHODS:
+        raise DomainError(f"method is {method!r}; it must be one of {', '.join(METHODS)}")
+    return method
+
+
+def read_q(given: Any, q_max: int) -> tuple[Shape, tuple[float, ...]]:
     """Return the shape of `q`, and its values as fractions of 1. A spec has none to give."""
     if type(given) in (float, int) and 0 <= given <= q_max:
         return (), (given / q_max,)
