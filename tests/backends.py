@@ -48,7 +48,7 @@ class Backend:
 
     def get(self, result):
         """A result, or a list of them, as NumPy."""
-        if isinstance(result, list):
+        if isinstance(result, list | tuple):
             return [self.get(part) for part in result]
         return to_host(result.compute(scheduler="sync") if self.lazy else result)
 

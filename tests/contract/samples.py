@@ -68,7 +68,7 @@ class Bad(Sample):
 
 def listed(result):
     """Return the outputs of a call as a list."""
-    return result if isinstance(result, list) else [result]
+    return list(result) if isinstance(result, list | tuple) else [result]
 
 
 def assert_right(result, sample, canonicalize=str):
