@@ -56,6 +56,20 @@ def test_a_later_process_compiles_nothing_even_from_a_zip(filled, tmp_path):
     assert contents(filled) == before
 
 
+def test_a_kernel_that_allocates_loads_without_the_compiler(tmp_path):
+    code = """
+        from xops._backends.cpu.jit import kernel
+
+        @kernel
+        def doubled(values):
+            return np.concatenate((values, values))
+
+        assert len(doubled(medians)) == 2 * len(medians)
+        print("numba.np.arraymath" in sys.modules)
+    """
+    assert [run(code, NUMBA_CACHE_DIR=tmp_path) for _ in range(2)] == ["True", "False"]
+
+
 def test_every_kernel_can_be_cached():
     # Else it would silently compile in each process.
     code = """

@@ -7,12 +7,13 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 import numpy as np
+import psutil
 import pytest
 
 import xops
 from tests.processes import run
 from xops._backends import tuning
-from xops._backends.cpu import float_mode
+from xops._backends.cpu import float_mode, memory
 from xops._backends.cpu import threads as cpu_threads
 from xops._backends.cpu.threads import parallel_map, single_threaded
 from xops._backends.tiling import split_shape
@@ -33,6 +34,15 @@ def test_the_default_follows_omp_num_threads(asked):
 def test_the_default_follows_affinity():
     pinned = "os.sched_setaffinity(0, [min(os.sched_getaffinity(0))]); "
     assert run(pinned + COUNT, OMP_NUM_THREADS="") == "1"
+
+
+@pytest.mark.parametrize("limit", ["max", "1000000"])
+def test_memory_follows_a_containers_limit(limit, tmp_path, monkeypatch):
+    path = tmp_path / "memory.max"
+    path.write_text(f"{limit}\n")
+    monkeypatch.setattr(memory, "_CONTAINER_LIMITS", [tmp_path / "absent", path])
+    expected = psutil.virtual_memory().total if limit == "max" else int(limit)
+    assert memory.machine_memory.__wrapped__() == expected
 
 
 @affinity

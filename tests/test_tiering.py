@@ -6,6 +6,7 @@ from collections import defaultdict
 import cloudpickle
 import pytest
 
+from asv_benchmarks.benchmarks import startup
 from tests.processes import run
 from xops._backends import tuning
 from xops._backends.cpu import tiered, tiering
@@ -127,6 +128,11 @@ def test_xops_jit_decides_whether_a_first_call_loads_numba(mode, loads):
         print("numba" in sys.modules)
     """
     assert run(code, XOPS_JIT=mode) == str(loads)
+
+
+def test_a_short_script_never_loads_numba():
+    script = startup.DATA.format(size=10**5) + startup.WITH_XOPS
+    assert run(script + "print('numba' in sys.modules)", XOPS_JIT="auto") == "False"
 
 
 def test_a_bad_xops_jit_is_refused():

@@ -19,6 +19,7 @@ def is_usable() -> bool:
     try:
         import numba
         from numba.core import caching, compiler, cpu, imputils, serialize
+        from numba.core.runtime import rtsys
 
         if numba.config.DISABLE_JIT:
             return False
@@ -35,6 +36,7 @@ def is_usable() -> bool:
         compiler.CompileResult: ["_reduce", "_rebuild", "entry_point"],
         cpu.CPUTargetOptions: ["_nrt"],
         imputils: ["impl_ret_borrowed"],
+        rtsys: ["initialize"],
         serialize: ["dumps"],
     }
     return all(hasattr(owner, name) for owner, names in required.items() for name in names)
@@ -82,12 +84,14 @@ def set_cache(
 ) -> None:
     """Try `read(signature, target)` before each compile, and `write(signature, code)` after it."""
     from numba.core import caching, compiler, serialize
+    from numba.core.runtime import rtsys
 
     class Cache(caching.NullCache):
         def load_overload(self, signature: Any, context: Any) -> Any:
             if (payload := read(signature, target(context))) is None:
                 return None
-            context.refresh()
+            # Numba's own cache would import all that the compiler knows, SciPy's BLAS included.
+            rtsys.initialize(context)
             return compiler.CompileResult._rebuild(context, *pickle.loads(payload))
 
         def save_overload(self, signature: Any, compiled: Any) -> None:

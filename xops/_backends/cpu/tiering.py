@@ -29,9 +29,9 @@ _FORCED_MODES = {mode: mode for mode in (*_PUBLIC_MODES, "warm")}
 # On fewer elements a kernel saves microseconds at best.
 _MIN_SIZE = 10_000
 # What a move costs: Numba's start, once for a process, and a kernel's load from disk or compile.
-_START_SECONDS = 0.7
+_START_SECONDS = 0.4
 _LOAD_SECONDS = 0.05
-_COMPILE_SECONDS = 2.5
+_COMPILE_SECONDS = 1.2
 # A guess at the plain route's time for an element, until it has been measured.
 _ELEMENT_SECONDS = 3e-9
 # Work that would take this much extra memory on the plain route moves at once.
@@ -79,14 +79,8 @@ def tiered(
     return compiled() if _ledger[kernel].is_compiled else _Tiered(kernel, size, plain, compiled)
 
 
-def should_compile(size: int) -> bool:
-    """Return whether work on `size` elements goes to a kernel."""
-    mode = jit_mode()
-    return mode != "never" and size >= (1 if mode == "always" else _MIN_SIZE) and has_numba()
-
-
 def has_numba() -> bool:
-    """Load Numba, which takes about half a second, and return whether it can compile."""
+    """Load Numba, which takes a few tenths of a second, and return whether it can compile."""
     return numba_compat.is_usable()
 
 
