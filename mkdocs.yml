@@ -30,6 +30,7 @@ nav:
       - elementwise.md
   - Libraries:
       - arrays.md
+      - compilation.md
       - dask.md
       - gpu.md
       - xarray.md
