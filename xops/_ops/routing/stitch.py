@@ -19,11 +19,11 @@ from xops.spec.typing import ArrayLike, ArrayT, NumPyLike
 
 _INTEGERS = {f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)}
 
-# The array API standard promotes within each of these sets, and nowhere else.
+# The array API standard promotes within each of these sets. It lacks only the 16-bit floats.
 _PROMOTABLE = (
     _INTEGERS - {"uint64"},
     {name for name in _INTEGERS if name.startswith("u")},
-    {"float32", "float64", "complex64", "complex128"},
+    {"bfloat16", "float16", "float32", "float64", "complex64", "complex128"},
 )
 
 
@@ -64,7 +64,10 @@ def _promote(dtypes: Sequence[str]) -> str:
                 f"data[{dtypes.index(a)}] has dtype {a} and data[{dtypes.index(b)}] {b}, which "
                 "the array API standard does not promote; convert them to one dtype"
             )
-    return distinct[0] if len(distinct) == 1 else np.result_type(*distinct).name
+    if len(distinct) == 1:
+        return distinct[0]
+    # NumPy has no bfloat16, and the narrowest other dtype that holds it is float32.
+    return np.result_type(*(name.replace("bfloat16", "float32") for name in distinct)).name
 
 
 def _specialize(
@@ -134,7 +137,8 @@ def dynamic_stitch(
         arrays beside data of any library.
     data : sequence of array_like
         As many arrays. The shape of each is that of its indices, then the shape of a row, which is
-        the same in all. They have one dtype, or several that the array API standard promotes.
+        the same in all. They have one dtype, or several that the array API standard promotes;
+        float16 and bfloat16 count as narrower floats.
     size : int, optional
         The result's length; by default the largest index + 1. ``jax.jit`` needs it, and with lazy
         indices the length is unknown without it.
