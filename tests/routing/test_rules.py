@@ -181,6 +181,14 @@ def test_promotion_is_that_of_the_standard():
                 assert dtypes[xops.dynamic_stitch([0, 1], data).dtype.name] == expected
 
 
+@pytest.mark.parametrize("library", ["numpy", "dask", "torch", "jax"])
+def test_float16_is_a_narrower_float(library):
+    put = BACKENDS[library].require().put
+    data = [put(np.float16([0.1])), put(np.float32([0.1]))]
+    out = np.asarray(xops.dynamic_stitch([[1], [0]], data))
+    np.testing.assert_array_equal(out, np.float32([0.1, np.float16(0.1)]), strict=True)
+
+
 @pytest.mark.parametrize("dtype", ["U40", "T", object])
 def test_text_there_and_back(dtype):
     words = np.array(["a", "", "long enough to live outside the array", "b"], dtype)

@@ -147,6 +147,16 @@ def test_bfloat16(library):
         xops.dynamic_stitch([[4, 0, 1, 2]], [data], fill_value=3.4e38)
 
 
+@pytest.mark.parametrize("library", ["torch", "jax"])
+@pytest.mark.parametrize(("other", "expected"), [("float16", "float32"), ("complex64",) * 2])
+def test_bfloat16_promotes(library, other, expected):
+    ctx = context_of(BACKENDS[library].require().put(WEIGHTS))
+    # bfloat16 cannot hold the second value, nor float16 the first.
+    huge = ctx.xp.astype(ctx.to_device(np.float32([2.0**100])), ctx.xp.bfloat16)
+    out = xops.dynamic_stitch([[1], [0]], [huge, ctx.to_device(np.array([2047], other))])
+    assert (out.tolist(), ctx.dtype_name(out.dtype)) == ([2047, 2.0**100], expected)
+
+
 def test_dtypes_that_numpy_lacks(torch, capsys):
     data = torch.tensor([1.0, 2.0]).to(torch.float8_e4m3fn)
     out = xops.print_variable(xops.dynamic_stitch([[2, 0]], [data]))

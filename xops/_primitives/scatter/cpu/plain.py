@@ -6,6 +6,7 @@ indices that no other thread can write to.
 
 from collections.abc import Sequence
 from functools import cache
+from itertools import pairwise
 from math import prod
 from typing import Any, NamedTuple
 
@@ -15,7 +16,7 @@ from xops._backends import tuning
 from xops._backends.device import HOST, Array, DeviceContext
 from xops._core.fill import fill_array
 from xops._primitives.scatter.checks import Limit, index_bounds
-from xops._primitives.scatter.portable import as_rows, native, split_by_sizes
+from xops._primitives.scatter.portable import native
 
 
 class Thresholds(NamedTuple):
@@ -91,9 +92,10 @@ def scatter(call: Scatter) -> Array:
     out, step = _blank(call, call.length(min(lows), max(highs))), thresholds().copied_indices
     try:
         for index, part in zip(call.indices, call.data, strict=True):
-            flat, rows = index.reshape(-1), part.reshape(index.size, *call.row)
+            flat = index.reshape(-1)
+            target, rows = _rows_as_items(out, part.reshape(index.size, *call.row))
             for start in range(0, index.size, step):
-                out[flat[start : start + step].astype(np.intp)] = rows[start : start + step]
+                target[flat[start : start + step].astype(np.intp)] = rows[start : start + step]
     except IndexError:
         call.limit.reject(call.indices)
     return out
@@ -104,18 +106,28 @@ def _blank(call: Scatter, length: int) -> Array:
     return np.zeros(shape, call.dtype) if call.fills_with_zeros() else np.full(shape, call.fill())
 
 
+def _rows_as_items(out: Array, rows: Array) -> tuple[Array, Array]:
+    """View each row of both as one item if that is possible: NumPy assigns those much faster."""
+    is_plain = rows.dtype == out.dtype and not out.dtype.hasobject and rows.flags.c_contiguous
+    if not (is_plain and rows.ndim > 1 and rows.nbytes):
+        return out, rows
+    item = np.dtype((np.void, rows.nbytes // len(rows)))
+    return np.ndarray(len(out), item, out), np.ndarray(len(rows), item, rows)
+
+
 def split(data: Array, ids: Array, limit: Limit) -> list[Array]:
     """Split by a mask for each output if there are few, and else by a stable sort of the ids."""
     flat, count = ids.ravel(), limit.stop
-    rows = as_rows(HOST, data, ids).astype(native(data.dtype), order="C", copy=False)
+    rows = np.asarray(data, native(data.dtype), "C").reshape(flat.shape + data.shape[ids.ndim :])
     if count <= _FEW_OUTPUTS:
-        outputs = [rows.compress(flat == k, axis=0) for k in range(count)]
+        outputs = [rows.compress(flat == k, 0) for k in range(count)]
     else:
         limit.check_bounds(ids, *index_bounds_cpu(HOST, flat))
         narrow = flat.astype(np.min_scalar_type(count))  # which NumPy sorts by radix
         order = narrow.argsort(stable=True)
         starts = narrow.searchsorted(np.arange(count + 1, dtype=narrow.dtype), sorter=order)
-        outputs = split_by_sizes(HOST, rows.take(order, axis=0), np.diff(starts).tolist())
+        rows = rows.take(order, axis=0)
+        outputs = [rows[start:stop] for start, stop in pairwise(starts.tolist())]
     if sum(map(len, outputs)) != len(flat):
         limit.reject(ids)
     return outputs
