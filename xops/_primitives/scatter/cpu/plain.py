@@ -37,6 +37,8 @@ _FORCED_THRESHOLDS = {"tiny": Thresholds(0, 70, 5000, 500)}
 
 # Up to this many outputs, a pass over the ids for each is faster than sorting them.
 _FEW_OUTPUTS = 6
+# Beside the copy of a wider row, NumPy's overhead for it no longer shows.
+_MAX_ITEM_BYTES = 4096
 
 
 def thresholds() -> Thresholds:
@@ -109,7 +111,7 @@ def _blank(call: Scatter, length: int) -> Array:
 def _rows_as_items(out: Array, rows: Array) -> tuple[Array, Array]:
     """View each row of both as one item if that is possible: NumPy assigns those much faster."""
     is_plain = rows.dtype == out.dtype and not out.dtype.hasobject and rows.flags.c_contiguous
-    if not (is_plain and rows.ndim > 1 and rows.nbytes):
+    if not (is_plain and rows.ndim > 1 and 0 < rows[:1].nbytes <= _MAX_ITEM_BYTES):
         return out, rows
     item = np.dtype((np.void, rows.nbytes // len(rows)))
     return np.ndarray(len(out), item, out), np.ndarray(len(rows), item, rows)
