@@ -1,4 +1,4 @@
-"""While another thread writes to the indices, a call may give any rows or an `XopsError`.
+"""While another thread writes to an input, a call may give any rows or an `XopsError`.
 
 Each case has its own process, since the failure would be a crash.
 """
@@ -77,11 +77,21 @@ def stitch_and_partition(put=np.asarray, get=np.asarray, rows=((), (33,))):
             call_during_writes(partition, id_states(count))
 
 
+def rewrite_data():
+    order = np.arange(ROWS // 10)[::-1]
+    states = [np.full((len(order), 33), value, "float32") for value in (VALUE, FILL)]
+    with being_rewritten(*states) as data:
+        for _ in range(CALLS):
+            outputs = xops.dynamic_partition(data, order % 4, 4)
+            outputs.append(xops.dynamic_stitch([order], [data]))
+            assert all(((out == VALUE) | (out == FILL)).all() for out in outputs)
+
+
 def on_numpy():
-    with tuning.force(jit="never"):
-        stitch_and_partition()
-    with tuning.force(jit="always", row_tiles="tiny"):
-        stitch_and_partition()
+    for route in {"jit": "never"}, {"jit": "always", "row_tiles": "tiny"}:
+        with tuning.force(**route):
+            stitch_and_partition()
+            rewrite_data()
     spec = xops.ArraySpec((ROWS,), "float32")
     call_during_writes(lambda ids: xops.infer("dynamic_partition", spec, ids, 20), id_states(20))
 
