@@ -240,8 +240,8 @@ def test_a_unit_stays_when_the_mask_or_the_laziness_comes_from_where(kind):
 
 
 def test_a_lane_with_nothing_left_is_masked():
-    result = xops.median(Masked([1.0, 2.0] * u.km, True))
-    assert (result.mask, result.unit) == (True, u.km)
+    result = xops.median(Masked(np.float32([1, 2]) * u.km, True))
+    assert (result.mask, result.unit, result.dtype) == (True, u.km, "float32")
 
 
 @pytest.mark.parametrize("kind", ["astropy", "pint", "unyt", "pint-over-dask"])

@@ -11,8 +11,9 @@ from typing import Any, TypeAlias, TypeVar
 import array_api_compat
 import numpy as np
 
+from xops._backends import standard
 from xops._backends.cpu.memory import machine_memory
-from xops.spec import DTypeError, dtypes
+from xops.spec import dtypes
 
 Array: TypeAlias = Any
 """An array of any library."""
@@ -48,16 +49,6 @@ class DeviceContext:
     def has_float64(self) -> bool:
         """Whether the device has 64-bit floats."""
         return "float64" in self._dtypes
-
-    @cached_property
-    def is_lazy(self) -> bool:
-        """Whether the library's arrays have no values until their owner asks for them."""
-        if self.library in BACKENDS:
-            return self.library == "dask"
-        # The test below takes a library that computes on demand, such as Cubed, for eager. It
-        # also computes the array that it is given, which must therefore not be the user's.
-        probe = self.xp.asarray(0, device=self.device)
-        return hasattr(probe, "compute") or array_api_compat.is_lazy_array(probe)
 
     @property
     def memory(self) -> int:
@@ -105,25 +96,6 @@ _contexts: dict[Hashable, DeviceContext] = {}
 _namespaces: dict[type, Any] = {}
 
 
-class MissingFunctionError(DTypeError, AttributeError):
-    """An array library lacks a function of the standard. `hasattr` takes this for a no."""
-
-
-class _CheckedNamespace:
-    """The namespace of a library that may implement only a part of the standard."""
-
-    def __init__(self, library: str, xp: Any) -> None:
-        self._library, self._xp = library, xp
-
-    def __getattr__(self, name: str) -> Any:
-        try:
-            return getattr(self._xp, name)
-        except AttributeError:
-            raise MissingFunctionError(
-                f"{self._library} has no function {name}, which this call needs"
-            ) from None
-
-
 @lru_cache(maxsize=256)
 def _dtype_name(ctx: DeviceContext, dtype: Any) -> str:
     if isinstance(dtype, np.dtype):
@@ -160,10 +132,10 @@ def context_of(array: Array) -> DeviceContext:
     xp = _namespaces[kind]
     # Dask has no device. JAX moves an array that names none to wherever it is needed, and its
     # dtypes follow a switch that users may flip at any time.
-    device = None if library in ("dask", "jax") else getattr(array, "device", None)
+    device = None if library in ("dask", "jax") else standard.device_of(library, array)
     key = id(xp), jax_has_64_bits() if library == "jax" else repr(device)
     if key not in _contexts:
-        namespace = xp if library in BACKENDS else _CheckedNamespace(library, xp)
+        namespace = xp if library in BACKENDS else standard.Namespace(library, xp)
         _contexts.setdefault(key, DeviceContext(library, namespace, device))
     return _contexts[key]
 
@@ -191,7 +163,12 @@ def has_values(array: Array) -> bool:
         return library != "dask" and not is_traced(array)
     if library == "xops":
         return False
-    return not (hasattr(array, "__array_namespace__") and context_of(array).is_lazy)
+    return not hasattr(array, "__array_namespace__") or standard.has_values(library, array)
+
+
+def is_readable(array: Array) -> bool:
+    """Return whether `to_host` takes `array`: it has values, or computes them when looked at."""
+    return has_values(array) or library_of(type(array)) == "mlx"
 
 
 def to_host(array: Array) -> np.ndarray[Any, Any]:
@@ -206,9 +183,4 @@ def to_host(array: Array) -> np.ndarray[Any, Any]:
         return np.array(array.tolist(), dtype).reshape(array.shape)
     if ctx.library in ("numpy", "jax"):
         return np.asanyarray(array)
-    if ctx.is_lazy:
-        raise DTypeError(
-            f"this call must see the values of a {ctx.library} array, which is lazy; "
-            "compute it first"
-        )
-    return np.from_dlpack(array, device="cpu")
+    return standard.to_host(ctx.library, array)

@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from xops._backends import standard
 from xops._backends.cpu import float_mode, threads
 from xops._backends.device import Array, is_traced, to_host
 from xops.spec import XopsError
@@ -29,6 +30,11 @@ def run_as(op: str, work: Callable[..., T], /, *args: Any, **kwargs: Any) -> T:
         return float_mode.call_in_default(work, *args, **kwargs)
     except XopsError as error:
         error.op = error.op or op
+        raise
+    except Exception as error:
+        if failure := standard.as_failure(error):
+            failure.op = op
+            raise failure from error
         raise
     finally:
         _op.reset(token)

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from xops._backends.device import Array, DeviceContext, has_values, to_host
+from xops._backends.device import Array, DeviceContext, is_readable, to_host
 from xops._core.categories import category_of
 from xops._core.inputs import option_as_array
 from xops._core.refusals import Refusal
@@ -57,7 +57,7 @@ def _as_scalar(given: Any) -> Any:
     if category_of(type(given)) == "literal" and not isinstance(given, list):
         return given
     array = option_as_array("fill_value", given, ANY)
-    if array.shape != () or not has_values(array):
+    if array.shape != () or not is_readable(array):
         raise DomainError(f"fill_value is {given!r}; it must be one value, known at the call")
     return to_host(array)[()]
 

@@ -85,6 +85,8 @@ def as_array(label: str, value: Any, declared: Input) -> Any:
         raise refusals.not_an_array(label, value)
     if library_of(type(value)) == "torch":
         refusals.reject_tensor_layout(label, value)
+    elif library_of(type(value)) == "ndonnx":
+        refusals.reject_nullable(label, value)
     return value
 
 
@@ -140,6 +142,15 @@ def reject_huge_views(inputs: Mapping[str, Input], arrays: Mapping[str, Any]) ->
                     f"values, {prod(array.shape)} in all, which would take hours to read; "
                     "pass the array that it was made from"
                 )
+
+
+def reject_unknown_sizes(
+    ctx: DeviceContext, inputs: Mapping[str, Input], arrays: Mapping[str, Any]
+) -> None:
+    """Raise for an array of unknown size, such as that of a graph with a dynamic batch."""
+    for _, label, array in each(inputs, arrays):
+        if not isinstance(array, ArraySpec) and None in ArraySpec(array.shape, bool).shape:
+            raise DTypeError(f"{ctx.library} has no sizes for {label}, which this call needs")
 
 
 def _is_huge_view(array: Array) -> bool:

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from xops._backends.device import has_values, library_of, to_host
+from xops._backends.device import is_readable, library_of, to_host
 from xops._core.inputs import option_as_array
 from xops._core.specs import spec_of
 from xops.spec import DTypeError
@@ -26,7 +26,7 @@ def read_numbers(name: str, given: Any) -> np.ndarray[Any, Any]:
         items = [read_numbers(f"{name}[{position}]", item) for position, item in enumerate(given)]
         return option_as_array(name, items, REAL)
     array = option_as_array(name, given, REAL)
-    if not has_values(array):
+    if not is_readable(array):
         raise DTypeError(
             f"{name} is a {library_of(type(array))} array with no values yet; it must be known at "
             "the call (computed on Dask, static under jax.jit)"

@@ -11,11 +11,11 @@ from typing import Any, Generic, NamedTuple, TypeVar
 import numpy as np
 
 from xops._backends import views
-from xops._backends.device import HOST, DeviceContext
+from xops._backends.device import BACKENDS, HOST, DeviceContext
 from xops._backends.execution import is_being_compiled, run_as, run_uncompiled
 from xops._core import cache, gradients, wrappers
-from xops._core.dims import DimsRule
-from xops._core.inputs import Input, convert_inputs, each, reject_huge_views
+from xops._core.dims import BROADCAST, DimsRule
+from xops._core.inputs import Input, convert_inputs, each, reject_huge_views, reject_unknown_sizes
 from xops._core.specs import checked_specs, map_arrays, map_outputs, same_specs
 from xops.spec import ArraySpec
 
@@ -194,6 +194,8 @@ class Op(Generic[Plan]):
         specs = checked_specs(self.inputs, arrays)
         if ctx.library != "dask":
             reject_huge_views(self.inputs, arrays)
+        if ctx.library not in BACKENDS and self.dims is not BROADCAST:
+            reject_unknown_sizes(ctx, self.inputs, arrays)
         plan = self.plan(**(arguments | specs))
 
         def on_device(spec: ArraySpec) -> ArraySpec:

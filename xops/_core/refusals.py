@@ -104,6 +104,15 @@ def reject_tensor_layout(label: str, tensor: Array) -> None:
         raise Refusal(label, f"has layout {tensor.layout}", "@.to_dense()").error()
 
 
+def reject_nullable(label: str, array: Array) -> None:
+    """Raise for an array of ndonnx whose dtype carries a mask."""
+    from ndonnx.extensions import is_nullable_dtype
+
+    if is_nullable_dtype(array.dtype):
+        problem = f"has the dtype {array.dtype}, whose nulls would be lost"
+        raise Refusal(label, problem, "ndonnx.extensions.fill_null(@, fill_value)").error()
+
+
 def _stored(label: str, array: Any) -> DTypeError:
     library = library_of(type(array))
     advice = "dask.array.from_array(@)"

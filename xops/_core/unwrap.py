@@ -59,7 +59,7 @@ def is_wrapped(value: Any) -> bool:
 def outer_layer(label: str, value: Any) -> Layer:
     """Return the outermost layer of a value that `is_wrapped`."""
     if base := wrapper_base(type(value)):
-        return _LAYERS[base](value)
+        return _marray(label, value) if base == "MArray" else _LAYERS[base](value)
     if is_masked(value):
         return _masked_around(label, value)
     return _dask_blocks(label, value)
@@ -185,17 +185,18 @@ def _to_unyt(unit: Any, result: Array) -> Array:
     return (unyt.unyt_array if result.ndim else unyt.unyt_quantity)(result, unit)
 
 
-def _marray(array: Any) -> Layer:
+def _marray(label: str, array: Any) -> Layer:
     if category_of(type(array.data)) != "numpy":
-        library = library_of(type(array.data))
-        raise DTypeError(f"a marray of {library} arrays has a mask that would be lost")
+        problem = f"is a marray of {library_of(type(array.data))} arrays, whose mask would be lost"
+        raise Refusal(label, problem, "@.data", ", and ~mask as where if the op has it").error()
     inner = np.ma.MaskedArray(array.data, array.mask)
-    return Layer(inner, "numpy.ma.MaskedArray(@.data, @.mask)", _to_marray)
+    rewrap = partial(_to_marray, array.__array_namespace__())
+    return Layer(inner, "numpy.ma.MaskedArray(@.data, @.mask)", rewrap, holds_dask=True)
 
 
-def _to_marray(result: Array) -> Array:
-    from marray import numpy as xp
-
+def _to_marray(xp: Any, result: Array) -> Array:
+    if library_of(type(result)) == "dask":  # another argument was lazy; its blocks have the mask
+        return result
     return xp.asarray(np.asarray(result), mask=np.ma.getmaskarray(result))
 
 
@@ -207,5 +208,4 @@ _LAYERS: dict[str, Callable[[Any], Layer]] = {
     "PlainQuantity": _pint_quantity,
     "unyt_array": _unyt_array,
     "unyt_dask_array": _unyt_dask_array,
-    "MArray": _marray,
 }

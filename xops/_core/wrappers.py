@@ -6,6 +6,9 @@ One layer comes off at a time, and the op is called again on what lay inside.
 from collections import defaultdict
 from typing import TYPE_CHECKING, Any, Protocol
 
+import numpy as np
+
+from xops._backends.masked import is_masked
 from xops._core import tables
 from xops._core.categories import category_of
 from xops._core.inputs import each
@@ -56,6 +59,8 @@ class _UnitsAndMasks:
         ]
         if not kept:
             return result
+        if is_masked(result) and result.ndim == 0:  # NumPy's `masked` is always float64
+            result = np.ma.MaskedArray(result, dtype=op.infer(bare).dtype)
         if isinstance(result, tuple):
             return type(result)(kept[0].around(result[0]), *result[1:])
         return map_outputs(kept[0].around, result)

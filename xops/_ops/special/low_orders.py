@@ -107,7 +107,7 @@ def periodic(xp: Any, rest: Array, n: Order) -> Array:
     else:
         coefficients = [lookup(xp, column, n, h) for column in zip_longest(*sums, fillvalue=0.0)]
     # Lower orders begin with zeros, which an infinite factor would turn into NaN.
-    largest = xp.finfo(h.dtype).max
+    largest = float(xp.finfo(h.dtype).max)
     size = xp.where(xp.abs(cot) > largest, largest, xp.abs(cot))
     value = coefficients.pop()
     for coefficient in reversed(coefficients):

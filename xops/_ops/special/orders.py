@@ -53,7 +53,7 @@ def _check(ctx: DeviceContext, n: Array, block: Block | None) -> None:
     all_valid = xp.all(is_valid)
     if not (has_values(all_valid) and all_valid):
         first = xp.argmin(xp.astype(xp.reshape(is_valid, (-1,)), xp.int8))
-        host_callback(_require, all_valid, xp.reshape(n, (-1,))[first])
+        host_callback(_require, all_valid, xp.take(xp.reshape(n, (-1,)), first[None])[0])
 
 
 def _require(is_valid: Any, order: Any) -> None:

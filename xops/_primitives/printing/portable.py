@@ -10,7 +10,7 @@ import array_api_compat
 import numpy as np
 
 from xops._backends import views
-from xops._backends.device import HOST, Array, DeviceContext, is_traced
+from xops._backends.device import BACKENDS, HOST, Array, DeviceContext, is_traced
 from xops._backends.execution import host_callback
 from xops._backends.masked import is_masked
 from xops._core import primitive
@@ -82,7 +82,7 @@ def describe_device(ctx: DeviceContext, x: Array) -> str:
     """Return the library and the device of `x`. While JAX traces there is no device yet."""
     if is_traced(x):
         return f"{ctx.library} (traced)"
-    return f"{ctx.library} on {array_api_compat.device(x)}"
+    return f"{ctx.library} on {array_api_compat.device(x)}" if ctx.library in BACKENDS else str(ctx)
 
 
 def write(text: str) -> None:

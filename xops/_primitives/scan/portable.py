@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from xops._backends.device import HOST, Array, DeviceContext
+from xops._backends.device import HOST, Array, DeviceContext, to_host
 from xops._backends.execution import host_callback
 from xops._backends.masked import exclude_masked, split_mask
 from xops._backends.tiling import split_shape
@@ -36,7 +36,8 @@ class Tally(NamedTuple):
 @primitive(numpy=".cpu", cupy=".cuda", jax=".jax", torch=".torch")
 def has_bad(ctx: DeviceContext, x: Array, nan: bool, inf: bool) -> Any:
     """Return whether a float or complex array holds a bad value: a bool, or JAX's traced one."""
-    return any(ctx.xp.count_nonzero(mark_bad(ctx.xp, tile, nan, inf)) for tile in _tiles(ctx, x))
+    marks = (mark_bad(ctx.xp, tile, nan, inf) for tile in _tiles(ctx, x))
+    return any(to_host(ctx.xp.count_nonzero(bad)) for bad in marks)
 
 
 @primitive(numpy=".cpu")
