@@ -47,11 +47,9 @@ def specialize_scatter_cpu(
     rows = sum(index.size for index in indices)
     limit = index_limit(ctx, size, row, dtype)
     kernel = "scatter_rows", indices[0].dtype, prod(row) * dtype.itemsize
-    scatter = (
-        tiered(kernel, rows * prod(row), plain.scatter, _compiled_scatter, scratch_bytes=0)
-        if _suits_kernels(dtype)
-        else plain.scatter
-    )
+    scatter: Callable[[plain.Scatter], Array] = plain.scatter
+    if _suits_kernels(dtype):
+        scatter = tiered(kernel, rows * prod(row), scatter, _compiled_scatter, scratch_bytes=0)
     return lambda indices, data: scatter(
         plain.Scatter(indices, data, rows, row, dtype, size, fill_value, limit)
     )

@@ -72,6 +72,13 @@ class Scatter(NamedTuple):
         """Return whether `np.zeros` gives an array full of the fill value."""
         return self.fill_value is None or not (self.dtype.hasobject or any(self.fill().tobytes()))
 
+    def blank(self, length: int) -> Array:
+        """Return so many rows of the fill value."""
+        shape = length, *self.row
+        if self.fills_with_zeros():
+            return np.zeros(shape, self.dtype)
+        return np.full(shape, self.fill())
+
     def has_small_parts(self) -> bool:
         """Return whether it pays to `join` the pairs."""
         return self.rows * prod(self.row) < thresholds().small_part * len(self.data)
@@ -87,11 +94,11 @@ def scatter(call: Scatter) -> Array:
     """Scatter by assignment, which through contiguous 1-d indices goes from front to back."""
     if call.has_small_parts():
         index, rows = call.join(np.intp)
-        out = _blank(call, call.length(*index_bounds_cpu(HOST, index)))
+        out = call.blank(call.length(*index_bounds_cpu(HOST, index)))
         out[index] = rows
         return out
     lows, highs = zip(*[index_bounds_cpu(HOST, index) for index in call.indices], strict=True)
-    out, step = _blank(call, call.length(min(lows), max(highs))), thresholds().copied_indices
+    out, step = call.blank(call.length(min(lows), max(highs))), thresholds().copied_indices
     try:
         for index, part in zip(call.indices, call.data, strict=True):
             flat = index.reshape(-1)
@@ -101,11 +108,6 @@ def scatter(call: Scatter) -> Array:
     except IndexError:
         call.limit.reject(call.indices)
     return out
-
-
-def _blank(call: Scatter, length: int) -> Array:
-    shape = length, *call.row
-    return np.zeros(shape, call.dtype) if call.fills_with_zeros() else np.full(shape, call.fill())
 
 
 def _rows_as_items(out: Array, rows: Array) -> tuple[Array, Array]:

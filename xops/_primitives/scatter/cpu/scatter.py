@@ -72,27 +72,31 @@ def _write(call: Scatter, tiles: Tiles, length: int, spans: float) -> tuple[Arra
     row_bytes = prod(call.row) * itemsize
     form = row_format(row_bytes, itemsize, tiles.is_strided)
     is_sparse = length > _SPARSE_RATIO * call.rows
-    starts_blank = is_sparse and call.fills_with_zeros()
+    fills_with_zeros = call.fills_with_zeros()
+    starts_blank = is_sparse and fills_with_zeros
     allocate = np.zeros if starts_blank else allocator(length * row_bytes)
     out = allocate((length, *call.row), call.dtype)
 
     def scatter_block(span: slice) -> int:
         block = out[span]
-        if not starts_blank:
+        if not fills_with_zeros:
             block[...] = fill
+        elif not starts_blank:
+            block.view(np.uint8).fill(0)  # by memset, which is twice as fast
         copy_rows = kernels.scatter_kernel(tiles.index_dtype, form)
         return copy_rows(tiles.table, id(block), span.start, len(block), row_bytes, itemsize)
 
     def gather_block(span: slice) -> int:
         block = out[span]
-        block[-1:] = fill
         sources = np.zeros((len(block), 2 if form.is_strided else 1), np.int64)
         find_sources = kernels.source_kernel(tiles.index_dtype, form.is_strided)
         written = find_sources(tiles.table, id(sources), span.start, len(block), 0, itemsize)
-        kernels.gather_kernel(form)(sources, id(block), row_bytes, itemsize)
+        kernels.gather_kernel(form)(sources, id(block), id(blank), row_bytes, itemsize)
         return written
 
-    write = gather_block if _should_gather(tiles, row_bytes, is_sparse) else scatter_block
+    write = scatter_block
+    if _should_gather(tiles, row_bytes, is_sparse):
+        write, blank = gather_block, call.blank(1)
     if (most_threads := useful_threads(length, row_bytes, itemsize, form)) == 1:
         return out, write(slice(0, length))
     blocks = _split_result(length, row_bytes, most_threads, disorder=spans / call.rows / length)

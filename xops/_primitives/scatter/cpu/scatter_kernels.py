@@ -113,7 +113,7 @@ def _scatter_kernel(index_dtype: np.dtype[Any], put: Any, fixed_row_bytes: int) 
         """
         width = fixed_row_bytes or row_bytes
         start, length = load(block + ARRAY_DATA, 0, 0), np.uint64(rows)
-        written = no_lead = np.int64(0)
+        written, no_lead = 0, np.int64(0)
         for t in range(len(tiles)):
             least, greatest = tiles[t, LEAST] - first, tiles[t, GREATEST] - first
             index, count, source = tiles[t, INDEX], tiles[t, COUNT], tiles[t, SOURCE]
@@ -146,7 +146,7 @@ def _scatter_kernel(index_dtype: np.dtype[Any], put: Any, fixed_row_bytes: int) 
                     if left >= _MASK_BITS:
                         for k in range(_MASK_BITS):
                             row = load(index, ahead + k, like) - first
-                            coming |= np.int64(np.uint64(row) < length) << k
+                            coming |= int(np.uint64(row) < length) << k
                     elif left > 0:
                         coming = (1 << left) - 1
                     while marks:
@@ -169,19 +169,18 @@ def gather_kernel(form: RowFormat) -> Any:
     copy_row, fixed_row_bytes, is_strided = row_copier(form), form.fixed_row_bytes, form.is_strided
 
     @lean_kernel
-    def gather_block(sources: Array, block: int, row_bytes: int, itemsize: int) -> None:
-        """Write the array whose `id` is `block` from end to end. Its last row holds the fill value.
+    def gather_block(sources: Array, block: int, fill: int, row_bytes: int, itemsize: int) -> None:
+        """Write the array whose `id` is `block` from end to end.
 
-        `sources` has for each row its address, or 0 for a gap, and if strided its step too.
+        `sources` has for each row its address, and if strided its step too. A gap has 0, and gets
+        the row whose `id` is `fill`.
         """
         width = fixed_row_bytes or row_bytes
         start, last = load(block + ARRAY_DATA, 0, 0), len(sources) - 1
-        blank, ahead = start + last * width, max(_BYTES_AHEAD // width, 1)
+        blank, ahead = load(fill + ARRAY_DATA, 0, 0), max(_BYTES_AHEAD // width, 1)
         for row in range(len(sources)):
             source, item_step = sources[row, 0], sources[row, int(is_strided)]
             if not source:
-                if row == last:
-                    return
                 source, item_step = blank, itemsize
             coming = sources[min(row + ahead, last), 0] or blank
             if not is_strided:

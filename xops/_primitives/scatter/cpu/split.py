@@ -142,7 +142,7 @@ def _copy_kernel(form: RowFormat, is_packed: bool) -> Any:
             cursors[output] = load(array + ARRAY_DATA, 0, 0) + cursors[output] * width
         if is_packed:
             for batch in range(0, len(ids), _PACKED_ROWS):
-                packed = 0
+                packed = np.int64(0)
                 for k in range(batch, min(batch + _PACKED_ROWS, len(ids))):
                     slot = ids[np.uint64(k)]
                     shift = 8 * np.int64(slot)

@@ -20,7 +20,7 @@ from xops._backends.dask.blocks import as_array, pack_masked
 from xops._backends.dask.graphs import Graph, Index
 from xops._backends.dask.rechunk import Chunks, rechunk
 from xops._backends.device import Array, DeviceContext, context_of, has_values
-from xops._core.inputs import reject_masked
+from xops._core import reject_masked
 from xops._core.specs import spec_of
 from xops._primitives.scatter.checks import Limit, row_shape
 from xops._primitives.scatter.portable import as_rows
