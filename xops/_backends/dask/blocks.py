@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from dask.array.core import concatenate3, reshapelist
 from dask.sizeof import sizeof
 from dask.task_spec import TaskRef
 
+from xops._backends.dask.compat import concatenate3, reshapelist
 from xops._backends.dask.graphs import Graph
 from xops._backends.device import Array, common_context, library_of
 from xops._backends.masked import is_masked

@@ -4,6 +4,8 @@ No public interface can stand in for them, so a failed check is an error.
 """
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import ContextDecorator
+from importlib import import_module
 from inspect import signature
 from math import isnan, prod
 from typing import Any
@@ -16,6 +18,11 @@ from dask.task_spec import GraphNode, Task, TaskRef
 
 from xops.spec import DTypeError
 
+_UNSUPPORTED = (
+    f"the task graphs of Dask {dask.__version__} are not supported; "
+    "upgrade xops, or install a Dask from 2025.9 to 2026.11"
+)
+
 
 def _check_supported() -> None:
     if da.array_expr_enabled():
@@ -27,15 +34,23 @@ def _check_supported() -> None:
         hasattr(Task, "block_fusion")
         and "_data_producer" in signature(Task).parameters
         and "task" in signature(Blockwise).parameters
-        and hasattr(getattr(dask, "_task_spec", None), "convert_legacy_graph")
     ):
-        raise DTypeError(
-            f"the task graphs of Dask {dask.__version__} are not supported; "
-            "upgrade xops, or install a Dask from 2025.9 to 2026.11"
-        )
+        raise DTypeError(_UNSUPPORTED)
+
+
+def _find(module: str, name: str) -> Any:
+    try:
+        return getattr(import_module(module), name)
+    except (ImportError, AttributeError) as error:
+        raise DTypeError(_UNSUPPORTED) from error
 
 
 _check_supported()
+_convert_legacy_graph = _find("dask._task_spec", "convert_legacy_graph")
+concatenate3 = _find("dask.array.core", "concatenate3")
+reshapelist = _find("dask.array.core", "reshapelist")
+old_to_new = _find("dask.array.rechunk", "old_to_new")
+disable_gc: Callable[[], ContextDecorator] = _find("dask.utils", "disable_gc")
 
 
 class Unfused(Task):
@@ -63,7 +78,7 @@ def data_producer(kind: type[Task], key: Any, function: Callable[..., Any], *arg
 
 def materialize(graph: Mapping[Any, Any]) -> dict[Any, GraphNode]:
     """Return every task of `graph` by its key. A future on a cluster has none."""
-    return dask._task_spec.convert_legacy_graph(dict(graph.items()))
+    return _convert_legacy_graph(dict(graph.items()))
 
 
 def array_sizes(graph: HighLevelGraph) -> Iterator[tuple[int, str]]:

@@ -1,7 +1,6 @@
 """Task graphs built by hand, for the patterns that `blockwise` and `reduction` cannot express."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ContextDecorator
 from functools import cached_property, partial
 from typing import Any
 
@@ -10,15 +9,15 @@ from dask import get_annotations
 from dask.base import tokenize
 from dask.highlevelgraph import HighLevelGraph, MaterializedLayer
 from dask.task_spec import Task, TaskRef
-from dask.utils import disable_gc
 
+from xops._backends.dask.compat import disable_gc
 from xops._backends.device import Array
 from xops._backends.execution import current_op
 
 Index = tuple[int, ...]
 """The position of a block in its array."""
 
-building: Callable[[], ContextDecorator] = disable_gc
+building = disable_gc
 """Pause the garbage collector, whose sweeps over new tasks take as long as making them."""
 
 # How many results a node of a tree combines. More would hold more at once.

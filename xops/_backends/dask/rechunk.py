@@ -6,10 +6,10 @@ from math import isnan, prod
 from typing import Any, NamedTuple, TypeAlias
 
 import dask.array as da
-from dask.array.rechunk import old_to_new
 from dask.task_spec import TaskRef
 
 from xops._backends.dask.blocks import as_array, concatenate_blocks, pack_block, pack_masked
+from xops._backends.dask.compat import old_to_new
 from xops._backends.dask.shuffle import Sender, Shards, Shuffle
 from xops._backends.device import Array
 from xops._backends.execution import Deferred
