@@ -7,6 +7,7 @@ import dask.array as da
 import numpy as np
 import pytest
 
+import xops
 from tests.backends import BACKENDS
 from tests.dask.watched import Watched
 from xops._backends import tuning
@@ -164,3 +165,13 @@ def test_the_checksum_sees_any_one_change(library, dtype, rng):
         changed[position] = 0 if dtype == "uint8" else np.nextafter(values[position], 0)
         sums.append(checksum(put(changed)))
     assert len(set(sums)) == len(sums)
+
+
+def test_blocks_of_unknown_size_are_not_held_for_coming_from_a_small_array():
+    stored = Watched(80, 6)
+    rows = da.arange(80, chunks=1)
+    meta = stored.values[0, :0]
+    x = rows.map_blocks(lambda row: stored[row[0]], chunks=((np.nan,) * 80,), meta=meta)
+    assert xops.median(x).compute(scheduler="sync") == np.median(stored.values)
+    assert stored.passes == 2
+    assert stored.most_alive < 8

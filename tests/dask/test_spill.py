@@ -100,9 +100,11 @@ def test_one_graph_may_run_again_and_several_times_at_once(scratch):
             np.testing.assert_array_equal(found, np.arange(4000))
 
 
-def test_the_multiprocessing_scheduler_shares_a_folder(scratch):
+def test_the_multiprocessing_scheduler_spills_even_within_the_limit(scratch):
+    """It would copy whatever is kept in memory to every receiver."""
     folders = set()
-    with Callback(posttask=lambda *_: folders.update(scratch.glob("*/*"))):
+    ample = dask.config.set({"xops.memory-limit": "1 GB"})
+    with ample, Callback(posttask=lambda *_: folders.update(scratch.glob("*/*"))):
         found = unshuffled().compute(scheduler="processes", num_workers=2)
     np.testing.assert_array_equal(found, np.arange(4000))
     assert folders
