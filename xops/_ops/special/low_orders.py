@@ -11,7 +11,7 @@ from typing import Any
 from xops._backends.device import Array
 from xops._fusion import apply_where, lookup
 from xops._ops.special import constants
-from xops._ops.special.constants import HIGH_ORDER, ROOT, precision_of
+from xops._ops.special.constants import HIGH_ORDER, ROOT, bernoulli, precision_of
 from xops._ops.special.orders import Order, by_parity
 from xops._ops.special.series import hurwitz, polynomial
 
@@ -26,8 +26,8 @@ def positive(xp: Any, x: Array, n: Order) -> Array:
     """Return polygamma for x >= 0."""
     if not isinstance(n, int):
         return apply_where(xp, n == 0, lambda: _digamma(xp, x), _zeta(xp, x, n))
-    if n == 1:  # which needs no scale
-        return hurwitz(xp, x, 1, 1, lambda y: 1 / y, lambda ratio: ratio)
+    if n == 1:
+        return _trigamma(xp, x)
     return _zeta(xp, x, n) if n else _digamma(xp, x)
 
 
@@ -56,14 +56,32 @@ def _digamma(xp: Any, x: Array) -> Array:
     return xp.log(rounded) + xp.where(x > precision.large, -log(u), rest)
 
 
+def _trigamma(xp: Any, x: Array) -> Array:
+    """Return order 1 for x >= 0, by DLMF 5.15.5 and 5.15.8.
+
+    Divisions take most of the time, so terms go in pairs: with r = 1 / (a (a + 1)), the sum of
+    1 / a^2 and 1 / (a + 1)^2 is r (2 + r).
+    """
+    precision = precision_of(xp, x)
+    shift = precision.shift + precision.shift % 2
+    v = 1 / (x + shift)
+    series = polynomial([float(bernoulli(2 * j + 2)) for j in range(precision.terms)], v * v)
+    total = v + v * v * (0.5 + v * series)
+    for k in reversed(range(0, shift, 2)):
+        r = 1 / ((x + k if k else x) * (x + (k + 1)))
+        total = r * (2 + r) + total
+    return total
+
+
 def _zeta(xp: Any, x: Array, n: Order) -> Array:
     """Return (-1)^(n+1) n! zeta(n + 1, x) for x >= 0 and n >= 1 (DLMF 25.11.12)."""
     is_far, ones = x > _FAR, xp.ones_like(x)
     scale = xp.where(is_far, _SCALE, ones)
-    factor = xp.where(is_far, lookup(xp, _SCALED_FACTORS, n, x), lookup(xp, _FACTORS, n, x) * ones)
     if isinstance(n, int):
+        factor = xp.where(is_far, _SCALED_FACTORS[n], _FACTORS[n] * ones)
         order, to_the_n = n, partial(_power, n)
     else:
+        factor = lookup(xp, _FACTORS + _SCALED_FACTORS, xp.where(is_far, n + HIGH_ORDER, n), x)
         order, to_the_n = xp.astype(n, x.dtype), partial(_powers, xp, _bits(n))
     return factor * hurwitz(xp, x, order, scale, lambda y: (1 / y) * scale, to_the_n)
 
