@@ -6,7 +6,7 @@ import mpmath
 import numpy as np
 
 import xops
-from tests.polygamma import truth
+from tests.special import truth
 from tests.stress.cases import Case, maybe_masked, refusal, require_all, require_form, same
 from tests.stress.values import numbers, spots
 

@@ -67,6 +67,9 @@ def _apply(ctx: DeviceContext, xp: Any, node: Node, *inputs: Array) -> Array:
         case "constant":  # as a Python number, for which NumPy checks that it fits
             dtype = ctx.canonicalize_dtype(node.dtype.name)
             return ctx.to_device(np.asarray(node.attr.item(), dtype))
+        case "foreign" if node.attr.formula and is_tracing(xp):
+            # This is no cast, since a kernel does not round to 16 bits between steps.
+            return xp.add_node("positive", node.dtype, xp.inline(node.attr.formula, *inputs))
         case "foreign":
             return node.attr(xp, *inputs)
     return getattr(xp, node.op if ctx is HOST else _STANDARD_NAMES.get(node.op, node.op))(*inputs)

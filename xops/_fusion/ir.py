@@ -26,7 +26,7 @@ class Node(NamedTuple):
     - "operand": the formula's argument at position `attr`.
     - "constant": the NumPy scalar `attr`.
     - "weak": the `WeakScalar` `attr`, which must become an operand before a kernel is made.
-    - "foreign": a call of the elementwise function `attr`, for which no kernel has code.
+    - "foreign": the `ForeignCall` `attr`, for which no backend has code of its own.
     - "lookup" (index): an entry of the tuple `attr`. The index is in range.
     - "if" (condition, otherwise): opens a branch. The nodes up to its "endif" are needed only
       where `condition` holds, and nothing after the branch uses their values.
@@ -37,6 +37,8 @@ class Node(NamedTuple):
     dtype: Dtype
     inputs: tuple[int, ...] = ()
     attr: Any = None
+    fastmath: bool = False
+    """Whether it comes from a formula that allows that."""
 
 
 class Graph(NamedTuple):
@@ -74,7 +76,6 @@ class Signature(NamedTuple):
     is_scalar: tuple[bool, ...]
     """For each operand, whether one value serves all elements."""
     result: str
-    fastmath: bool
 
 
 def compute_dtype(name: str) -> Dtype:

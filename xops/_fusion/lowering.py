@@ -37,7 +37,7 @@ def kernel_for(
     key = compile_graph, dtype, *is_scalar, *(array.dtype for array in arrays)
     if key not in formula.kernels:
         dtypes = tuple(array.dtype.name for array in arrays)
-        signature = Signature(dtypes, tuple(is_scalar), dtype, formula.fastmath)
+        signature = Signature(dtypes, tuple(is_scalar), dtype)
         try:
             formula.kernels[key] = compile_graph(_trace_for_kernel(formula, signature), signature)
         except Unfusable:
@@ -50,6 +50,7 @@ def rewrite(graph: Graph, rule: Callable[..., Tracer | None]) -> Graph:
     xp, values = TracingNamespace(), dict[int, Tracer]()
     for node_id, node in graph.nodes.items():
         inputs = [values[source] for source in node.inputs]
+        xp.fastmath = node.fastmath
         value = rule(xp, node, *inputs)
         if value is None:
             value = xp.add_node(node.op, node.dtype, *inputs, attr=node.attr)
@@ -70,7 +71,9 @@ def decompose(graph: Graph) -> Graph:
 def _trace_for_kernel(formula: Formula, signature: Signature) -> Graph:
     """Trace `formula`, and carry 16-bit floats as float32."""
     graph = trace(
-        formula.function, [*map(np.dtype, signature.dtypes)], compute_dtype(signature.result)
+        lambda xp, *operands: xp.inline(formula, *operands),
+        [*map(np.dtype, signature.dtypes)],
+        compute_dtype(signature.result),
     )
     nodes = {
         node_id: node if node.dtype in KERNEL_DTYPES else _widen(graph, node)

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, NoReturn
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
+from xops._fusion.formula import Formula
 from xops._fusion.ir import Dtype, Graph, Node, Unfusable
 from xops._fusion.weak_scalars import WeakScalar, sample_of
 from xops.spec import DTypeError, XopsError
@@ -108,6 +109,8 @@ class ForeignCall(NamedTuple):
     args: tuple[Any, ...]
     """With `...` where an array goes."""
     options: tuple[tuple[str, Any], ...] = ()
+    formula: Formula | None = None
+    """The same function of the arrays, in steps that a kernel can take."""
 
     def __call__(self, xp: Any, *arrays: Any) -> Any:
         """Call it on arrays of `xp`, whose own version stands in for one of NumPy's."""
@@ -123,6 +126,8 @@ class TracingNamespace:
 
     def __init__(self) -> None:
         self.nodes: list[Node] = []
+        self.fastmath = False
+        """What the nodes that are added now allow."""
 
     def __getattr__(self, name: str) -> Any:
         value = getattr(np, name)
@@ -138,7 +143,7 @@ class TracingNamespace:
         """Append a node, and return the tracer of its value."""
         if any(x.xp is not self for x in inputs):  # kept from an earlier call
             raise Unfusable
-        self.nodes.append(Node(op, dtype, tuple(x.node_id for x in inputs), attr))
+        self.nodes.append(Node(op, dtype, tuple(x.node_id for x in inputs), attr, self.fastmath))
         return Tracer(self, len(self.nodes) - 1, dtype)
 
     def call_ufunc(self, ufunc: np.ufunc, *inputs: Any) -> Any:
@@ -183,6 +188,25 @@ class TracingNamespace:
         call = ForeignCall(function, template, tuple(options.items()))
         dtype = call(np, *(np.ones(1, array.dtype) for array in arrays)).dtype
         return self.add_node("foreign", dtype, *arrays, attr=call)
+
+    def call_op(
+        self, function: Callable[..., Any], args: Sequence[Any], formula: Formula | None, dtype: str
+    ) -> Tracer:
+        """Trace an elementwise op as one node, which a kernel replaces by its `formula`.
+
+        Anywhere else the op itself is called, so that PyTorch and JAX find its derivatives.
+        """
+        template = tuple(... if type(arg) is Tracer else arg for arg in args)
+        arrays = [arg for arg in args if type(arg) is Tracer]
+        call = ForeignCall(function, template, formula=formula)
+        return self.add_node("foreign", np.dtype(dtype), *arrays, attr=call)
+
+    def inline(self, formula: Formula, *arrays: Tracer) -> Any:
+        """Trace the steps of `formula`, under its own rules for rounding."""
+        outer, self.fastmath = self.fastmath, formula.fastmath
+        result = formula.function(self, *arrays)
+        self.fastmath = outer
+        return result
 
     def apply_where(
         self, condition: Tracer, costly: Callable[[], Tracer], otherwise: Tracer

@@ -103,7 +103,7 @@ class _LoopWriter:
     def __init__(self, schedule: Schedule, signature: Signature) -> None:
         self.schedule, self.nodes = schedule, schedule.graph.nodes
         self.operand_count = len(signature.dtypes)
-        self.builder = Builder(signature.fastmath)
+        self.builder = Builder()
         self.scalars: dict[int, Value] = {}
         """The values of the uniform nodes."""
 

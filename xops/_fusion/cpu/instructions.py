@@ -50,13 +50,11 @@ class Value(NamedTuple):
 class Builder:
     """The text of a function's body, to which instructions on `lanes` elements are appended."""
 
-    def __init__(self, fastmath: bool) -> None:
+    def __init__(self) -> None:
         self.lines: list[str] = []
         self.globals: dict[str, str] = {}
         """The declarations and tables that the body needs, by name."""
         self.lanes = 1
-        # With no flag, LLVM rounds every instruction by itself, on every processor.
-        self.float_flags = " contract" if fastmath else ""
 
     def emit(self, result_type: str, instruction: str) -> Value:
         """Append an instruction, and return its result."""
@@ -126,10 +124,8 @@ class Builder:
                 return self.emit(result, f"fdiv {self.constant(source, 1)}, {x.name}")
             case "left_shift" | "right_shift":
                 return self._shift(node, *inputs)
-        if source.kind == "f":
-            operator = _FLOAT_OPERATORS[node.op] + self.float_flags
-        else:
-            operator = _INTEGER_OPERATORS[node.op]
+        # With no flag, LLVM rounds every instruction by itself, on every processor.
+        operator = (_FLOAT_OPERATORS if source.kind == "f" else _INTEGER_OPERATORS)[node.op]
         return self.emit(result, f"{operator} {x}, {others[0].name}")
 
     def _compare(self, op: str, dtype: Dtype, x: Value, y: Value) -> Value:

@@ -15,7 +15,7 @@ from xops._backends.tiling import ceil_div
 from xops._fusion.cpu.codegen import TILE, loop_source
 from xops._fusion.cpu.float16 import convert_halves
 from xops._fusion.cpu.schedule import Schedule
-from xops._fusion.cpu.vecmath import inline_math
+from xops._fusion.cpu.vecmath import contract, inline_math
 from xops._fusion.formula import Formula
 from xops._fusion.ir import Graph, Node, Signature, Unfusable
 from xops._fusion.lowering import decompose, kernel_for
@@ -70,7 +70,7 @@ def _lower(graph: Graph, signature: Signature) -> Graph:
     """Return `graph` in core ops and calls of NumPy's loops, on the dtypes that are in memory."""
     # Without the instruction, as in some virtual machines, each FMA would be a call of C.
     if llvm.target().has_fma:
-        graph = inline_math(graph, signature.fastmath)
+        graph = inline_math(contract(graph))
     graph = decompose(convert_halves(graph, signature))
     if graph.nodes[graph.result].op != "operand":
         return graph

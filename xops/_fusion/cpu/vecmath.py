@@ -4,6 +4,7 @@ NumPy computes most of these one element at a time. The rare arguments that a ve
 serve still go to NumPy's loop, in a branch.
 """
 
+from collections import Counter
 from collections.abc import Sequence
 from decimal import Context
 from fractions import Fraction
@@ -16,6 +17,7 @@ import numpy as np
 from xops._backends.device import Array
 from xops._fusion.ir import Graph, Node
 from xops._fusion.lowering import Rules, rewrite
+from xops._fusion.tracing import Tracer
 
 _LOG_2 = Fraction(Context(60).ln(2))
 _HALF_PI = Fraction("3.14159265358979323846264338327950288419716939937510582097494459") / 2
@@ -31,7 +33,29 @@ _TANH_SATURATION = 20
 _MAX_ADDED_NODES = 1000
 
 
-def inline_math(graph: Graph, fastmath: bool) -> Graph:
+def contract(graph: Graph) -> Graph:
+    """Fuse each product whose one use is a sum or difference with it, if both are `fastmath`.
+
+    Left to LLVM, the choice would differ between processors, and on ARM take in other products.
+    """
+    uses = Counter(source for node in graph.nodes.values() for source in node.inputs)
+
+    def rule(xp: Any, node: Node, *inputs: Array) -> Array | None:
+        if not (node.fastmath and node.op in ("add", "subtract") and node.dtype.kind == "f"):
+            return None
+        for side, other in (0, 1), (1, 0):
+            product = xp.nodes[inputs[side].node_id]
+            if product.op == "multiply" and product.fastmath and uses[node.inputs[side]] == 1:
+                x, y = (Tracer(xp, factor, node.dtype) for factor in product.inputs)
+                if node.op == "add":
+                    return _fma(xp, x, y, inputs[other])
+                return _fma(xp, -x, y, inputs[0]) if side else _fma(xp, x, y, -inputs[1])
+        return None
+
+    return rewrite(graph, rule)
+
+
+def inline_math(graph: Graph) -> Graph:
     """Replace each function that has a version here by its nodes, unless too many have one."""
     bounds: dict[int, Array] = {}  # by exponent, which many powers may share
 
@@ -40,9 +64,9 @@ def inline_math(graph: Graph, fastmath: bool) -> Graph:
             bounds.clear()
         if node.dtype.kind != "f":
             return None
-        if fastmath and node.op == "log":
+        if node.fastmath and node.op == "log":
             return _log(xp, *inputs)
-        if fastmath and node.op == "power":
+        if node.fastmath and node.op == "power":
             if (exponent := node.inputs[1]) not in bounds:
                 bounds[exponent] = _largest_base(xp, inputs[1])
             return _power(xp, *inputs, bound=bounds[exponent])

@@ -89,7 +89,7 @@ def kernel_sources(graph: Graph, signature: Signature) -> list[str]:
         _PRELUDE,
         *_constant_memory(graph),
         f"INLINE {result} formula({per_operand('{1} a{0}', '{1} a{0}')}) {{",
-        *(_statement(graph, node_id, signature.fastmath) for node_id in graph.nodes),
+        *(_statement(graph, node_id) for node_id in graph.nodes),
         f"return v{graph.result};\n}}",
     ]
     fields = {
@@ -122,7 +122,7 @@ def _is_long_constant(node: Node) -> bool:
     return isinstance(node.attr, np.float64) and int(node.attr.view(np.uint64)) % 2**32 != 0
 
 
-def _statement(graph: Graph, node_id: int, fastmath: bool) -> str:
+def _statement(graph: Graph, node_id: int) -> str:
     node = graph.nodes[node_id]
     inputs = [f"v{source}" for source in node.inputs]
     declaration = f"{_type_name(node.dtype)} v{node_id} ="
@@ -139,10 +139,10 @@ def _statement(graph: Graph, node_id: int, fastmath: bool) -> str:
         case "endif":
             return f"{inputs[0]} = {inputs[2]};\n}}\n{declaration} {inputs[0]};"
     is_float = graph.nodes[node.inputs[0]].dtype.kind == "f"
-    return f"{declaration} {_expression(node, inputs, is_float, fastmath)};"
+    return f"{declaration} {_expression(node, inputs, is_float)};"
 
 
-def _expression(node: Node, inputs: list[str], is_float: bool, fastmath: bool) -> str:
+def _expression(node: Node, inputs: list[str], is_float: bool) -> str:
     """Return the value of a node, which its declaration then converts to its dtype."""
     arguments = ", ".join(inputs)
     match node.op:
@@ -151,8 +151,10 @@ def _expression(node: Node, inputs: list[str], is_float: bool, fastmath: bool) -
         case "negative":
             return f"-{arguments}"
         case "reciprocal" if is_float:
-            return f"quick_reciprocal({arguments})" if fastmath else f"1 / {arguments}"
-        case "multiply" if is_float and not fastmath:  # no compiler fuses this call with an add
+            return f"quick_reciprocal({arguments})" if node.fastmath else f"1 / {arguments}"
+        case "multiply" if (
+            is_float and not node.fastmath
+        ):  # no compiler fuses this call with an add
             return f"product({arguments})"
     if node.op in _OPERATORS:
         return f" {_OPERATORS[node.op]} ".join(inputs)

@@ -1,5 +1,6 @@
 """Coefficients, worked out from their definitions. Polynomials list the constant term first."""
 
+from collections.abc import Sequence
 from fractions import Fraction
 from functools import cache
 from itertools import zip_longest
@@ -7,6 +8,9 @@ from math import comb, factorial, pi, prod
 from typing import Any, NamedTuple
 
 import numpy as np
+
+Rational = tuple[Sequence[float], Sequence[float]]
+"""The coefficients of a numerator and a denominator."""
 
 HIGH_ORDER = 32
 """Below this order, float32 holds n!, and a power takes no more than four squarings."""
@@ -22,6 +26,8 @@ class Precision(NamedTuple):
     """Terms that are summed one by one, before the asymptotic series takes over."""
     terms: int
     """Bernoulli terms of that series."""
+    pade: tuple[int, int]
+    """`shift` and `terms` for a constant order, whose series becomes a Padé approximant."""
     depth: int
     """Levels of the continued fraction for tan."""
     large: float
@@ -38,9 +44,10 @@ def precision_of(xp: Any, x: Any) -> Precision:
 @cache
 def _precision(bits: int) -> Precision:
     if bits == 32:
-        return Precision(shift=3, terms=3, depth=5, large=2.0**27, root=_split_root(np.float32, 2))
+        root = _split_root(np.float32, 2)
+        return Precision(shift=3, terms=3, pade=(2, 4), depth=5, large=2.0**27, root=root)
     root = _split_root(np.float64, 2 if bits == 64 else 3)
-    return Precision(shift=6, terms=10, depth=9, large=2.0**57, root=root)
+    return Precision(shift=6, terms=10, pade=(4, 12), depth=9, large=2.0**57, root=root)
 
 
 def _split_root(float_type: Any, count: int) -> tuple[float, ...]:
@@ -81,7 +88,30 @@ def digamma_tail(shift: int, terms: int) -> list[float]:
 
 
 @cache
-def tangent(depth: int) -> tuple[list[float], list[float]]:
+def hurwitz_tail(n: int, terms: int) -> Rational:
+    """Return the Padé approximant to the sum of B_2j (n + 1)_(2j-1) w^(j-1) / (2j)! over j >= 1."""
+    series = [bernoulli(2 * j) * comb(n + 2 * j - 1, n) / (2 * j) for j in range(1, terms + 1)]
+    return _pade(series)
+
+
+def _pade(series: list[Fraction]) -> Rational:
+    """Return the rational function whose series begins so, by Viskovatov's continued fraction."""
+
+    def convergent(top: list[Any], bottom: list[Any]) -> tuple[list[Any], list[Any]]:
+        # top / bottom = first / (1 + w rest / top)
+        first = top[0] / bottom[0]
+        rest = _weighted_sum((first, bottom), (-1, top))[1 : len(top)]
+        if not rest:
+            return [first], [1]
+        above, below = convergent(rest, top)
+        return _weighted_sum((first, below)), _weighted_sum((1, below), (1, [0, *above]))
+
+    top, bottom = convergent(series, [1])
+    return [*map(float, top)], [*map(float, bottom)]
+
+
+@cache
+def tangent(depth: int) -> Rational:
     """Return P and Q with tan(pi h) = pi h P(h^2) / Q(h^2): Lambert's fraction (DLMF 4.25.1)."""
     top, bottom = [Fraction(1)], [Fraction(2 * depth - 1)]
     for level in range(depth - 1, 0, -1):

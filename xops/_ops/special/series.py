@@ -5,7 +5,11 @@ from math import factorial
 from typing import Any
 
 from xops._backends.device import Array
-from xops._ops.special.constants import bernoulli, precision_of
+from xops._ops.special.constants import Rational, bernoulli, hurwitz_tail, precision_of
+
+# From this order on, a power costs more than two further terms of the tail, which can replace it
+# within a quarter of the error bound.
+_STEEP_ORDER = 12
 
 
 def polynomial(coefficients: Sequence[Any], x: Array) -> Array:
@@ -14,6 +18,12 @@ def polynomial(coefficients: Sequence[Any], x: Array) -> Array:
     for coefficient in reversed(lower):
         value = value * x + coefficient
     return value
+
+
+def rational(coefficients: Rational, x: Array) -> Array:
+    """Evaluate a quotient of two polynomials."""
+    top, bottom = coefficients
+    return polynomial(top, x) * (1 / polynomial(bottom, x))
 
 
 def hurwitz(
@@ -29,17 +39,31 @@ def hurwitz(
     It needs x >= 0 and n >= 1. `scale_over(y)` is scale / y, and `to_the_n(y)` is y^n. The
     series is poor where n is far above x, but there the first terms outweigh it as much.
     """
-    precision, s = precision_of(xp, x), n + 1
-    coefficients, rising, step = [], 1.0, 1 / s
-    for j in range(1, precision.terms + 1):
-        coefficients.append(float(bernoulli(2 * j) / factorial(2 * j)) * rising)
-        rising = rising * (1 + (2 * j - 1) * step) * (1 + 2 * j * step)
-    shifted = x + precision.shift
-    t, ratio = s * (1 / shifted), scale_over(shifted)
-    series = 0.5 + t * polynomial(coefficients, t * t)
+    precision = precision_of(xp, x)
+    if isinstance(n, int):
+        shift, terms = precision.pade
+        if n >= _STEEP_ORDER:
+            shift, terms = shift - 1, terms + 2
+        v = 1 / (x + shift)
+        series = v * rational(hurwitz_tail(n, terms), v * v)
+    else:
+        shift = precision.shift
+        series = _bernoulli_series(n + 1, 1 / (x + shift), precision.terms)
+    ratio = scale_over(x + shift)
     # Where the series goes astray it must not turn an overflow into inf - inf.
-    total = to_the_n(ratio) * xp.abs(scale * (1 / n) + ratio * series)
-    for k in reversed(range(precision.shift)):
+    total = to_the_n(ratio) * xp.abs(scale * (1 / n) + ratio * (0.5 + series))
+    for k in reversed(range(shift)):
         ratio = scale_over(x + k if k else x)
         total = to_the_n(ratio) * ratio + total
     return total
+
+
+def _bernoulli_series(s: Array, v: Array, terms: int) -> Array:
+    """Return the sum of B_2j (s)_(2j-1) v^(2j-1) / (2j)! for j from 1 to `terms`."""
+    *lower, total = [float(bernoulli(2 * j) / factorial(2 * j)) for j in range(1, terms + 1)]
+    factor = (s + (2 * terms - 2)) * v  # each step takes two factors of the rising factorial
+    for coefficient in reversed(lower):
+        below = factor - v
+        total = total * (factor * below) + coefficient
+        factor = below - v
+    return total * (s * v)

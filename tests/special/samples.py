@@ -2,7 +2,7 @@ import mpmath
 import numpy as np
 
 from tests.contract.samples import Bad, Good
-from tests.polygamma.truth import exact, truth
+from tests.special.truth import exact, truth
 from xops import DomainError, DTypeError, ShapeError
 
 X = np.array([[0.25, 1.0, 2.5], [7.0, 30.5, -2.25]], "float32")

@@ -1,6 +1,6 @@
 """Draw the measured error of xops and SciPy over (n, x), in float64.
 
-python -m tests.polygamma.draw_errors docs/polygamma-error.png
+python -m tests.special.draw_errors docs/polygamma-error.png
 """
 
 import sys
@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 from scipy import special
 
 import xops
-from tests.polygamma.truth import bound, error
+from tests.special.truth import bound, error
 
 ORDERS = [0, 1, 2, 3, 4, 6, 8, 12, 16, 24, 31, 32, 48, 64, 100, 140, 170, 171, 250, 500, 1000]
 LIBRARIES = {"xops": xops.polygamma, "SciPy": special.polygamma}

@@ -7,9 +7,9 @@ import pytest
 
 import xops
 from tests.backends import BACKENDS
-from tests.polygamma.truth import hard_points, worst
+from tests.special.truth import hard_points, worst
 
-ORDERS = [0, 1, 2, 3, 8, 15, 30, 31, 32, 33, 100, 171, 1000, 10**6]
+ORDERS = [0, 1, 2, 3, 8, 12, 15, 30, 31, 32, 33, 100, 171, 1000, 10**6]
 
 
 @cache
@@ -94,7 +94,7 @@ def test_values_that_other_libraries_miss(backend, n, x, expected):
 
 
 def test_the_manuals_picture_can_be_drawn(tmp_path):
-    from tests.polygamma.draw_errors import draw
+    from tests.special.draw_errors import draw
 
     draw(tmp_path / "errors.png", orders=[0, 200], cells=2, samples=1)
     assert (tmp_path / "errors.png").read_bytes().startswith(b"\x89PNG")
