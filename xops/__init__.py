@@ -14,7 +14,7 @@ from xops._ops.quantile import (
     quantile,
 )
 from xops._ops.routing import dynamic_partition, dynamic_stitch
-from xops._ops.special import digamma, polygamma
+from xops._ops.special import betaln, digamma, gammaln, inverse_digamma, polygamma
 from xops.spec import ArraySpec, DomainError, DTypeError, NumericsError, ShapeError, XopsError
 
 __version__ = "0.2.0"
@@ -26,14 +26,17 @@ __all__ = [
     "NumericsError",
     "ShapeError",
     "XopsError",
+    "betaln",
     "check_numerics",
     "digamma",
     "dynamic_partition",
     "dynamic_stitch",
     "elementwise",
+    "gammaln",
     "get_num_threads",
     "get_op",
     "infer",
+    "inverse_digamma",
     "list_ops",
     "median",
     "nanmedian",

@@ -2,7 +2,7 @@ import mpmath
 import numpy as np
 
 from tests.contract.samples import Bad, Good
-from tests.special.truth import exact, truth
+from tests.special.truth import exact, truth, value_and_bound
 from xops import DomainError, DTypeError, ShapeError
 
 X = np.array([[0.25, 1.0, 2.5], [7.0, 30.5, -2.25]], "float32")
@@ -15,6 +15,14 @@ def good(title, n, x, dtype=None):
 
     expected = np.asarray(value(n, x), dtype or x.dtype)
     return Good("polygamma", title, {"n": n, "x": x}, expected, ulps=8 + 2 * np.max(n))
+
+
+def by_mpmath(op, title, dtype="float32", **arguments):
+    @np.vectorize
+    def value(*numbers):
+        return float(value_and_bound(op, *(exact(np.float64(x)) for x in numbers))[0])
+
+    return Good(op, title, arguments, value(*arguments.values()).astype(dtype), ulps=32)
 
 
 def bad(title, n, x, error, match, in_values=False):
@@ -35,6 +43,11 @@ GOOD = [
     Good("polygamma", "no orders", {"n": np.zeros((0, 1), "int32"), "x": X[0]}, X[:0]),
     Good("digamma", "float32", {"x": X}, good("", 0, X).expected, ulps=8),
     Good("digamma", "float16", {"x": np.ones(1, "float16")}, np.float16([-mpmath.euler]), ulps=1),
+    by_mpmath("gammaln", "float32", x=X),
+    by_mpmath("gammaln", "integers", "float64", x=np.array([1, 5, 100], "int32")),
+    by_mpmath("betaln", "arrays that broadcast", a=abs(X[1]), b=np.float32([[4], [1e12]])),
+    by_mpmath("betaln", "a number", a=abs(X[1]), b=3),
+    by_mpmath("inverse_digamma", "float32", y=X),
 ]
 
 BAD = [
@@ -47,4 +60,8 @@ BAD = [
     bad("complex n", 1j, X, DTypeError, "n has dtype complex"),
     bad("shapes", np.array([1, 2], "int32"), X, ShapeError, "do not broadcast"),
     Bad("digamma", "complex", {"x": X.astype("complex64")}, DTypeError, "x has dtype complex64"),
+    Bad("gammaln", "bool", {"x": X > 0}, DTypeError, "x has dtype bool"),
+    Bad("betaln", "complex", {"a": X, "b": 1j}, DTypeError, "b has dtype complex"),
+    Bad("betaln", "shapes", {"a": X, "b": X.T}, ShapeError, "do not broadcast"),
+    Bad("inverse_digamma", "complex", {"y": X.astype("complex64")}, DTypeError, "y has dtype"),
 ]

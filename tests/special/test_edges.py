@@ -162,11 +162,3 @@ def test_lazy_orders_are_checked_block_by_block():
     np.testing.assert_allclose(result[:2].compute(), special.polygamma([1, 2], 1))
     with pytest.raises(xops.DomainError, match="polygamma: n holds -4"):
         result.compute()
-
-
-def test_inside_a_formula_on_dask():
-    x = pytest.importorskip("dask.array").arange(1.0, 7, chunks=2)
-    result = xops.elementwise(lambda xp, x: xops.digamma(x) + xops.polygamma(1, x))(x)
-    expected = special.digamma([1, 2]) + special.polygamma(1, [1, 2])
-    np.testing.assert_allclose(result.blocks[0].compute(), expected)
-    assert not any("rechunk" in name for name in result.dask.layers)

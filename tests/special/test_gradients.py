@@ -1,13 +1,13 @@
-"""Under PyTorch and JAX, the derivative of each order is the next."""
+"""The gamma family's derivatives under PyTorch and JAX."""
 
 from functools import partial
 
+import mpmath
 import numpy as np
 import pytest
 from scipy import special
 
 import xops
-from xops._ops.special.declaration import call, declare
 
 X = np.float32([1e-3, 0.5, 1.4616321, 4, 1e20, -0.25, -7.5])
 
@@ -93,42 +93,46 @@ class TestJax:
         assert_order(jax.jit(jax.grad(lambda x: xops.polygamma(n, x).sum()))(X), np.arange(1, 8))
 
 
-def _log_sum(xp, a, b):
-    return xp.log(a * a + b)
-
-
-LOG_SUM = declare(
-    "log_sum",
-    _log_sum,
-    derivatives={"a": lambda a, b: 2 * a / (a * a + b), "b": lambda a, b: 1 / (a * a + b)},
-)
-
-
-@LOG_SUM.attach
-def log_sum(a, b):
-    return call(LOG_SUM, locals())
-
-
-class TestTwoDerivatives:
-    """A new special function needs only its declaration, as above."""
-
-    A, B = np.float32([[0.5], [2]]), np.float32([1, 3, 4])
-
-    def test_values_and_specs(self, backend):
-        result = backend.get(log_sum(backend.put(self.A), backend.put(self.B)))
-        np.testing.assert_allclose(result, np.log(self.A**2 + self.B), 1e-6, strict=True)
-        assert xops.infer(log_sum, self.A, np.arange(3)) == xops.ArraySpec((2, 3), "float64")
+class TestGammalnBetalnAndInverse:
+    A, B = np.float32([[0.5], [20]]), np.float32([1, 3, 4e3])
 
     @pytest.mark.filterwarnings("ignore:.*torch.jit.script.*")
-    def test_torch(self, torch):
-        a, b = (torch.tensor(x, dtype=torch.float64, requires_grad=True) for x in (self.A, self.B))
-        assert torch.autograd.gradcheck(log_sum, (a, b), check_forward_ad=True)
-        assert torch.autograd.gradgradcheck(log_sum, (a, b))
-        mapped = torch.vmap(log_sum, in_dims=(None, 0), out_dims=1)(a[:, 0], b)
-        torch.testing.assert_close(mapped, torch.log(a * a + b))
+    @pytest.mark.parametrize("name", ["gammaln", "betaln", "inverse_digamma"])
+    def test_torch_against_finite_differences(self, torch, name):
+        values = (self.A, self.B) if name == "betaln" else ([-2.5, -0.9, 0.3, 1, 8],)
+        inputs = [torch.tensor(x, dtype=torch.float64, requires_grad=True) for x in values]
+        assert torch.autograd.gradcheck(getattr(xops, name), inputs, check_forward_ad=True)
+        assert torch.autograd.gradgradcheck(getattr(xops, name), inputs)
 
-    @pytest.mark.parametrize("argnums", [0, 1, (0, 1)])
-    def test_jax(self, jax, argnums):
-        ours = jax.jit(jax.hessian(log_sum, argnums))(self.A, self.B)
-        truth = jax.jit(jax.hessian(partial(_log_sum, jax.numpy), argnums))(self.A, self.B)
-        jax.tree.map(partial(np.testing.assert_allclose, rtol=1e-5, atol=1e-7), ours, truth)
+    def test_torch_vmap_over_one_argument(self, torch):
+        a, b = torch.tensor(self.A), torch.tensor(self.B)
+        mapped = torch.vmap(xops.betaln, in_dims=(None, 0), out_dims=1)(a[:, 0], b)
+        torch.testing.assert_close(mapped, xops.betaln(a, b))
+
+    def test_jax_hessian_of_betaln(self, jax):
+        hessian = jax.jit(jax.hessian(xops.betaln, (0, 1)))(0.5, 3.0)
+        expected = np.diag(special.polygamma(1, [0.5, 3])) - special.polygamma(1, 3.5)
+        np.testing.assert_allclose(hessian, expected, rtol=1e-5)
+
+    def test_jax_at_roots_and_extremes(self, jax):
+        x = np.float32([1e-30, 1, 2, 8, 1e30, -0.25])
+        assert_order(jax.jit(jax.vmap(jax.grad(xops.gammaln)))(x), 0, x)
+        x = np.float32([1e-9, 0.5, 1, 1e30])
+        slope = jax.jit(jax.vmap(jax.grad(xops.inverse_digamma)))(special.digamma(x))
+        np.testing.assert_allclose(slope, 1 / special.polygamma(1, x), rtol=1e-5)
+
+    def test_jax_keeps_float32_beside_a_number(self, jax):
+        with jax.enable_x64():
+            slope = jax.grad(partial(xops.betaln, b=1.0))(np.float32(4))
+        np.testing.assert_allclose(slope, np.float32(-0.25), rtol=1e-6, strict=True)
+
+    @pytest.mark.parametrize("dtype", ["float32", "float64"])
+    def test_the_slope_of_betaln_keeps_its_digits_for_arguments_far_apart(self, torch, dtype):
+        sizes = np.array([1e-12, 0.02, 0.9, 3, 40, 1e7, 1e18], dtype)
+        a, b = np.reshape(np.meshgrid(sizes, sizes), (2, -1))
+        with mpmath.workdps(60):
+            pairs = zip(map(mpmath.mpf, a.tolist()), b.tolist(), strict=True)
+            expected = [float(mpmath.digamma(p) - mpmath.digamma(p + q)) for p, q in pairs]
+        leaf = torch.tensor(a, requires_grad=True)
+        xops.betaln(leaf, torch.tensor(b)).sum().backward()
+        np.testing.assert_allclose(leaf.grad, expected, rtol=8 * np.finfo(dtype).eps)

@@ -1,4 +1,4 @@
-"""Polygamma by mpmath, and the error of a result as a share of the promised bound."""
+"""The gamma family by mpmath, and the error of a result as a share of the promised bound."""
 
 from functools import cache
 
@@ -34,6 +34,14 @@ def truth(n, x):
     mirrored = _positive(n, 1 - x)
     value = (periodic if rest > 0 else -sign * periodic) + sign * mirrored
     return value, max(abs(value), abs(mirrored), int(n == 0))
+
+
+def inverse_digamma(y):
+    """By Newton's method from Minka's guess, at the present precision."""
+    x = mpmath.exp(y) + 0.5 if y > -2.22 else -1 / (y + mpmath.euler)
+    for _ in range(8):
+        x -= (mpmath.psi(0, x) - y) / mpmath.psi(1, x)
+    return x
 
 
 @mpmath.workprec(160)
@@ -91,3 +99,93 @@ def hard_points(rng, n, dtype, count):
     x = np.concatenate(points)
     x = x[abs(x) <= info.max].astype(dtype)
     return x[(x > 0) | (x != np.floor(x))]
+
+
+def any_magnitude(rng, dtype, count):
+    """Positive numbers with every exponent of a dtype, and as many from 1/16 to 32."""
+    info = np.finfo(dtype)
+    exponents = rng.uniform([[info.minexp], [-4]], [[info.maxexp - 0.01], [5]], (2, count))
+    return np.exp2(exponents.ravel().astype(np.longdouble)).astype(dtype)
+
+
+def _beside(rng, centers, dtype, count):
+    """Numbers at every distance from some centers, down to the last bit."""
+    distance = 2.0 ** rng.uniform(-np.finfo(dtype).nmant - 1, -1, count)
+    return rng.choice(centers, count).astype(dtype) + rng.choice([-1, 1], count) * distance
+
+
+def gammaln_points(rng, dtype, count):
+    size = any_magnitude(rng, dtype, count)
+    edges = _beside(rng, [1, 2, 8, 0.5, -1, -2, -7, -2.457, -2.748, -30], dtype, 2 * count)
+    x = np.concatenate([size, -size, edges]).astype(dtype)
+    return [x[(x > 0) | (x != np.floor(x))]]
+
+
+def betaln_points(rng, dtype, count):
+    a, b = any_magnitude(rng, dtype, count), any_magnitude(rng, dtype, count)
+    # Along the curve where the result is zero, B is close to Gamma(small) large^-small.
+    large = np.maximum(b, 4)
+    small = 1 / np.log(large)
+    for _ in range(3):
+        small = (small - np.log(small) / np.log(large)) / 2
+    similar = (a * rng.uniform(0.5, 1, a.size)).astype(dtype)
+    pairs = [(a, b), (a, b[::-1]), (a, similar), (small, large)]
+    return [*np.concatenate(pairs, axis=1)]
+
+
+def inverse_digamma_points(rng, dtype, count):
+    size, overflow = any_magnitude(rng, dtype, count), np.log(np.finfo(dtype).max)
+    parts = [-size, size[size < overflow], _beside(rng, [-1], dtype, count // 2 + 1)]
+    parts += rng.uniform(-4, 2, count), overflow * (1 - rng.random(count) ** 4 + 1e-3)
+    return [np.concatenate(parts).astype(dtype)]
+
+
+def _gammaln(x):
+    value = mpmath.loggamma(x).real
+    if x > 0:
+        return value, 8 * abs(value)
+    return value, 16 * max(abs(value), abs(mpmath.loggamma(1 - x)), 1)
+
+
+def _betaln(a, b):
+    small, large = sorted([a, b])
+    if large > 2**100 * max(small, 1) ** 2:  # the next term is small^2 / large (DLMF 5.11.13)
+        value = mpmath.loggamma(small) - small * mpmath.log(large)
+    else:
+        with mpmath.extraprec(max(0, int(mpmath.log(large / max(small, 1), 2)))):
+            value = mpmath.loggamma(a) + mpmath.loggamma(b) - mpmath.loggamma(a + b)
+    return value, 32 * max(abs(value), 1)
+
+
+def _inverse_digamma(y):
+    # Further out, all but the leading term are far below the precision.
+    value = -1 / y if y < -(2**100) else mpmath.exp(y) if y > 100 else inverse_digamma(y)
+    return value, (8 + 2 * max(y, 0)) * value
+
+
+POINTS = {
+    "gammaln": gammaln_points,
+    "betaln": betaln_points,
+    "inverse_digamma": inverse_digamma_points,
+}
+_DEFINITIONS = {"gammaln": _gammaln, "betaln": _betaln, "inverse_digamma": _inverse_digamma}
+
+
+@cache
+@mpmath.workprec(160)
+def value_and_bound(name, *arguments):
+    """The value of a function in `POINTS`, and the error that it may have, as a multiple of eps."""
+    return _DEFINITIONS[name](*arguments)
+
+
+@mpmath.workprec(160)
+def share_of_bound(name, result, *arguments):
+    """A result's error over its bound; 0 if it rightly overflows or underflows."""
+    info, got = np.finfo(result.dtype), exact(result)
+    value, allowed = value_and_bound(name, *map(exact, arguments))
+    allowed *= max(float(info.eps), 2.0**-52)
+    if np.isinf(result) and value * mpmath.sign(got) + allowed > exact(info.max):
+        return 0.0
+    if got == value or max(abs(value), abs(got)) <= exact(info.tiny):
+        return 0.0
+    return float(abs(got - value) / allowed) if np.isfinite(result) and allowed else np.inf

@@ -73,6 +73,6 @@ def _jvp(
         for derivative, tangent in zip(derivatives, tangents, strict=True)
         if derivative is not None and not isinstance(tangent, SymbolicZero)
     ]
-    if not terms or (terms[0].shape, terms[0].dtype) != (result.shape, result.dtype):
+    if not terms or terms[0].shape != result.shape:
         terms.append(jnp.zeros_like(result))
-    return result, reduce(add, terms)
+    return result, reduce(add, terms).astype(result.dtype)

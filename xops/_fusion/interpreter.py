@@ -71,5 +71,8 @@ def _apply(ctx: DeviceContext, xp: Any, node: Node, *inputs: Array) -> Array:
             # This is no cast, since a kernel does not round to 16 bits between steps.
             return xp.add_node("positive", node.dtype, xp.inline(node.attr.formula, *inputs))
         case "foreign":
-            return node.attr(xp, *inputs)
+            result = node.attr(xp, *inputs)
+            if node.attr.formula:  # which got 16-bit floats as float32
+                return _apply(ctx, xp, node._replace(op="astype"), result)
+            return result
     return getattr(xp, node.op if ctx is HOST else _STANDARD_NAMES.get(node.op, node.op))(*inputs)

@@ -14,7 +14,7 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 from xops._fusion.formula import Formula
 from xops._fusion.ir import Dtype, Graph, Node, Unfusable
 from xops._fusion.weak_scalars import WeakScalar, sample_of
-from xops.spec import DTypeError, XopsError
+from xops.spec import ArraySpec, DTypeError, XopsError
 
 BRANCH_MESSAGE = (
     "the formula branches in Python on an array's values (if, while, and, or, min, max); "
@@ -189,6 +189,14 @@ class TracingNamespace:
         dtype = call(np, *(np.ones(1, array.dtype) for array in arrays)).dtype
         return self.add_node("foreign", dtype, *arrays, attr=call)
 
+    def spec_of(self, x: Any) -> Any:
+        """Return what an op's `infer` takes in place of an argument."""
+        if type(x) is Tracer:
+            return ArraySpec((), x.dtype)
+        if not isinstance(x, _SCALARS) or np.ndim(sample_of(x)):
+            raise Unfusable
+        return sample_of(x)
+
     def call_op(
         self, function: Callable[..., Any], args: Sequence[Any], formula: Formula | None, dtype: str
     ) -> Tracer:
@@ -196,6 +204,8 @@ class TracingNamespace:
 
         Anywhere else the op itself is called, so that PyTorch and JAX find its derivatives.
         """
+        if any(type(arg) in (WeakScalar, np.ndarray) for arg in args):
+            raise Unfusable
         template = tuple(... if type(arg) is Tracer else arg for arg in args)
         arrays = [arg for arg in args if type(arg) is Tracer]
         call = ForeignCall(function, template, formula=formula)

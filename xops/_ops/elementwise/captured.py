@@ -2,6 +2,7 @@
 
 import dis
 import math
+import sys
 from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import count
@@ -10,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from xops._core.op import OPS
 from xops._fusion.weak_scalars import NUMBER_TYPES
 
 Reader = Callable[[], Any]
@@ -52,7 +54,7 @@ def _snapshot(function: Callable[..., Any]) -> tuple[object, list[tuple[Reader, 
         value = pending.pop()
         if type(value) is tuple:
             pending += value
-        elif type(value) is FunctionType:
+        elif type(value) is FunctionType and not _is_constant(value):
             if value not in visited:
                 visited.add(value)
                 captured = [(read, read()) for read in _readers(value)]
@@ -67,7 +69,8 @@ def _is_constant(value: Any) -> bool:
     return (
         type(value) in _CONSTANT
         or isinstance(value, np.number)
-        or any(value is pure for pure in _PURE)
+        or any(value is pure for pure in (*_PURE, sys.modules["xops"]))
+        or any(value is op.function for op in OPS.values())
     )
 
 

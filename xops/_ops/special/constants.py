@@ -22,6 +22,8 @@ ROOT = Fraction("1.46163214496836234126265954232572132846819620400644635")
 class Precision(NamedTuple):
     """How far each expansion goes. The truncation errors are below 1 eps, times log(n) at most."""
 
+    bits: int
+    """Those of the dtype that it is made for: 32 or 64."""
     shift: int
     """Terms that are summed one by one, before the asymptotic series takes over."""
     terms: int
@@ -45,9 +47,9 @@ def precision_of(xp: Any, x: Any) -> Precision:
 def _precision(bits: int) -> Precision:
     if bits == 32:
         root = _split_root(np.float32, 2)
-        return Precision(shift=3, terms=3, pade=(2, 4), depth=5, large=2.0**27, root=root)
+        return Precision(32, shift=3, terms=3, pade=(2, 4), depth=5, large=2.0**27, root=root)
     root = _split_root(np.float64, 2 if bits == 64 else 3)
-    return Precision(shift=6, terms=10, pade=(4, 12), depth=9, large=2.0**57, root=root)
+    return Precision(64, shift=6, terms=10, pade=(4, 12), depth=9, large=2.0**57, root=root)
 
 
 def _split_root(float_type: Any, count: int) -> tuple[float, ...]:
@@ -64,6 +66,11 @@ def bernoulli(m: int) -> Fraction:
     """Return the Bernoulli number B_m (DLMF 24.5.3)."""
     earlier = sum((comb(m + 1, k) * bernoulli(k) for k in range(m)), Fraction(0))
     return -earlier / (m + 1) if m else Fraction(1)
+
+
+def stirling_series(terms: int) -> list[float]:
+    """Return the coefficients of 1 / x, 1 / x^3, ... in Stirling's series (DLMF 5.11.1)."""
+    return [float(bernoulli(2 * j) / (2 * j * (2 * j - 1))) for j in range(1, terms + 1)]
 
 
 @cache

@@ -1,21 +1,122 @@
-"""polygamma and digamma, and their declarations."""
+"""The public functions of the gamma family, and their declarations."""
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
 from xops import _fusion as fusion
 from xops._backends.device import Array, DeviceContext, has_values
-from xops._core import Input, Op, dims
-from xops._ops.special import orders, regions
+from xops._core import Input, dims
+from xops._ops.special import inverse, log_gamma, orders, regions
 from xops._ops.special.constants import HIGH_ORDER
-from xops._ops.special.declaration import cached_formula, call, declare, working_dtype
+from xops._ops.special.declaration import SpecialOp, cached_formula, declare, working_dtype
 from xops.spec import ArraySpec
 from xops.spec.dtypes import REAL, floating
 from xops.spec.shapes import broadcast
 from xops.spec.typing import ArrayLike, ArrayT, NumPyLike
 
 _MAX_INT32 = 2**31 - 1
+
+
+def _digamma(x: Array) -> Array:
+    return digamma(x)
+
+
+GAMMALN = declare("gammaln", log_gamma.gammaln, derivatives={"x": _digamma})
+
+
+@GAMMALN.public
+def gammaln(x: ArrayT | NumPyLike) -> ArrayT:
+    """Return the logarithm of the gamma function's absolute value, on the whole real line.
+
+    Parameters
+    ----------
+    x : array_like
+        Real numbers.
+
+    Returns
+    -------
+    array
+        An array of the shape and float dtype of `x`; float64 if `x` holds integers. For ``x > 0``
+        the relative error is at most ``8 eps``, also at the roots 1 and 2. At zero, at negative
+        integers and at both infinities the result is +inf.
+
+    Raises
+    ------
+    DTypeError
+        If `x` holds no real numbers.
+
+    See Also
+    --------
+    betaln : The combination of three of these that keeps its digits.
+    digamma : The derivative of this function.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import xops
+    >>> xops.gammaln(np.array([1.0, 0.5, -0.5, 0.0]))
+    array([0.        , 0.57236494, 1.26551212,        inf])
+    """
+    return GAMMALN.call(locals())
+
+
+def _betaln_slope(a: Array, b: Array) -> Array:
+    return _BETALN_SLOPE.call(locals())
+
+
+_BETALN_SLOPE = declare(
+    "betaln",
+    log_gamma.betaln_slope,
+    derivatives={
+        "a": lambda a, b: polygamma(1, a) - polygamma(1, a + b),
+        "b": lambda a, b: -polygamma(1, a + b),
+    },
+)
+BETALN = declare(
+    "betaln",
+    log_gamma.betaln,
+    derivatives={"a": _betaln_slope, "b": lambda a, b: _betaln_slope(b, a)},
+)
+
+
+@BETALN.public
+def betaln(a: ArrayT | NumPyLike, b: ArrayT | NumPyLike) -> ArrayT:
+    """Return the logarithm of the beta function, ``gammaln(a) + gammaln(b) - gammaln(a + b)``.
+
+    Parameters
+    ----------
+    a, b : array_like
+        Numbers of 0 or more, which broadcast together.
+
+    Returns
+    -------
+    array
+        An array of the wider of their float dtypes, where integers count as float64 and a Python
+        number does not count. The error is at most ``32 eps`` of the larger of the true value
+        and 1, however far apart `a` and `b` are. Where either is negative the result is NaN; else
+        it is +inf where either is 0, and -inf where either is infinite.
+
+    Raises
+    ------
+    DTypeError
+        If `a` or `b` holds no real numbers.
+    ShapeError
+        If `a` and `b` do not broadcast.
+
+    See Also
+    --------
+    gammaln : The logarithm of the gamma function.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import xops
+    >>> xops.betaln(np.array([2.0, 1e18]), 4)
+    array([  -2.99573227, -163.99436723])
+    """
+    return BETALN.call(locals())
 
 
 def _trigamma(x: Array) -> Array:
@@ -48,7 +149,9 @@ def digamma(x: ArrayT | NumPyLike) -> ArrayT:
 
     See Also
     --------
-    polygamma : The derivatives of this function.
+    gammaln : The function of which this is the derivative.
+    inverse_digamma : Its inverse.
+    polygamma : Its derivatives.
 
     Examples
     --------
@@ -57,7 +160,50 @@ def digamma(x: ArrayT | NumPyLike) -> ArrayT:
     >>> xops.digamma(np.array([1.0, 2.0, 0.0, -1.0]))
     array([-0.57721566,  0.42278434,        -inf,         nan])
     """
-    return call(DIGAMMA, locals())
+    return DIGAMMA.call(locals())
+
+
+def _inverse_slope(y: Array) -> Array:
+    return 1 / _trigamma(inverse_digamma(y))
+
+
+INVERSE_DIGAMMA = declare(
+    "inverse_digamma", inverse.inverse_digamma, derivatives={"y": _inverse_slope}
+)
+
+
+@INVERSE_DIGAMMA.public
+def inverse_digamma(y: ArrayT | NumPyLike) -> ArrayT:
+    """Return the positive number whose digamma is `y`.
+
+    Parameters
+    ----------
+    y : array_like
+        Real numbers.
+
+    Returns
+    -------
+    array
+        An array of the shape and float dtype of `y`; float64 if `y` holds integers. The relative
+        error is at most ``(8 + 2 max(y, 0)) eps``. At -inf the result is 0.
+
+    Raises
+    ------
+    DTypeError
+        If `y` holds no real numbers.
+
+    See Also
+    --------
+    digamma : The function that this undoes.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import xops
+    >>> xops.inverse_digamma(np.array([-np.euler_gamma, 0.0, -np.inf]))
+    array([1.        , 1.46163214, 0.        ])
+    """
+    return INVERSE_DIGAMMA.call(locals())
 
 
 def _plan(n: ArraySpec, x: ArraySpec) -> ArraySpec:
@@ -94,6 +240,13 @@ def _specialize(
     return evaluate
 
 
+def _formula_for(dtype: str, n: Any, x: Array) -> fusion.Formula | None:
+    """Return the formula of a constant order. An array's must be checked, which no kernel does."""
+    if type(n) not in (int, float) and not issubclass(type(n), np.number):
+        return None
+    return cached_formula(regions.one_order, working_dtype(dtype), "float64", orders.as_int(n))
+
+
 def _derivative(n: Array, x: Array) -> Array:
     return polygamma(orders.next_order(n), x)
 
@@ -104,7 +257,7 @@ def _check_values(plan: ArraySpec, result: ArraySpec, n: Array, x: Array) -> Arr
     return result
 
 
-POLYGAMMA: Op[ArraySpec] = Op(
+POLYGAMMA = SpecialOp(
     name="polygamma",
     synonyms=("polyGamma", "PolyGamma"),
     inputs={"n": Input(REAL, index_like=True), "x": Input(REAL)},
@@ -114,6 +267,7 @@ POLYGAMMA: Op[ArraySpec] = Op(
     specialize=_specialize,
     check_values=_check_values,
     derivatives={"x": _derivative},
+    formula_for=_formula_for,
 )
 
 
@@ -160,4 +314,4 @@ def polygamma(n: ArrayLike, x: ArrayT | NumPyLike) -> ArrayT:
     >>> print(f"{xops.polygamma(180, 70):.6e}")
     -2.371426e-05
     """
-    return call(POLYGAMMA, locals())
+    return POLYGAMMA.call(locals())

@@ -7,7 +7,7 @@ from math import e, pi
 from typing import Any
 
 from xops._backends.device import Array
-from xops._ops.special.constants import bernoulli
+from xops._ops.special.constants import stirling_series
 from xops._ops.special.orders import Order, by_parity
 from xops._ops.special.series import hurwitz, polynomial
 
@@ -53,7 +53,7 @@ def _as_float(xp: Any, n: Order, like: Array) -> Array:
 
 def _root_of_gamma(xp: Any, s: Array) -> Array:
     """Return Gamma(s)^(1/s), to about 1 eps (DLMF 5.11.1)."""
-    terms = [float(bernoulli(2 * j) / (2 * j * (2 * j - 1))) for j in range(1, _STIRLING_TERMS + 1)]
+    terms = stirling_series(_STIRLING_TERMS)
     step = 1 / s
     small = step * (0.5 * xp.log(2 * pi * step) + step * polynomial(terms, step * step))
     return s * (xp.expm1(small) * (1 / e) + 1 / e)
