@@ -195,6 +195,16 @@ def test_every_op_compares_indexes():
     assert xops.dynamic_stitch([p.astype(int) - 1 for p in parts], parts).tolist() == [1, 2]
 
 
+def test_a_column_with_a_unit_is_refused_with_advice_that_keeps_it():
+    import pint_pandas  # noqa: F401
+
+    column = pd.Series([3, None, 8, 4], dtype="pint[km]")
+    for x in column, column.array, column.to_frame("a"):
+        result, refusals = follow_advice(xops.nanmedian, {"x": x}, name="a")
+        assert (result.magnitude, str(result.units)) == (4, "kilometer")
+        assert "with the unit 'kilometer'" in refusals[0]
+
+
 def test_a_list_of_columns():
     columns = [pd.Series([1, None], dtype="Int64"), pd.Series([3, 5], dtype="Int64")]
     assert xops.nanmedian(columns, axis=0).tolist() == [2, 5]

@@ -1,7 +1,6 @@
 """Libraries that xops reaches through the array API standard alone, and what they lack of it."""
 
 from itertools import pairwise
-from traceback import walk_tb
 from typing import Any
 
 import numpy as np
@@ -49,6 +48,8 @@ def as_failure(error: Exception) -> DTypeError | None:
 
     Operators and indexing do not pass through the namespace, so only the traceback shows them.
     """
+    from traceback import walk_tb
+
     if isinstance(error, MemoryError | OSError | Warning):
         return None
     calls = [

@@ -123,8 +123,8 @@ class Op(Generic[Plan]):
             function = self._specialize_for_any_shape(name, arguments)
             cache.store(self._specialized, key, _Specialized(HOST, function), {})
             return self._run(HOST, function, [*map(arguments.get, self.inputs)], arguments)
-        if wrapper := wrappers.find(self, arguments):
-            return wrapper.call(self, arguments)
+        if handle := wrappers.find(self, arguments):
+            return handle(self, arguments, False)
 
         ctx, arrays, plan, result = self._prepare(arguments, specs=False)
         # Beside another array, a list may have taken a dtype that the signature does not show.
@@ -171,8 +171,8 @@ class Op(Generic[Plan]):
         return map_outputs(lambda output: views.from_numpy(caller, output, sources), result)
 
     def _infer(self, arguments: Arguments) -> Any:
-        if wrapper := wrappers.find(self, arguments):
-            return wrapper.infer(self, arguments)
+        if handle := wrappers.find(self, arguments):
+            return handle(self, arguments, True)
         ctx, arrays, plan, result = self._prepare(arguments, specs=True)
         if self.check_values is not None:
             dynamic = {name: arguments[name] for name in self.dynamic_options}

@@ -26,6 +26,9 @@ def to_numpy(label: str, table: Any, allowed: DTypes) -> Array:
     if _is_plain_pandas(table):
         return np.asarray(table)
     frame_columns = _frame_columns(table)
+    for column in frame_columns or [table]:
+        if unit := getattr(getattr(column, "dtype", None), "units", None):  # pint-pandas
+            raise _unit_lost(label, table, unit)
     columns = [_split_nulls(label, column) for column in frame_columns or [table]]
     kinds = {values.dtype.kind for values, _ in columns}
     if frame_columns == [] or not (kinds <= set("biufc") or kinds in ({"m"}, {"M"})):
@@ -126,6 +129,14 @@ def _inexact(label: str, table: Any, value: Any, dtype: np.dtype[Any]) -> Except
     advice = "@.astype('float64')" if is_pandas else "numpy.asarray(@, 'float64')"
     remark = ", which rounds it, or one column at a time without its nulls"
     return Refusal(label, problem, advice, remark).error()
+
+
+def _unit_lost(label: str, table: Any, unit: Any) -> Exception:
+    problem = f"is a table with the unit '{unit}', which would be lost"
+    if table.ndim == 2:
+        return Refusal(label, problem, "@[name]", ", for one column at a time").error()
+    array = "@.array" if hasattr(table, "array") else "@"
+    return Refusal(label, problem, f"{array}.quantity").error()
 
 
 def _nulls_not_allowed(label: str, table: Any, dtype: np.dtype[Any]) -> Exception:

@@ -4,7 +4,8 @@ One layer comes off at a time, and the op is called again on what lay inside.
 """
 
 from collections import defaultdict
-from typing import TYPE_CHECKING, Any, Protocol
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -20,64 +21,51 @@ if TYPE_CHECKING:
     from xops._core.op import Op
 
 
-class Wrapper(Protocol):
-    """What takes one kind of wrapper off the arguments, and puts it on the result."""
-
-    def call(self, op: "Op[Any]", arguments: dict[str, Any]) -> Any: ...
-
-    def infer(self, op: "Op[Any]", arguments: dict[str, Any]) -> Any: ...
+Handler = Callable[["Op[Any]", dict[str, Any], bool], Any]
+"""Takes one kind of wrapper off an op's arguments and calls the op, or if told so infers it."""
 
 
-def find(op: "Op[Any]", arguments: dict[str, Any]) -> Wrapper | None:
+def find(op: "Op[Any]", arguments: dict[str, Any]) -> Handler | None:
     """Return what handles the outermost wrapper among a call's inputs, or None if all are bare."""
     categories = {category_of(type(arguments[name])) for name in op.inputs}
     if "labeled" in categories and op.dims is not None:
-        from xops._core import labeled
+        from xops._core.labeled.apply import apply_labeled
 
-        return labeled
+        return apply_labeled
     for name, declared in op.inputs.items():
         value = arguments[name]
         listed = declared.many and isinstance(value, list | tuple)
         for array in value if listed else (value,):
             if category_of(type(array)) == "table" or is_wrapped(array):
-                return _UNITS_AND_MASKS
+                return _apply_unwrapped
     return None
 
 
-class _UnitsAndMasks:
-    """Handles units and masks. It also converts tables, of which the result keeps nothing."""
-
-    def call(self, op: "Op[Any]", arguments: dict[str, Any]) -> Any:
-        bare, layers = _unwrap(op, arguments)
-        with reworded({label: layer.reword for label, layer in layers.items()}):
-            result = op.call(bare)
-        if op.passes_through and result is bare[op.passes_through]:
-            return arguments[op.passes_through]
-        # `_unwrap` has refused every unit that is not to be kept.
-        kept = [
-            layers[name] for name in op.inputs if name in layers and not op.inputs[name].index_like
-        ]
-        if not kept:
-            return result
-        if is_masked(result) and result.ndim == 0:  # NumPy's `masked` is always float64
-            result = np.ma.MaskedArray(result, dtype=op.infer(bare).dtype)
-        if isinstance(result, tuple):
-            return type(result)(kept[0].around(result[0]), *result[1:])
-        return map_outputs(kept[0].around, result)
-
-    def infer(self, op: "Op[Any]", arguments: dict[str, Any]) -> Any:
-        bare, layers = _unwrap(op, arguments)
-        with reworded({label: layer.reword for label, layer in layers.items()}):
+def _apply_unwrapped(op: "Op[Any]", arguments: dict[str, Any], inferring: bool) -> Any:
+    """Handle units and masks. Also convert tables, of which the result keeps nothing."""
+    bare, layers = _unwrap(op, arguments)
+    with reworded({label: layer.reword for label, layer in layers.items()}):
+        if inferring:
             return op.infer(bare)
-
-
-_UNITS_AND_MASKS = _UnitsAndMasks()
+        result = op.call(bare)
+    if op.passes_through and result is bare[op.passes_through]:
+        return arguments[op.passes_through]
+    # `_unwrap` has refused every unit that is not to be kept.
+    kept = [layers[name] for name in op.inputs if name in layers and not op.inputs[name].index_like]
+    if not kept:
+        return result
+    if is_masked(result) and result.ndim == 0:  # NumPy's `masked` is always float64
+        result = np.ma.MaskedArray(result, dtype=op.infer(bare).dtype)
+    if isinstance(result, tuple):
+        return type(result)(kept[0].around(result[0]), *result[1:])
+    return map_outputs(kept[0].around, result)
 
 
 def _unwrap(op: "Op[Any]", arguments: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Layer]]:
     """Return the arguments with one layer off each input, and those layers by label."""
     _require_same_indexes(op, arguments)
-    bare = arguments | {name: [] for name, declared in op.inputs.items() if declared.many}
+    bare = dict(arguments)
+    bare.update({name: [] for name, declared in op.inputs.items() if declared.many})
     layers = {}
     for name, label, value in each(op.inputs, arguments):
         declared = op.inputs[name]

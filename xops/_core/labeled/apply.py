@@ -28,22 +28,22 @@ if TYPE_CHECKING:
     from xops._core.op import Op
 
 
-def call(op: "Op[Any]", arguments: dict[str, Any]) -> Any:
-    """Return the op's result, as the kind of xarray object that came in."""
-    name = op.passes_through
-    source = arguments[name] if name and len(op.inputs) == 1 else None
-    if type(source) is xr.DataArray and type(data := source.variable.data) is np.ndarray:
-        op.call(arguments | {name: data})  # a guard in a loop should cost little more than its scan
-        return source
-    labeled_call = _LabeledCall(op, arguments, inferring=False)
-    return labeled_call.assemble(labeled_call.run())
+def apply_labeled(op: "Op[Any]", arguments: dict[str, Any], inferring: bool) -> Any:
+    """Return the op's result, as the kind of xarray object that came in.
 
-
-def infer(op: "Op[Any]", arguments: dict[str, Any]) -> Any:
-    """Return the spec of the result's data; for a Dataset, a dict of them by variable."""
-    labeled_call = _LabeledCall(op, arguments, inferring=True)
-    specs = {key: result.data for key, result in labeled_call.run().items()}
-    return specs if labeled_call.datasets else specs[None]
+    If `inferring`, return the spec of its data; for a Dataset, a dict of them by variable.
+    """
+    if not inferring and (name := op.passes_through) and len(op.inputs) == 1:
+        source = arguments[name]  # a guard in a loop should cost little more than its scan
+        if type(source) is xr.DataArray and type(data := source.variable.data) is np.ndarray:
+            op.call(arguments | {name: data})
+            return source
+    call = _LabeledCall(op, arguments, inferring)
+    results = call.run()
+    if not inferring:
+        return call.assemble(results)
+    specs = {key: result.data for key, result in results.items()}
+    return specs if call.datasets else specs[None]
 
 
 class _Result(NamedTuple):
@@ -156,7 +156,8 @@ class _LabeledCall:
         if self.rule.follows is None:
             _require_labels_cover(data.shape, sizes)
         result_dims = self._dim_names(self.rule.result(dims, along, self.arguments))
-        unchanged = bool(self.op.passes_through) and data is arguments[self.op.passes_through]
+        guarded = self.op.passes_through
+        unchanged = guarded is not None and data is arguments[guarded]
         return _Result(result_dims, data, merge_attrs(sources), unchanged)
 
     def _data(self, name: str, variable: Any, dims: Dims) -> Array:

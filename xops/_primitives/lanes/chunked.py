@@ -19,7 +19,7 @@ from xops._backends.dask.rechunk import Chunks, Sizes, rechunk
 from xops._backends.dask.recompute import estimate_nbytes
 from xops._backends.device import HOST, Array, DeviceContext, common_context
 from xops._backends.masked import is_masked
-from xops._core.inputs import reject_masked
+from xops._core import reject_masked
 from xops._primitives.lanes.portable import LaneFunction
 
 # The most bytes of one lane, or of results, that a task should hold.
