@@ -25,7 +25,7 @@ nav:
   - Ops:
       - percentiles.md
       - routing.md
-      - polygamma.md
+      - gamma.md
       - guards.md
       - elementwise.md
   - Libraries:

@@ -8,6 +8,8 @@ import os
 from importlib import import_module
 from pathlib import Path
 
+import math
+
 import mpmath
 import numba
 import numpy as np
@@ -142,6 +144,18 @@ def test_polygamma(n, dtype, rng):
         expected = [float(mpmath.polygamma(n, float(value))) for value in x[::997]]
     tolerance = (8 + 2 * n) * np.finfo(dtype).eps
     np.testing.assert_allclose(xops.polygamma(n, x)[::997], expected, rtol=tolerance)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_the_gamma_family_in_a_formula_has_the_bits_of_separate_calls(dtype, rng):
+    def formula(xp, x, y):
+        return xops.gammaln(x * y) * y + xops.betaln(x * x, y) + xops.inverse_digamma(x * y)
+
+    x, y = rng.uniform([[-2], [0.1]], 2, (2, 203)).astype(dtype)
+    np.testing.assert_array_equal(xops.elementwise(formula)(x, y), formula(np, x, y))
+    expected = [math.lgamma(value) for value in x.tolist()]
+    tolerance = 16 * np.finfo(dtype).eps
+    np.testing.assert_allclose(xops.gammaln(x), expected, tolerance, tolerance)
 
 
 @pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])

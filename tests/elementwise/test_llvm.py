@@ -3,6 +3,7 @@
 import ctypes
 import gc
 import platform
+import re
 
 import numpy as np
 import pytest
@@ -56,32 +57,37 @@ def test_the_oldest_x86_gives_the_bits_of_numpy():
     )
 
 
-@on_x86
 @pytest.mark.parametrize(
-    ("target", "register"),
+    ("triple", "target", "add", "multiply_add"),
     [
-        (llvm.Target("haswell", "+avx2,+fma", 32, True), "ymm"),
-        (llvm.Target("skylake-avx512", "+avx512f,+fma", 64, True), "zmm"),
+        ("x86_64", llvm.Target("haswell", "+avx2,+fma", 32, True), "vaddpd.*ymm", "vfmadd.*ymm"),
+        ("x86_64", llvm.Target("znver4", "+avx512f,+fma", 64, True), "vaddpd.*zmm", "vfmadd.*zmm"),
+        ("aarch64", llvm.Target("neoverse-n1", "+neon", 16, True), "fadd.*2d", "fmla.*2d"),
+        ("aarch64", llvm.Target("neoverse-v1", "+sve", 16, True), "fadd.*2d", "fmla.*2d"),
     ],
 )
 @pytest.mark.parametrize("fastmath", [False, True])
 def test_loops_fill_the_vectors_of_the_target_and_fuse_only_under_fastmath(
-    monkeypatch, target, register, fastmath
+    monkeypatch, triple, target, add, multiply_add, fastmath
 ):
     listings = []
+    binding.initialize_all_targets()
+    binding.initialize_all_asmprinters()
+    try:
+        machine = binding.Target.from_triple(f"{triple}-linux").create_target_machine(*target[:2])
+    except RuntimeError:
+        pytest.skip(f"this llvmlite cannot compile for {triple}")
 
     def list_assembly(source, *args):
-        machine = binding.Target.from_default_triple().create_target_machine(*target[:2])
         listings.append(machine.emit_assembly(binding.parse_assembly(source)))
         return list_assembly
 
-    llvm.target()
     monkeypatch.setattr(llvm, "target", lambda: target)
     monkeypatch.setattr(llvm, "compile_function", list_assembly)
     formula = fusion.Formula(lambda xp, x: x * x + 1, fastmath)
     fusion.specialize(HOST, formula, np.ones(3), dtype="float64")
-    assert register in listings[0]
-    assert ("vfmadd" in listings[0]) == fastmath
+    assert bool(re.search(add, listings[0])) != fastmath
+    assert bool(re.search(multiply_add, listings[0])) == fastmath
 
 
 def test_machine_code_lives_as_long_as_its_function():
