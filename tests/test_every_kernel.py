@@ -4,11 +4,10 @@
 """
 
 import gc
+import math
 import os
 from importlib import import_module
 from pathlib import Path
-
-import math
 
 import mpmath
 import numba

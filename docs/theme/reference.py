@@ -10,6 +10,7 @@ from xops import ArraySpec
 # The arguments of each op's worked example, by parameter name. A tuple is the shape of an array.
 EXAMPLE = {
     "x": (None, 5, 6),
+    "b": (6,),
     "n": (6,),
     "q": [0.25, 0.75],
     "axis": 1,
@@ -112,7 +113,8 @@ def example(op, main, dtype):
         declared = op.inputs.get(name)
         if declared and not declared.optional:
             allowed = next(one for one in ("int32", *DTYPES) if one in declared.dtypes)
-            spec = ArraySpec(EXAMPLE.get(name, EXAMPLE["x"]), dtype if name == main else allowed)
+            is_data = name == main or name in op.derivatives
+            spec = ArraySpec(EXAMPLE.get(name, EXAMPLE["x"]), dtype if is_data else allowed)
             arguments[name] = [spec] if declared.many else spec
         elif name in EXAMPLE:
             arguments[name] = EXAMPLE[name]

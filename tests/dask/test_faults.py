@@ -40,6 +40,9 @@ CALLS = {
     "dynamic_partition": lambda x: xops.dynamic_partition(x, ids_of(x) % 2, 2)[1],
     "polygamma": lambda x: xops.polygamma(2, x),
     "digamma": lambda x: xops.digamma(x),
+    "gammaln": lambda x: xops.gammaln(x),
+    "betaln": lambda x: xops.betaln(abs(x), 2),
+    "inverse_digamma": lambda x: xops.inverse_digamma(x),
     "check_numerics": lambda x: xops.check_numerics(x),
     "print_variable": lambda x: xops.print_variable(x),
 }
@@ -204,6 +207,7 @@ def test_expression_arrays_are_refused_by_every_op():
             "dynamic_stitch": ([[0, 1, 2, 3]], [x]),
             "dynamic_partition": (x, [0, 1, 0, 1], 2),
             "polygamma": (1, x),
+            "betaln": (x, 2),
         }
         for name in xops.list_ops():
             given = (x, 1) if name.endswith(("percentile", "quantile")) else (x,)

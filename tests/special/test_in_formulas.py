@@ -5,6 +5,7 @@ import pytest
 from scipy import special
 
 import xops
+from tests.backends import BACKENDS
 from xops import gammaln
 from xops._backends import tuning
 from xops._fusion import lowering
@@ -90,12 +91,27 @@ def test_one_value_for_all_elements():
         np.testing.assert_allclose(op(X, r), X + special.gammaln(r), rtol=1e-14)
 
 
-@pytest.mark.parametrize("n", [3, np.array([0, 1, 2, 3, 50])])
-def test_orders_as_arguments_are_checked(n):
-    op = xops.elementwise(lambda xp, n, x: 2 * xops.polygamma(n, x))
-    np.testing.assert_allclose(op(n, Y), 2 * special.polygamma(n, Y), rtol=1e-13)
-    with pytest.raises(xops.DomainError, match=r"n holds -[13]"):
-        op(-n, Y)
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda xp, x, n: 2 * xops.polygamma(n, x),
+        lambda xp, x, n: 2 * xops.polygamma(n + 0, x),  # which is not fused
+    ],
+)
+@pytest.mark.parametrize("name", ["numpy", "dask", "torch-grad"])
+@pytest.mark.parametrize("orders", [3, np.array([0, 1, 2, 3, 50])])
+def test_orders_as_arguments_are_checked(function, name, orders):
+    backend, op = BACKENDS[name].require(), xops.elementwise(function)
+    x, n = backend.put(Y), backend.put(orders) if np.ndim(orders) else orders
+    np.testing.assert_allclose(backend.get(op(x, n)), 2 * special.polygamma(orders, Y), rtol=1e-13)
+    with pytest.raises(xops.DomainError, match=r"n holds -\d"):
+        backend.get(op(x, -n))
+
+
+def test_an_array_of_orders_is_fused(kernels):
+    result = xops.elementwise(lambda xp, n, x: -xops.polygamma(n, x))(np.arange(5), X)
+    np.testing.assert_allclose(result, -special.polygamma(np.arange(5), X), rtol=1e-12)
+    assert "foreign" not in {node.op for graph in kernels for node in graph.nodes.values()}
 
 
 def test_a_bad_dtype_is_the_functions_own_error():

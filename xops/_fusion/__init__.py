@@ -6,9 +6,10 @@ gives a graph (`ir`). That is reduced to a few core ops (`lowering`), and become
 """
 
 from xops._fusion.evaluation import evaluate, evaluate_whole, is_fused, specialize
-from xops._fusion.formula import Formula, apply_where, lookup, tracing_namespace
+from xops._fusion.formula import ForeignCall, Formula, apply_where, lookup, tracing_namespace
 
 __all__ = [
+    "ForeignCall",
     "Formula",
     "apply_where",
     "evaluate",

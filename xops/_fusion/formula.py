@@ -1,8 +1,8 @@
-"""What the author of a formula uses: `Formula`, a lazy `where`, and table look-up."""
+"""What formulas are written with: `Formula`, `ForeignCall`, a lazy `where`, and table look-up."""
 
 from collections.abc import Callable, Hashable, Sequence
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -30,6 +30,27 @@ class Formula:
 def shared_formula(function: Callable[..., Array], fastmath: bool) -> Formula:
     """Return one `Formula` for equal functions, so that a worker's tasks share its kernels."""
     return Formula(function, fastmath)
+
+
+class ForeignCall(NamedTuple):
+    """An elementwise function, with those of its arguments that are no arrays."""
+
+    function: Callable[..., Any]
+    args: tuple[Any, ...]
+    """With `...` where an array goes."""
+    options: tuple[tuple[str, Any], ...] = ()
+    formula: Formula | None = None
+    """The same function of the arrays, in steps that a kernel can take."""
+    check: Callable[[Any], Any] | None = None
+    """What must see the first array, which is an operand, before a kernel may. It returns it."""
+
+    def __call__(self, xp: Any, *arrays: Any) -> Any:
+        """Call it on arrays of `xp`, whose own version stands in for one of NumPy's."""
+        function, remaining = self.function, iter(arrays)
+        if getattr(np, function.__name__, None) is function:
+            function = getattr(xp, function.__name__)
+        args = [next(remaining) if arg is ... else arg for arg in self.args]
+        return function(*args, **dict(self.options))
 
 
 def apply_where(xp: Any, condition: Array, costly: Callable[[], Array], otherwise: Array) -> Array:

@@ -6,12 +6,12 @@ formula that has a graph may be run on any pieces of its arrays.
 
 from collections.abc import Callable, Sequence
 from functools import partial, partialmethod
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NoReturn
 
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
-from xops._fusion.formula import Formula
+from xops._fusion.formula import ForeignCall, Formula
 from xops._fusion.ir import Dtype, Graph, Node, Unfusable
 from xops._fusion.weak_scalars import WeakScalar, sample_of
 from xops.spec import ArraySpec, DTypeError, XopsError
@@ -102,25 +102,6 @@ class Tracer(NDArrayOperatorsMixin):
         raise DTypeError(BRANCH_MESSAGE)
 
 
-class ForeignCall(NamedTuple):
-    """An elementwise function, with those of its arguments that are no arrays."""
-
-    function: Callable[..., Any]
-    args: tuple[Any, ...]
-    """With `...` where an array goes."""
-    options: tuple[tuple[str, Any], ...] = ()
-    formula: Formula | None = None
-    """The same function of the arrays, in steps that a kernel can take."""
-
-    def __call__(self, xp: Any, *arrays: Any) -> Any:
-        """Call it on arrays of `xp`, whose own version stands in for one of NumPy's."""
-        function, remaining = self.function, iter(arrays)
-        if getattr(np, function.__name__, None) is function:
-            function = getattr(xp, function.__name__)
-        args = [next(remaining) if arg is ... else arg for arg in self.args]
-        return function(*args, **dict(self.options))
-
-
 class TracingNamespace:
     """The elementwise part of the array API, which notes each call as a `Node`."""
 
@@ -197,18 +178,17 @@ class TracingNamespace:
             raise Unfusable
         return sample_of(x)
 
-    def call_op(
-        self, function: Callable[..., Any], args: Sequence[Any], formula: Formula | None, dtype: str
-    ) -> Tracer:
-        """Trace an elementwise op as one node, which a kernel replaces by its `formula`.
+    def call_op(self, call: ForeignCall, dtype: str) -> Tracer:
+        """Trace an elementwise op as one node, which a kernel replaces by its formula.
 
         Anywhere else the op itself is called, so that PyTorch and JAX find its derivatives.
         """
-        if any(type(arg) in (WeakScalar, np.ndarray) for arg in args):
+        if any(type(arg) in (WeakScalar, np.ndarray) for arg in call.args):
             raise Unfusable
-        template = tuple(... if type(arg) is Tracer else arg for arg in args)
-        arrays = [arg for arg in args if type(arg) is Tracer]
-        call = ForeignCall(function, template, formula=formula)
+        arrays = [arg for arg in call.args if type(arg) is Tracer]
+        call = call._replace(args=tuple(... if type(arg) is Tracer else arg for arg in call.args))
+        if call.check and self.nodes[arrays[0].node_id].op != "operand":
+            call = call._replace(formula=None, check=None)
         return self.add_node("foreign", np.dtype(dtype), *arrays, attr=call)
 
     def inline(self, formula: Formula, *arrays: Tracer) -> Any:

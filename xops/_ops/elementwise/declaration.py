@@ -96,11 +96,19 @@ def _specialize(
         return partial(fusion.evaluate_whole, ctx, plan.function, dtype=result.dtype)
     samples = [np.zeros((), node.dtype) for node in plan.scalars]
     kernel = fusion.specialize(ctx, plan.formula, *arrays.values(), *samples, dtype=result.dtype)
+    for position, check in plan.checks:
+        kernel = partial(_call_checked, kernel, position, check)
     if not plan.scalars and not plan.tape.argument_count:
         return kernel
     # Where the host works on a view, only the result shows that the device has no 64 bits.
     is_narrow = result.dtype != plan.result.dtype or ctx.canonicalize_dtype("int64") != "int64"
     return partial(_call_with_numbers, kernel, plan, len(arrays), is_narrow)
+
+
+def _call_checked(
+    kernel: Callable[..., Array], position: int, check: Callable[[Array], Array], *arrays: Array
+) -> Array:
+    return kernel(*arrays[:position], check(arrays[position]), *arrays[position + 1 :])
 
 
 def _call_with_numbers(

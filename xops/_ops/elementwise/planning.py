@@ -40,6 +40,8 @@ class Plan(NamedTuple):
     """The numbers that meet an array, in the dtypes that they take there."""
     tape: Tape
     """How those follow from the weak numbers."""
+    checks: tuple[tuple[int, Callable[[Any], Any]], ...] = ()
+    """The positions of arrays whose values a fused op must check, which no kernel can, and how."""
 
     def scalar_values(self, weak_numbers: Sequence[Any]) -> list[np.ndarray[Any, Any]]:
         """Return `scalars` for one call, as arrays with no axes."""
@@ -127,7 +129,14 @@ def _trace_plan(
             raise
         dtype = _restore_bfloat16(_probe_dtype(function, specs, promoted), specs)
         return Plan(ArraySpec((), dtype), function, None, [], tape)
-    return Plan(ArraySpec((), dtype), function, formula_of(graph), scalars, tape)
+    checks = {
+        graph.nodes[node.inputs[0]].attr: node.attr.check
+        for node in graph.nodes.values()
+        if node.op == "foreign" and node.attr.check
+    }
+    return Plan(
+        ArraySpec((), dtype), function, formula_of(graph), scalars, tape, (*checks.items(),)
+    )
 
 
 def _call_with_numbers(

@@ -42,7 +42,7 @@ def declare(
         dims=dims.BROADCAST,
         specialize=specialize,
         derivatives=derivatives,
-        formula_for=lambda dtype, *arguments: _in_dtype(formula, dtype),
+        formula_for=lambda dtype, *arguments: (_in_dtype(formula, dtype), None),
     )
 
 
@@ -50,9 +50,9 @@ def declare(
 class SpecialOp(Op[ArraySpec]):
     """An op that a user's formula may call, and whose steps then join that formula's kernel."""
 
-    formula_for: Callable[..., fusion.Formula | None]
-    """Takes the result's dtype and the arguments, and gives the formula of the tracers among them,
-    or None if no kernel can take this call in."""
+    formula_for: Callable[..., tuple[fusion.Formula, Callable[[Array], Array] | None]]
+    """Takes the result's dtype and the arguments. Gives the formula of the tracers among them, and
+    the check that the first one's values need, if any."""
 
     def call(self, arguments: Arguments) -> Any:
         if xp := fusion.tracing_namespace(*arguments.values()):
@@ -75,7 +75,9 @@ class SpecialOp(Op[ArraySpec]):
             xp.asarray(value, dtype=working_dtype(dtype)) if name in self.derivatives else value
             for name, value in arguments.items()
         ]
-        return xp.call_op(self.function, operands, self.formula_for(dtype, *operands), dtype)
+        formula, check = self.formula_for(dtype, *operands)
+        call = fusion.ForeignCall(self.function, tuple(operands), formula=formula, check=check)
+        return xp.call_op(call, dtype)
 
 
 def _plan(weak: tuple[str, ...] = (), **specs: ArraySpec) -> ArraySpec:

@@ -240,11 +240,11 @@ def _specialize(
     return evaluate
 
 
-def _formula_for(dtype: str, n: Any, x: Array) -> fusion.Formula | None:
-    """Return the formula of a constant order. An array's must be checked, which no kernel does."""
-    if type(n) not in (int, float) and not issubclass(type(n), np.number):
-        return None
-    return cached_formula(regions.one_order, working_dtype(dtype), "float64", orders.as_int(n))
+def _formula_for(dtype: str, n: Any, x: Array) -> tuple[fusion.Formula, Any]:
+    dtypes = working_dtype(dtype), "float64"
+    if isinstance(n, np.ndarray):  # as a tracer is
+        return cached_formula(regions.orders_first, *dtypes), orders.validate
+    return cached_formula(regions.one_order, *dtypes, orders.as_int(n)), None
 
 
 def _derivative(n: Array, x: Array) -> Array:

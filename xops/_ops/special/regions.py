@@ -55,6 +55,11 @@ def any_orders(working: str, widest: str, xp: Any, x: Array, n: Array) -> Array:
     return _reflect(xp, x, n, expand)
 
 
+def orders_first(working: str, widest: str, xp: Any, n: Array, x: Array) -> Array:
+    """Return `any_orders`, which takes `x` first so that the result is laid out as `x` is."""
+    return any_orders(working, widest, xp, x, n)
+
+
 def _low(xp: Any, x: Array, n: int) -> Array:
     return _reflect(xp, x, n, lambda low, high, argument: low(xp, argument(x), n))
 
