@@ -92,6 +92,43 @@ GOOD = [
     percentile("counts", i32([10, 1, 4]), [50, 75], np.array([2.5, 5.5]), weights=i32([1, 2, 1])),
     median("too few", HOLES, f32([-1, -1, 6]), "nanmedian", axis=1, min_count=3, fill_value=-1),
     median("too few with none missing", GRID, np.array([nan, nan]), axis=1, min_count=10**12),
+    median(
+        "an infinity in a group", f32([3, inf, 1]), f32([inf, 1]), by=i32([0, 0, 1]), num_groups=2
+    ),
+    median("an empty group", f32([3, 5, 1]), f32([1, nan, 4]), by=i32([2, 2, 0]), num_groups=3),
+    median(
+        "NaN spoils its group", f32([3, nan, 1]), f32([nan, 1]), by=i32([0, 0, 1]), num_groups=2
+    ),
+    median("no groups", f32([[], []]), f32([[], []]), axis=1, by=i32([]), num_groups=0),
+    median("groups of no values", f32([]), f32([nan, nan]), by=i32([]), num_groups=2),
+    median(
+        "groups kept as one axis",
+        GRID,
+        np.array([[6.5], [-1], [5]]),
+        by=i32([[0, 2, 2]] * 2),
+        num_groups=3,
+        keepdims=True,
+        min_count=2,
+        fill_value=-1,
+    ),
+    median(
+        "bad ids on values that do not count",
+        f32([1, nan, 3, 4, 5]),
+        f32([3]),
+        "nanmedian",
+        by=i32([0, -1, 7, 7, 0]),
+        num_groups=1,
+        where=np.array([True, True, False, True, True]),
+        weights=f32([1, 1, 1, 0, 1]),
+    ),
+    median(
+        "a pooled window",
+        f32([1, 2, 4, 8]),
+        f32([2, 4]),
+        by=i32([0, 1, 0, 1]),
+        num_groups=2,
+        window=3,
+    ),
     median("empty", f32([[], []]), f32([nan, nan]), axis=1),
     median("all NaN", HOLES, f32([2, nan, 6]), "nanmedian", axis=1),
     median("all NaN filled", HOLES, f32([2, -1, 6]), "nanmedian", axis=1, fill_value=-1),
@@ -115,6 +152,10 @@ GOOD = [
 def bad(title, error, match, op="percentile", in_values=False, **options):
     call = {"x": GRID} if "median" in op else {"x": GRID, "q": 1}
     return Bad(op, title, call | options, error, match, in_values)
+
+
+def bad_ids(title, error, match, **options):
+    return bad(title, error, match, **{"axis": 1, "by": i32([0, 1, 1]), "num_groups": 3} | options)
 
 
 def bad_weight(value):
@@ -141,9 +182,20 @@ BAD = [
         "counts that are not whole",
         DomainError,
         "weights holds 4.5.*'inverted_cdf' and 'averaged_inverted_cdf'",
-        weights=f32(GRID / 2),
+        weights=f32([[1, 2, 3], [1, 4.5, 1]]),
         in_values=True,
     ),
+    bad_ids("id too high", DomainError, r"by\[2\] is 3;.*where", by=i32([0, 1, 3]), in_values=True),
+    bad_ids(
+        "id negative", DomainError, r"by\[1\] is -1;.*where", by=i32([0, -1, 0]), in_values=True
+    ),
+    bad_ids("ids of floats", DTypeError, "by has dtype float32", by=f32([0, 1, 1])),
+    bad_ids("ids misshapen", ShapeError, "by has shape", by=i32([0, 1])),
+    bad_ids("too many groups", DomainError, "num_groups is 1000000000000", num_groups=10**12),
+    bad_ids("an empty group", DomainError, "fill_value", method="lower", in_values=True),
+    bad_ids("window 0", DomainError, "window is 0", window=0),
+    bad_ids("window over two axes", ShapeError, "window needs", window=3, axis=None, by=0 * GRID),
+    bad("window alone", DomainError, "window is given, but not by", window=3),
     bad("min_count negative", DomainError, "min_count is -1", min_count=-1),
     bad("too few", DomainError, "fill_value", method="lower", min_count=7, in_values=True),
     bad("weights misshapen", ShapeError, "weights has shape", axis=0, weights=GRID[0], **BY_WEIGHT),

@@ -23,6 +23,14 @@ class OptionDims(NamedTuple):
     coordinate: str
 
 
+GROUPS = Resized(object())
+"""The dimension of groups, which takes its name and labels from what forms them."""
+
+
+class LabelCount(int):
+    """The number of groups that labels form. A value whose label is missing has an id of -1."""
+
+
 ResultDims = Callable[[Dims, Dims, Mapping[str, Any]], Sequence[Hashable | Resized | OptionDims]]
 """From the inputs' dimensions, those that the op works along, and the arguments to the result's."""
 
@@ -41,6 +49,9 @@ class DimsRule(NamedTuple):
     """The option that names the dimensions to work along. The op gets their positions."""
     caption: str | None = None
     """A text option to which the name of a Dataset's variable is added."""
+    groups: tuple[str, str] | None = None
+    """The input of ids that form `GROUPS`, and the option that counts those. In place of the ids
+    users may give what `groupby` takes."""
 
 
 BROADCAST = DimsRule()
@@ -51,9 +62,17 @@ def reduction(of: str, leading: OptionDims | None = None) -> DimsRule:
     return DimsRule(partial(_reduced, leading), follows=of, axis="axis")
 
 
+def grouped_reduction(of: str, leading: OptionDims | None = None) -> DimsRule:
+    """Return the rule of a `reduction` that may keep apart the groups of `by` and `num_groups`."""
+    return reduction(of, leading)._replace(groups=("by", "num_groups"))
+
+
 def _reduced(
     leading: OptionDims | None, dims: Dims, along: Dims, arguments: Mapping[str, Any]
 ) -> list[Hashable]:
     kept = [dim for dim in dims if arguments["keepdims"] or dim not in along]
     result = [Resized(dim) if dim in along else dim for dim in kept]
+    if along and arguments.get("by") is not None:
+        first = min(map(dims.index, along))
+        result[first : first + bool(arguments["keepdims"])] = [GROUPS]
     return result if leading is None else [leading, *result]

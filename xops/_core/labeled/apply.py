@@ -12,11 +12,12 @@ import xarray as xr
 
 from xops._backends.device import Array
 from xops._core.categories import category_of
-from xops._core.dims import Dims, OptionDims, Resized
+from xops._core.dims import GROUPS, Dims, OptionDims, Resized
 from xops._core.inputs import as_array
 from xops._core.labeled import compat
 from xops._core.labeled.align import Labeled, align_inputs
 from xops._core.labeled.coords import Coords, merge_attrs
+from xops._core.labeled.groups import resolve_groups
 from xops._core.numbers import read_numbers
 from xops._core.refusals import inside_data_array, inside_dataset, reworded
 from xops._core.specs import spec_of
@@ -66,6 +67,9 @@ class _LabeledCall:
 
     def __init__(self, op: "Op[Any]", arguments: dict[str, Any], inferring: bool) -> None:
         assert op.dims is not None
+        self.groups = None
+        if op.dims.groups and arguments[op.dims.groups[0]] is not None:
+            arguments, self.groups = resolve_groups(op.dims, arguments)
         self.op, self.rule, self.arguments, self.inferring = op, op.dims, arguments, inferring
         self.inputs = align_inputs(self.rule, _labeled_inputs(op, arguments))
         self.sources = self._sources(self.inputs)
@@ -131,6 +135,8 @@ class _LabeledCall:
                 return _Result(leader.dims, data, leader.attrs, unchanged=True)
             if self.rule.axis and not allowed and kind_of(dtype) in ("text", "other"):
                 return None
+            if self.rule.groups and (ids := variables.get(self.rule.groups[0])) is not None:
+                variables[self.rule.follows] = leader.set_dims({**leader.sizes, **ids.sizes})
         return self._run_variables(variables, key)
 
     def _run_variables(self, variables: Labeled, key: Hashable) -> _Result:
@@ -176,6 +182,12 @@ class _LabeledCall:
     def _dim_names(self, result_dims: Sequence[Any]) -> Dims:
         """Return the names of the dimensions that the rule gave."""
         own_dims = [dim.name if isinstance(dim, Resized) else dim for dim in result_dims]
+        if self.groups is not None:
+            if self.groups.name in own_dims:
+                raise ShapeError(
+                    f"the groups are named {self.groups.name!r}, as a kept dimension is"
+                )
+            own_dims = [self.groups.name if dim is GROUPS.name else dim for dim in own_dims]
         names: list[Hashable] = []
         for dim in own_dims:
             if not isinstance(dim, OptionDims):
@@ -205,6 +217,7 @@ class _LabeledCall:
     def _result_coords(self) -> Coords:
         lost_dims = [dim for dim in self.dims if dim not in self.result_dims]
         coords = Coords.merge(*self.sources).drop_dims(lost_dims)
+        coords = coords if self.groups is None else coords.assign(self.groups.coords)
         for dim in self.result_dims:
             if not isinstance(dim, OptionDims):
                 continue

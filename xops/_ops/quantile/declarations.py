@@ -9,15 +9,17 @@ from xops._backends.masked import is_masked
 from xops._core import Input, Op, dims
 from xops._ops.quantile.finalize import reject_empty_lane
 from xops._ops.quantile.plan import Plan, make_plan
+from xops._primitives.groups.reduction import reduce_groups, survey_ids
 from xops._primitives.select.reduction import specialize_reduction
 from xops._primitives.weighted.portable import weights_for_device
 from xops.spec import ArraySpec, DTypeError
-from xops.spec.dtypes import BOOL, REAL, TIME
+from xops.spec.dtypes import BOOL, INTEGER, REAL, TIME
 
 _INPUTS = {
     "x": Input(BOOL | REAL | TIME, keeps_unit=True),
     "where": Input(BOOL, index_like=True, optional=True),
     "weights": Input(BOOL | REAL, index_like=True, optional=True),
+    "by": Input(INTEGER, index_like=True, optional=True),
 }
 
 
@@ -27,38 +29,63 @@ def _specialize(
     result: ArraySpec,
     x: Array,
     where: Array | None,
-    weights: Array | None = None,
+    weights: Array | None,
+    by: Array | None,
 ) -> Callable[..., Array]:
-    """Return the function of `x`, `where` and `weights` that gives the quantiles."""
+    """Return the function of `x`, `where`, `weights` and `by` that gives the quantiles."""
     if not plan.reduction.fractions and 0 not in plan.reduction.leading_shape:
         raise DTypeError("q is an ArraySpec, which only xops.infer takes")
-    _check_empty_lanes(plan, result, x=x, where=where, weights=weights)
-    if isinstance(x, ArraySpec):  # for arrays of any shape, `select` chooses at each call
-        return specialize_reduction.portable(ctx, plan.reduction, x)
-    if weights is None:
-        return specialize_reduction(ctx, plan.reduction, x, where)
+    _check_empty_lanes(plan, result, x=x, where=where, weights=weights, by=by)
     align = partial(_align_weights, ctx, plan, x.ndim)
-    reduce = specialize_reduction(ctx, plan.reduction, x, where, align(weights))
-    return lambda x, where, weights: reduce(x, where, align(weights))
+    if (grouping := plan.grouping) is not None:
+        reduce = partial(reduce_groups, ctx, plan.reduction, grouping)
+        return lambda x, where, weights, by: reduce(
+            x, where, align(weights), _align(by, grouping.id_axes, x.ndim)
+        )
+    if isinstance(x, ArraySpec):  # for arrays of any shape, `select` chooses at each call
+        reduce = specialize_reduction.portable(ctx, plan.reduction, x)
+    else:
+        reduce = specialize_reduction(ctx, plan.reduction, x, where, align(weights))
+    if weights is None:
+        return lambda x, where, weights, by: reduce(x, where)
+    return lambda x, where, weights, by: reduce(x, where, align(weights))
 
 
-def _check_empty_lanes(plan: Plan, result: ArraySpec, **arrays: Array) -> ArraySpec:
+def _check_values(plan: Plan, result: ArraySpec, **arrays: Array) -> ArraySpec:
+    """Check what `infer` can, and count the groups if their ids are at hand."""
+    by = arrays["by"]
+    if plan.grouping is not None and not isinstance(by, ArraySpec):
+        groups, _ = survey_ids(plan.grouping, by)
+        shape, at = list(result.shape), len(plan.reduction.leading_shape) + plan.reduction.axes[0]
+        shape[at] = groups
+        result = ArraySpec(shape, result.dtype)
+    _check_empty_lanes(plan, result, **arrays)
+    return result
+
+
+def _check_empty_lanes(plan: Plan, result: ArraySpec, **arrays: Array) -> None:
     """Raise for lanes that their shape shows to be empty, if nothing can stand for them."""
     finalizer = plan.finalizer
     if finalizer.quantiles.lane_length == 0 and finalizer.fill_value is None and all(result.shape):
         masked = any(is_masked(getattr(array, "_meta", array)) for array in arrays.values())
         reject_empty_lane(finalizer.dtype, not masked)
-    return result
 
 
-def _align_weights(ctx: DeviceContext, plan: Plan, ndim: int, weights: Array) -> Array:
+def _align_weights(ctx: DeviceContext, plan: Plan, ndim: int, weights: Array | None) -> Array:
     """Return `weights` with the `ndim` axes of `x`, in a dtype that `ctx` can take."""
-    along = plan.weight_axes
-    if along != tuple(range(ndim)):
-        order = tuple(sorted(range(len(along)), key=along.__getitem__))
-        new_axes = tuple(slice(None) if axis in along else None for axis in range(ndim))
-        weights = context_of(weights).xp.permute_dims(weights, order)[(*new_axes, ...)]
-    return weights_for_device(ctx, weights, plan.reduction.weighted_query)
+    if weights is None:
+        return None
+    aligned = _align(weights, plan.weight_axes, ndim)
+    return weights_for_device(ctx, aligned, plan.reduction.weighted_query)
+
+
+def _align(array: Array, along: tuple[int, ...], ndim: int) -> Array:
+    """Return an array whose axes run `along` some of those of `x`, with all `ndim` of them."""
+    if along == tuple(range(ndim)):
+        return array
+    order = tuple(sorted(range(len(along)), key=along.__getitem__))
+    new_axes = tuple(slice(None) if axis in along else None for axis in range(ndim))
+    return context_of(array).xp.permute_dims(array, order)[(*new_axes, ...)]
 
 
 def _declare(name: str, **fixed: Any) -> Op[Plan]:
@@ -70,8 +97,8 @@ def _declare(name: str, **fixed: Any) -> Op[Plan]:
         plan=partial(make_plan, **fixed),
         outputs=lambda plan: ArraySpec(plan.shape, plan.reduction.dtype),
         specialize=_specialize,
-        dims=dims.reduction("x", leading=q_dims),
-        check_values=_check_empty_lanes,
+        dims=dims.grouped_reduction("x", leading=q_dims),
+        check_values=_check_values,
     )
 
 

@@ -26,6 +26,9 @@ def percentile(
     where: ArrayLike | None = None,
     fill_value: Any = None,
     min_count: int = 1,
+    by: Any = None,
+    num_groups: int | None = None,
+    window: int | None = None,
 ) -> ArrayT:
     """Compute the exact `q`-th percentiles of `x`.
 
@@ -56,6 +59,13 @@ def percentile(
         The result for a lane with too few values left. By default NaN or NaT.
     min_count : int, default 1
         The fewest values from which a lane gets a result.
+    by : array of int, optional
+        Ids, shaped as `weights` may be. Each group of each lane gets a result, along an axis in
+        the place of the first reduced one. On xarray, whatever `groupby` takes for one variable.
+    num_groups : int, optional
+        By default the greatest id + 1. Lazy or traced ids need it.
+    window : int, optional
+        With `by` and one reduced axis, each member brings so many values, centered on it.
 
     Returns
     -------
@@ -68,10 +78,10 @@ def percentile(
     DTypeError
         If `x` is complex or not numeric, or the arrays are of libraries that do not mix.
     ShapeError
-        If an axis is out of range or repeated, or `where` or `weights` do not fit `x`.
+        If an axis is out of range or repeated, or `where`, `weights` or `by` do not fit `x`.
     DomainError
-        If `q` is out of range, a weight is negative, not finite or not whole where it must be, or
-        a lane is empty and the result's dtype has no NaN and no `fill_value`.
+        If `q` or an id is out of range, a weight is negative, not finite or not whole where it must
+        be, or a lane is empty and the result's dtype has no NaN and no `fill_value`.
 
     See Also
     --------
@@ -103,6 +113,9 @@ def quantile(
     where: ArrayLike | None = None,
     fill_value: Any = None,
     min_count: int = 1,
+    by: Any = None,
+    num_groups: int | None = None,
+    window: int | None = None,
 ) -> ArrayT:
     """Compute the exact `q`-th quantiles of `x`.
 
@@ -133,6 +146,13 @@ def quantile(
         The result for a lane with too few values left. By default NaN or NaT.
     min_count : int, default 1
         The fewest values from which a lane gets a result.
+    by : array of int, optional
+        Ids, shaped as `weights` may be. Each group of each lane gets a result, along an axis in
+        the place of the first reduced one. On xarray, whatever `groupby` takes for one variable.
+    num_groups : int, optional
+        By default the greatest id + 1. Lazy or traced ids need it.
+    window : int, optional
+        With `by` and one reduced axis, each member brings so many values, centered on it.
 
     Returns
     -------
@@ -145,10 +165,10 @@ def quantile(
     DTypeError
         If `x` is complex or not numeric, or the arrays are of libraries that do not mix.
     ShapeError
-        If an axis is out of range or repeated, or `where` or `weights` do not fit `x`.
+        If an axis is out of range or repeated, or `where`, `weights` or `by` do not fit `x`.
     DomainError
-        If `q` is out of range, a weight is negative, not finite or not whole where it must be, or
-        a lane is empty and the result's dtype has no NaN and no `fill_value`.
+        If `q` or an id is out of range, a weight is negative, not finite or not whole where it must
+        be, or a lane is empty and the result's dtype has no NaN and no `fill_value`.
 
     See Also
     --------
@@ -176,6 +196,9 @@ def median(
     where: ArrayLike | None = None,
     fill_value: Any = None,
     min_count: int = 1,
+    by: Any = None,
+    num_groups: int | None = None,
+    window: int | None = None,
 ) -> ArrayT:
     """Compute the middle value of each lane of `x`, or the mean of the middle two.
 
@@ -198,6 +221,13 @@ def median(
         The result for a lane with too few values left. By default NaN or NaT.
     min_count : int, default 1
         The fewest values from which a lane gets a result.
+    by : array of int, optional
+        Ids, shaped as `weights` may be. Each group of each lane gets a result, along an axis in
+        the place of the first reduced one. On xarray, whatever `groupby` takes for one variable.
+    num_groups : int, optional
+        By default the greatest id + 1. Lazy or traced ids need it.
+    window : int, optional
+        With `by` and one reduced axis, each member brings so many values, centered on it.
 
     Returns
     -------
@@ -210,9 +240,10 @@ def median(
     DTypeError
         If `x` is complex or not numeric, or the arrays are of libraries that do not mix.
     ShapeError
-        If an axis is out of range or repeated, or `where` or `weights` do not fit `x`.
+        If an axis is out of range or repeated, or `where`, `weights` or `by` do not fit `x`.
     DomainError
-        If a weight is negative or not finite, or `fill_value` does not fit the result's dtype.
+        If an id is out of range, a weight is negative or not finite, or `fill_value` does not fit
+        the result's dtype.
 
     See Also
     --------
@@ -225,6 +256,8 @@ def median(
     >>> x = np.array([[1, 5, 900], [2, 4, 9]])
     >>> xops.median(x, axis=1, where=x < 900)
     array([3., 4.])
+    >>> xops.median([3, 1, 8, 5, 9], by=[0, 0, 2, 2, 2])
+    array([ 2., nan,  8.])
     """
     return MEDIAN.call(locals())
 
@@ -241,6 +274,9 @@ def nanpercentile(
     where: ArrayLike | None = None,
     fill_value: Any = None,
     min_count: int = 1,
+    by: Any = None,
+    num_groups: int | None = None,
+    window: int | None = None,
 ) -> ArrayT:
     """Compute the exact `q`-th percentiles of `x`, leaving out NaN and NaT.
 
@@ -271,6 +307,13 @@ def nanpercentile(
         The result for a lane with too few values left. By default NaN or NaT.
     min_count : int, default 1
         The fewest values from which a lane gets a result.
+    by : array of int, optional
+        Ids, shaped as `weights` may be. Each group of each lane gets a result, along an axis in
+        the place of the first reduced one. On xarray, whatever `groupby` takes for one variable.
+    num_groups : int, optional
+        By default the greatest id + 1. Lazy or traced ids need it.
+    window : int, optional
+        With `by` and one reduced axis, each member brings so many values, centered on it.
 
     Returns
     -------
@@ -283,10 +326,10 @@ def nanpercentile(
     DTypeError
         If `x` is complex or not numeric, or the arrays are of libraries that do not mix.
     ShapeError
-        If an axis is out of range or repeated, or `where` or `weights` do not fit `x`.
+        If an axis is out of range or repeated, or `where`, `weights` or `by` do not fit `x`.
     DomainError
-        If `q` is out of range, a weight is negative, not finite or not whole where it must be, or
-        a lane is empty and the result's dtype has no NaN and no `fill_value`.
+        If `q` or an id is out of range, a weight is negative, not finite or not whole where it must
+        be, or a lane is empty and the result's dtype has no NaN and no `fill_value`.
 
     See Also
     --------
@@ -314,6 +357,9 @@ def nanquantile(
     where: ArrayLike | None = None,
     fill_value: Any = None,
     min_count: int = 1,
+    by: Any = None,
+    num_groups: int | None = None,
+    window: int | None = None,
 ) -> ArrayT:
     """Compute the exact `q`-th quantiles of `x`, leaving out NaN and NaT.
 
@@ -344,6 +390,13 @@ def nanquantile(
         The result for a lane with too few values left. By default NaN or NaT.
     min_count : int, default 1
         The fewest values from which a lane gets a result.
+    by : array of int, optional
+        Ids, shaped as `weights` may be. Each group of each lane gets a result, along an axis in
+        the place of the first reduced one. On xarray, whatever `groupby` takes for one variable.
+    num_groups : int, optional
+        By default the greatest id + 1. Lazy or traced ids need it.
+    window : int, optional
+        With `by` and one reduced axis, each member brings so many values, centered on it.
 
     Returns
     -------
@@ -356,10 +409,10 @@ def nanquantile(
     DTypeError
         If `x` is complex or not numeric, or the arrays are of libraries that do not mix.
     ShapeError
-        If an axis is out of range or repeated, or `where` or `weights` do not fit `x`.
+        If an axis is out of range or repeated, or `where`, `weights` or `by` do not fit `x`.
     DomainError
-        If `q` is out of range, a weight is negative, not finite or not whole where it must be, or
-        a lane is empty and the result's dtype has no NaN and no `fill_value`.
+        If `q` or an id is out of range, a weight is negative, not finite or not whole where it must
+        be, or a lane is empty and the result's dtype has no NaN and no `fill_value`.
 
     See Also
     --------
@@ -385,6 +438,9 @@ def nanmedian(
     where: ArrayLike | None = None,
     fill_value: Any = None,
     min_count: int = 1,
+    by: Any = None,
+    num_groups: int | None = None,
+    window: int | None = None,
 ) -> ArrayT:
     """Compute the median of each lane of `x`, leaving out NaN and NaT.
 
@@ -407,6 +463,13 @@ def nanmedian(
         The result for a lane with too few values left. By default NaN or NaT.
     min_count : int, default 1
         The fewest values from which a lane gets a result.
+    by : array of int, optional
+        Ids, shaped as `weights` may be. Each group of each lane gets a result, along an axis in
+        the place of the first reduced one. On xarray, whatever `groupby` takes for one variable.
+    num_groups : int, optional
+        By default the greatest id + 1. Lazy or traced ids need it.
+    window : int, optional
+        With `by` and one reduced axis, each member brings so many values, centered on it.
 
     Returns
     -------
@@ -419,9 +482,10 @@ def nanmedian(
     DTypeError
         If `x` is complex or not numeric, or the arrays are of libraries that do not mix.
     ShapeError
-        If an axis is out of range or repeated, or `where` or `weights` do not fit `x`.
+        If an axis is out of range or repeated, or `where`, `weights` or `by` do not fit `x`.
     DomainError
-        If a weight is negative or not finite, or `fill_value` does not fit the result's dtype.
+        If an id is out of range, a weight is negative or not finite, or `fill_value` does not fit
+        the result's dtype.
 
     See Also
     --------

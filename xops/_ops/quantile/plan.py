@@ -5,11 +5,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from xops._backends.device import HOST
+from xops._core.dims import LabelCount
 from xops._core.fill import resolve_fill
 from xops._core.numbers import read_numbers
 from xops._ops.quantile.finalize import Finalizer
 from xops._ops.quantile.methods import METHODS, MethodName
 from xops._ops.quantile.ranks import Quantiles
+from xops._primitives.groups.reduction import Grouping, require_room, result_shape
 from xops._primitives.select.reduction import Reduction
 from xops.spec import ArraySpec, DomainError, ShapeError, dtypes, options, shapes
 from xops.spec.dtypes import FLOAT, HOLDS_NAN, REAL, TIME
@@ -31,6 +34,7 @@ class Plan(NamedTuple):
     """The result's."""
     weight_axes: tuple[int, ...]
     """The axis of `x` that each axis of the weights runs along."""
+    grouping: Grouping | None
 
 
 def make_plan(
@@ -42,6 +46,9 @@ def make_plan(
     fill_value: Any,
     weights: ArraySpec | None,
     min_count: Any,
+    by: ArraySpec | None,
+    num_groups: Any,
+    window: Any,
     method: Any = _MEDIAN,
     *,
     q_max: int,
@@ -56,8 +63,12 @@ def make_plan(
     shape = q_shape + shapes.reduce(x.shape, axes, keepdims)
 
     lane_length = shapes.size([x.shape[axis] for axis in axes])
+    grouping = _make_grouping(x.shape, axes, by, num_groups, window)
+    if grouping is not None:  # no group is longer
+        lane_length = shapes.size([lane_length, grouping.window])
     repeats = weights is not None and read_method(method) not in _SCALE_FREE
-    may_skip = where is not None or weights is not None or (skip_nan and x.dtype in HOLDS_NAN)
+    is_whole = where is None and weights is None and by is None
+    may_skip = not is_whole or (skip_nan and x.dtype in HOLDS_NAN)
     quantiles = Quantiles(
         fractions,
         read_method(method),
@@ -78,8 +89,32 @@ def make_plan(
         both_sides=quantiles.interpolates,
         repeats=repeats,
     )
-    weight_axes = () if weights is None else _weight_axes(weights.shape, x.shape, axes)
-    return Plan(reduction, finalizer, shape, weight_axes)
+    weight_axes = () if weights is None else _axes_along("weights", weights.shape, x.shape, axes)
+    if grouping is not None:
+        shape = result_shape(reduction, grouping.groups, x.shape)
+    return Plan(reduction, finalizer, shape, weight_axes, grouping)
+
+
+def _make_grouping(
+    x: Shape, axes: tuple[int, ...], by: ArraySpec | None, num_groups: Any, window: Any
+) -> Grouping | None:
+    if by is None:
+        if num_groups is not None or window is not None:
+            raise DomainError(
+                f"{'num_groups' if window is None else 'window'} is given, but not by"
+            )
+        return None
+    if not axes or (window is not None and len(axes) > 1):
+        needs = "window needs just one" if axes else "by needs at least one"
+        raise ShapeError(f"{len(axes)} axes are reduced; {needs}, so give another axis")
+    groups = None if num_groups is None else options.count("num_groups", num_groups, 0)
+    require_room(groups or 0, HOST, f"num_groups is {groups}")
+    return Grouping(
+        groups=groups,
+        window=1 if window is None else options.count("window", window, 1),
+        checked=not isinstance(num_groups, LabelCount),
+        id_axes=_axes_along("by", by.shape, x, axes),
+    )
 
 
 def make_finalizer(
@@ -121,13 +156,14 @@ def read_q(given: Any, q_max: int) -> tuple[Shape, tuple[float, ...]]:
     return q.shape, tuple((flat / q_max).tolist())
 
 
-def _weight_axes(weights: Shape, x: Shape, axes: tuple[int, ...]) -> tuple[int, ...]:
-    if len(weights) == len(x) and shapes.broadcasts_to(weights, x):
+def _axes_along(name: str, shape: Shape, x: Shape, axes: tuple[int, ...]) -> tuple[int, ...]:
+    """Return the axis of `x` that each axis of weights or ids runs along."""
+    if len(shape) == len(x) and shapes.broadcasts_to(shape, x):
         return tuple(range(len(x)))
     reduced = tuple(x[axis] for axis in axes)
-    if shapes.agree(weights, reduced):
+    if shapes.agree(shape, reduced):
         return axes
     raise ShapeError(
-        f"weights has shape {weights}; it must be that of the reduced axes, {reduced}, "
+        f"{name} has shape {shape}; it must be that of the reduced axes, {reduced}, "
         f"or have x's rank and broadcast to {x}"
     )

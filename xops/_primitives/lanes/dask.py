@@ -68,7 +68,7 @@ def transpose(chunked: ChunkedLanes) -> Array:
     if max(map(estimate_nbytes, chunked.arrays)) > holding_limit():  # or else all is held anyway
         source = source.map(pack_masked)
         source = source.map(partial(stream, among=source.arrays))
-    transposed = _with_whole_lanes(source, _transposed_chunks(chunked))
+    transposed = _with_whole_lanes(source, transposed_chunks(chunked))
     return chunked.restore_chunks(map_blocks(transposed))
 
 
@@ -117,12 +117,17 @@ def _with_whole_lanes(chunked: ChunkedLanes, kept: Mapping[int, Sizes]) -> Chunk
     return chunked.rechunk({**known, **kept, **dict.fromkeys(chunked.axes)})
 
 
-def _transposed_chunks(chunked: ChunkedLanes) -> dict[int, Sizes]:
-    """Return the new sizes along the kept axes."""
-    x, lanes = chunked.x, chunked.lanes_per_block
+def shuffled_block_bytes(chunked: ChunkedLanes) -> float:
+    """Return the size of the blocks to shuffle a column into."""
     # Each thread holds a new block twice: in shards, and joined.
     grown = min(scaled(_SHARD_BYTES) * chunked.blocks_per_column, holding_limit() / CPU_COUNT / 2)
-    share = max(scaled(_BLOCK_BYTES), chunked.block_bytes, grown) / _task_bytes(chunked)
+    return max(scaled(_BLOCK_BYTES), chunked.block_bytes, grown)
+
+
+def transposed_chunks(chunked: ChunkedLanes) -> dict[int, Sizes]:
+    """Return the new sizes along the kept axes."""
+    x, lanes = chunked.x, chunked.lanes_per_block
+    share = shuffled_block_bytes(chunked) / _task_bytes(chunked)
     if isnan(lanes):
         axis = next(axis for axis in chunked.kept_axes if isnan(x.shape[axis]))
         return {axis: (nan,) * (x.numblocks[axis] * ceil(1 / share))}

@@ -100,7 +100,8 @@ def specialize_reduction(
     def reduce(x: Array, where: Array | None = None, weights: Array | None = None) -> Array:
         x, where, weights, masked = prepare(ctx, x, where, weights)
         if 0 in x.shape or 0 in reduction.leading_shape:
-            selected = _select_nothing(ctx, reduction, x)
+            lanes = prod(size for axis, size in enumerate(x.shape) if axis not in reduction.axes)
+            selected = select_nothing(ctx, reduction, x, lanes)
         elif weights is None:
             selected = select(ctx, x, reduction.axes, where, reduction.ranks)
         else:
@@ -132,9 +133,8 @@ def _broadcast_like(ctx: DeviceContext, x: Array, array: Array | None) -> Array 
     return array if array.shape == x.shape else ctx.xp.broadcast_to(array, x.shape)
 
 
-def _select_nothing(ctx: DeviceContext, reduction: Reduction, x: Array) -> Selected:
+def select_nothing(ctx: DeviceContext, reduction: Reduction, x: Array, lanes: int) -> Selected:
     """Return what `select` would, where there are no values, no lanes or no ranks."""
-    lanes = prod(size for axis, size in enumerate(x.shape) if axis not in reduction.axes)
     rows = len(reduction.ranks(np.array([1])))
     values = ctx.xp.zeros((rows, lanes), dtype=x.dtype, device=ctx.device)
     count = np.array([0 if rows and lanes else 1])  # no lane is empty if none is asked for

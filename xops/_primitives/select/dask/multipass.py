@@ -20,7 +20,7 @@ from xops._backends.dask.recompute import Source
 from xops._backends.device import HOST, Array, DeviceContext, context_of
 from xops._backends.execution import Deferred
 from xops._backends.tiling import split_range
-from xops._primitives.lanes.chunked import Blocks, load_blocks
+from xops._primitives.lanes.chunked import Blocks, ChunkedLanes, load_blocks
 from xops._primitives.select.dask.chunked import ChunkedReduction
 from xops._primitives.select.portable import Selected, as_lanes, find_valid
 from xops._primitives.select.reduction import Reduction, prepare
@@ -87,15 +87,21 @@ class Search(Protocol):
 
 def select_in_passes(chunked: ChunkedReduction, search: Search) -> Array:
     """Narrow down each column's ranks pass by pass, reading its blocks anew for each."""
+    return run_passes(
+        chunked, PassTasks(chunked.reduction, chunked.x.dtype.newbyteorder("="), search)
+    )
+
+
+def run_passes(chunked: ChunkedLanes, tasks: "PassTasks") -> Array:
+    """Return the array that the passes of `tasks` make."""
     chunked = chunked.map(pack_masked)
-    tasks = _Tasks(chunked.reduction, chunked.x.dtype.newbyteorder("="), search)
     graph = Graph(chunked.arrays, tasks, chunked.arguments["where"] is None)
     source = Source(graph, chunked.arrays)
     chunk, combine = Deferred(tasks.chunk), Deferred(tasks.combine)
     aggregate = Deferred(tasks.aggregate)
     for column in chunked.columns():
         states, first = None, column[0]
-        for number, step in enumerate(search.steps):
+        for number, step in enumerate(tasks.search.steps):
             read = source.cloned_block if number else source.block
             partials = [
                 graph.add(step, index, chunk, states, chunked.blocks(read, index, number, states))
@@ -124,7 +130,7 @@ class _Lanes(NamedTuple):
 
 
 @dataclass(frozen=True)
-class _Tasks:
+class PassTasks:
     """The tasks of a pass. They take `search` through the lanes, and keep the summaries."""
 
     reduction: Reduction
@@ -134,16 +140,22 @@ class _Tasks:
     def chunk(self, states: _Lanes | None, blocks: Blocks) -> _Lanes:
         ctx, arrays = load_blocks(self.dtype, blocks)
         with ctx.current():
-            x, where, weights, masked = prepare(ctx, *arrays)
-            rows: list[Array] = [
-                None if array is None else as_lanes(ctx, array, self.reduction.axes)
-                for array in (x.astype(self.dtype, copy=False), where, weights)
-            ]
+            rows, masked = self.split(ctx, arrays)
             lanes = [
                 self._chunk_lane(ctx, _take(rows, row), states and states.lanes[row])
                 for row in range(len(rows[0]))
             ]
             return _Lanes(lanes, masked, ctx.xp.empty(0, dtype=self.dtype))
+
+    def split(self, ctx: DeviceContext, blocks: list[Array]) -> tuple[list[Any], bool]:
+        """Return `x`, `where` and `weights` with a vector for each lane, and if any was masked."""
+        *arrays, masked = prepare(ctx, *blocks)
+        axes = self.reduction.axes
+        return [None if array is None else as_lanes(ctx, array, axes) for array in arrays], masked
+
+    def arrange(self, results: Array, block_shape: Sizes) -> Array:
+        """Return a block of the result, from a column for each lane."""
+        return results.reshape(self.reduction.result_shape(block_shape))[()]
 
     def combine(self, *partials: _Lanes) -> _Lanes:
         like = partials[0].like
@@ -172,8 +184,7 @@ class _Tasks:
                 ctx.to_device(np.array([summary.valid for summary in summaries])),
                 ctx.to_device(np.array([summary.has_nan for summary in summaries])),
             )
-            shape = self.reduction.result_shape(block_shape)
-            return self.reduction.result(ctx, selected, last.masked, shape)[()]
+            return self.arrange(self.reduction.finalize(ctx, selected, last.masked), block_shape)
 
     def _chunk_lane(self, ctx: DeviceContext, arrays: list[Array], before: _Lane | None) -> _Lane:
         length = self.search.segment_length * (1 if ctx is HOST else _LONGER_ON_DEVICE)
@@ -194,7 +205,7 @@ class _Tasks:
 
     def _segment(self, ctx: DeviceContext, x: Array, where: Array, weights: Array) -> Segment:
         """Return what counts of a vector that is not empty. `where` and `weights` may be None."""
-        xp, length, x = ctx.xp, len(x), _contiguous(ctx, x)
+        xp, length, x = ctx.xp, len(x), _contiguous(ctx, x.astype(self.dtype, copy=False))
         if weights is None:
             valid, has_nan = find_valid(ctx, x[None], None if where is None else where[None])
             values = x if valid is None else xp.compress(valid[0], x)

@@ -1,0 +1,91 @@
+"""From what xarray's `groupby` takes to integer ids, and the coordinate of their groups."""
+
+from collections.abc import Hashable, Mapping
+from copy import deepcopy
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from xarray.groupers import Grouper, UniqueGrouper
+
+from xops._core.dims import DimsRule, LabelCount
+from xops._core.labeled.align import align_inputs
+from xops._core.labeled.coords import Coords
+from xops.spec import DomainError, DTypeError, ShapeError, options
+
+
+class Groups(NamedTuple):
+    """The dimension that groups form."""
+
+    name: Hashable
+    coords: Coords
+
+
+def resolve_groups(rule: DimsRule, arguments: dict[str, Any]) -> tuple[dict[str, Any], Groups]:
+    """Return the arguments with ids and their number in place of labels, and the dimension."""
+    assert rule.follows is not None
+    assert rule.groups is not None
+    option, count_option = rule.groups
+    x, by, count = (arguments[name] for name in (rule.follows, option, count_option))
+    if isinstance(by, list | tuple) and len(by) == 1 and isinstance(by[0], str):
+        (by,) = by
+    if not isinstance(by, str | Mapping | xr.DataArray | xr.Variable):
+        return arguments, Groups("group", Coords({}, {}))
+    labels, grouper = _find_labels(option, xr.DataArray(x) if type(x) is xr.Variable else x, by)
+    if isinstance(x, xr.Dataset) and labels.name in x.data_vars:
+        x = x.drop_vars([labels.name])
+    if isinstance(by, xr.DataArray):
+        labels = align_inputs(rule, {rule.follows: x, option: labels})[option]
+    labels = labels.rename("group") if labels.name is None else labels
+    if count is None:
+        name, ids, index = _factorize(option, labels, grouper)
+        count = LabelCount(len(index))
+    elif grouper is None:
+        name, ids = labels.name, labels.variable.to_base_variable()
+        index = pd.RangeIndex(options.count(count_option, count, 0))
+    else:
+        raise DomainError(f"{count_option} is given, but a Grouper decides the groups")
+    coords = Coords.from_values(name, (name,), index.to_flat_index().rename(name))
+    coords.variables[name].attrs = labels.attrs
+    return arguments | {rule.follows: x, option: ids, count_option: count}, Groups(name, coords)
+
+
+def _find_labels(option: str, x: Any, by: Any) -> tuple[xr.DataArray, Grouper | None]:
+    if isinstance(by, xr.DataArray | xr.Variable):
+        return xr.DataArray(by) if isinstance(by, xr.Variable) else by, None
+    named = [(by, None)] if isinstance(by, str) else [*by.items()]
+    if len(named) != 1 or not isinstance(named[0][1], Grouper | None):
+        raise DTypeError(f"{option} must name one variable, or map one to a Grouper")
+    ((name, grouper),) = named
+    try:
+        if isinstance(x, xr.DataArray | xr.Dataset):
+            return x[name], grouper
+    except (KeyError, AttributeError):
+        pass
+    raise ShapeError(f"{option} is {name!r}, which is not among the labels of x")
+
+
+def _factorize(
+    option: str, labels: xr.DataArray, grouper: Grouper | None
+) -> tuple[Hashable, xr.Variable, pd.Index]:
+    """Return the groups' name, each value's id or -1, and each group's label."""
+    if grouper is None and labels.chunks is not None:
+        raise DomainError(
+            f"{option} is lazy, so its labels are unknown; compute it, or give num_groups for "
+            "integer ids, or map its name to xarray.groupers.UniqueGrouper(labels=...)"
+        )
+    if grouper is None and labels.name not in labels.xindexes:
+        # A Grouper goes over the values one by one in Python, which takes seconds for a raster.
+        flat = labels.to_index() if labels.ndim == 1 else np.ravel(labels.values)
+        ids, index = pd.factorize(flat, sort=True)
+        return labels.name, xr.Variable(labels.dims, ids.reshape(labels.shape)), pd.Index(index)
+    try:
+        encoded = (UniqueGrouper() if grouper is None else deepcopy(grouper)).factorize(labels)
+    except (TypeError, ValueError) as error:
+        raise DomainError(f"{option} forms no groups: {error}") from error
+    return (
+        encoded.unique_coord.dims[0],
+        encoded.codes.variable.to_base_variable(),
+        encoded.full_index,
+    )

@@ -1,0 +1,223 @@
+"""Groups in lanes that are too long for a task: passes for a few groups, a shuffle for many.
+
+A *cell* is one group of one lane. Here the cells of a block are numbered group by group.
+"""
+
+import os
+import pickle
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
+from itertools import pairwise
+from math import ceil, prod
+from tempfile import SpooledTemporaryFile
+from typing import IO, Any, NamedTuple
+
+import numpy as np
+
+from xops._backends import tuning
+from xops._backends.dask.blocks import concatenate_blocks, pack_masked
+from xops._backends.dask.rechunk import Sizes
+from xops._backends.dask.recompute import Source
+from xops._backends.dask.settings import temporary_directory
+from xops._backends.dask.shuffle import Sender, Shards, Shuffle
+from xops._backends.device import Array, DeviceContext, context_of, to_host
+from xops._backends.execution import Deferred
+from xops._backends.tiling import ceil_div, split_range
+from xops._primitives.groups.portable import mark_outside
+from xops._primitives.groups.reduction import (
+    Grouping,
+    cube_shape,
+    prepare_groups,
+    reduce_groups,
+    result_shape,
+)
+from xops._primitives.lanes.chunked import Blocks, ChunkedLanes, load_blocks
+from xops._primitives.lanes.dask import shuffled_block_bytes
+from xops._primitives.scatter.checks import Limit
+from xops._primitives.scatter.portable import split_rows
+from xops._primitives.select.dask.chunked import ChunkedReduction
+from xops._primitives.select.dask.multipass import PassTasks, run_passes
+from xops._primitives.select.dask.sketch import QuantileSketch
+from xops._primitives.select.reduction import Reduction
+
+# Passes spend time and a sketch on each cell of each block, but move no data.
+_FEW_CELLS = 64
+# A receiver holds up to so many times its share. With more, it works from a file of its own.
+_MOST_SHARES = 2
+
+
+def reduce_long_lanes(chunked: ChunkedLanes, reduction: Reduction, groups: int) -> Array:
+    """Reduce each group of `x`, `where`, `weights` and `by`, whose ids need no check."""
+    chunked = chunked.merge_small_blocks()
+    ungrouped = ChunkedReduction.align(reduction, *[*chunked.arguments.values()][:3])
+    search = QuantileSketch.plan(ungrouped)
+    tasks = _GroupTasks(reduction, chunked.x.dtype.newbyteorder("="), search, groups)
+    suitable = run_passes if groups * chunked.lanes_per_block <= _FEW_CELLS else _shuffle
+    forced = tuning.forced("dask_groups", {"passes": run_passes, "shuffle": _shuffle})
+    return (forced or suitable)(chunked, tasks)
+
+
+class _Shard(NamedTuple):
+    """Values that count, as vectors, each with its cell among those of one receiver."""
+
+    cells: Array
+    x: Array
+    weights: Array | None
+    masked: bool
+
+    def part(self, cells: slice) -> "_Shard":
+        """Return the values of some cells, which are then numbered from 0."""
+        kept = (self.cells >= cells.start) & (self.cells <= cells.stop - 1)
+        weights = None if self.weights is None else self.weights[kept]
+        return _Shard(self.cells[kept] - cells.start, self.x[kept], weights, self.masked)
+
+
+@dataclass(frozen=True)
+class _GroupTasks(PassTasks):
+    """The tasks of both strategies. In passes, each cell is a lane."""
+
+    groups: int
+
+    def split(self, ctx: DeviceContext, blocks: list[Array]) -> tuple[list[Any], bool]:
+        shards = self._split_cells(ctx, blocks, 1, number=False)
+        _, x, weights, masked = zip(*shards, strict=True)
+        return [x, None, None if weights[0] is None else weights], masked[0]
+
+    def arrange(self, results: Array, block_shape: Sizes) -> Array:
+        outer, _, inner = cube_shape(block_shape, self.reduction.axes)
+        groups = results.shape[-1] // (outer * inner)
+        by_lane = results.reshape(-1, groups, outer, inner).swapaxes(1, 2)
+        return by_lane.reshape(result_shape(self.reduction, groups, block_shape))
+
+    def send(self, cells: int, blocks: Blocks) -> Shards:
+        """Cut a block into a shard for each receiver, which has so many `cells`."""
+        ctx, arrays = load_blocks(self.dtype, blocks)
+        with ctx.current():
+            return dict(enumerate(self._split_cells(ctx, arrays, cells, number=True)))
+
+    def receive(self, cells: int, most: int, block_shape: Sizes, shards: Iterable[_Shard]) -> Array:
+        """Reduce a receiver's cells, holding about `most` values at a time."""
+        if directory := temporary_directory():
+            os.makedirs(directory, exist_ok=True)
+        with SpooledTemporaryFile(max_size=1, dir=directory) as file:
+            sizes, replay = _hold(shards, cells, most, file)
+            with context_of(next(replay()).x).current():
+                if sizes.sum() <= most:
+                    return self.arrange(self._reduce(cells, list(replay())), block_shape)
+                spans = _split_cells_by_size(sizes, most)
+                results = [
+                    self._reduce_span(span, sizes[span.start] > most, replay) for span in spans
+                ]
+                results = concatenate_blocks((1, len(results)), *results)
+                return self.arrange(results, block_shape)
+
+    def _split_cells(
+        self, ctx: DeviceContext, blocks: list[Array], cells: int, number: bool
+    ) -> list[_Shard]:
+        """Return a shard for each run of so many `cells`. It names their cells if `number`."""
+        xp, axes = ctx.xp, self.reduction.axes
+        (x, where, weights, masked), by = prepare_groups(ctx, *blocks)
+        lane_shape = [1 if axis in axes else size for axis, size in enumerate(x.shape)]
+        lanes, ids = prod(lane_shape), mark_outside(by, self.groups)
+        count = ceil_div(self.groups * lanes, cells)
+        # What is in no group goes to one more shard, which is dropped.
+        receivers, within = xp.divmod(ids * lanes + xp.arange(lanes).reshape(lane_shape), cells)
+        receivers = xp.where(ids < 0, count, receivers).astype(np.min_scalar_type(count))
+        receivers = receivers if where is None else xp.where(where, receivers, count)
+        within = within.astype(np.min_scalar_type(cells - 1)) if number else None
+
+        def split(array: Array | None) -> list[Any]:
+            if array is None:
+                return [None] * count
+            array, ids = (xp.broadcast_to(each, x.shape).ravel() for each in (array, receivers))
+            return split_rows(ctx, array, ids, Limit(count + 1))[:count]
+
+        parts = zip(split(within), split(x), split(weights), strict=True)
+        return [_Shard(*vectors, masked) for vectors in parts]
+
+    def _reduce(self, cells: int, shards: list[_Shard]) -> Array:
+        """Return a column of results for each cell."""
+        ctx = context_of(shards[0].x)
+        *vectors, masked = zip(*shards, strict=True)
+        ids, x, weights = (None if v[0] is None else ctx.xp.concatenate(v) for v in vectors)
+        x = np.ma.asarray(x) if any(masked) else x
+        reduction, grouping = self._of_vectors.reduction, Grouping(groups=cells, checked=False)
+        return reduce_groups(ctx, reduction, grouping, x, None, weights, ids).reshape(-1, cells)
+
+    def _reduce_span(self, span: slice, is_large: bool, replay: "Replay") -> Array:
+        """Reduce some cells in memory, or one large one in passes over the shards."""
+        if not is_large:
+            return self._reduce(span.stop - span.start, [shard.part(span) for shard in replay()])
+        tasks, states = self._of_vectors, None
+        for _ in self.search.steps:
+            partials = []
+            for _, x, weights, masked in (shard.part(span) for shard in replay()):
+                blocks = {"x": np.ma.asarray(x) if masked else x, "where": None, "weights": weights}
+                partials.append(tasks.chunk(states, blocks))
+            states = tasks.aggregate(states, tasks.combine(*partials))
+        return tasks.finalize((1,), states).reshape(-1, 1)
+
+    @property
+    def _of_vectors(self) -> PassTasks:
+        reduction = replace(self.reduction, axes=(0,), keepdims=True)
+        return PassTasks(reduction, self.dtype, self.search)
+
+
+Replay = Callable[[], Iterator[_Shard]]
+"""Goes over a receiver's shards anew."""
+
+
+def _shuffle(chunked: ChunkedLanes, tasks: Any) -> Array:
+    """Send each value, in one read, to the block of the result that has its group."""
+    chunked, reduction = chunked.map(pack_masked), tasks.reduction
+    share, columns = shuffled_block_bytes(chunked), list(chunked.columns())
+    step = ceil_div(tasks.groups, ceil(max(chunked.column_bytes, chunked.result_bytes) / share))
+    counts = tuple(span.stop - span.start for span in split_range(tasks.groups, step))
+    most = int(_MOST_SHARES * share) // chunked.x.itemsize
+    has_where = chunked.arguments["where"] is not None
+    graph = Shuffle(chunked.arrays, tasks, step, most, has_where, groups=len(columns))
+    source, at = Source(graph, chunked.arrays), len(reduction.leading_shape) + reduction.axes[0]
+    send, receive, receivers = Deferred(tasks.send), Deferred(tasks.receive), range(len(counts))
+    for number, column in enumerate(columns):
+        shape, position = chunked.block_shape(column[0]), [*chunked.result_index(column[0])]
+        lanes = prod(shape[axis] for axis in chunked.kept_axes)
+        sent = (
+            graph.add("send", index, send, step * lanes, chunked.blocks(source.block, index))
+            for index in column
+        )
+        senders = [Sender(shards, chunked.block_bytes, receivers) for shards in sent]
+        for position[at], shards in enumerate(graph.connect(number, senders, len(counts))):
+            graph.output(
+                tuple(position), receive, counts[position[at]] * lanes, most, shape, shards
+            )
+    chunks = chunked.result_chunks(chunked.x.chunks)
+    return graph.array((*chunks[:at], counts, *chunks[at + 1 :]), chunked.meta)
+
+
+def _hold(shards: Iterable[_Shard], cells: int, most: int, file: IO[bytes]) -> tuple[Array, Replay]:
+    """Keep the shards with the first `most` values, and write the others. Count each cell's."""
+    sizes, held, written = np.zeros(cells, np.int64), [], 0
+    for shard in shards:
+        if shard.x.size:
+            sizes += to_host(context_of(shard.x).xp.bincount(shard.cells, minlength=cells))
+        if sizes.sum() <= most:
+            held.append(shard)
+        else:
+            pickle.dump(shard, file, pickle.HIGHEST_PROTOCOL)
+            written += 1
+
+    def replay() -> Iterator[_Shard]:
+        yield from held
+        file.seek(0)
+        yield from (pickle.load(file) for _ in range(written))
+
+    return sizes, replay
+
+
+def _split_cells_by_size(sizes: Array, most: int) -> list[slice]:
+    """Cut the cells into runs of at most `most` values, or of one cell."""
+    totals, edges = np.concatenate([[0], sizes.cumsum()]), [0]
+    while edges[-1] < len(sizes):
+        stop = int(totals.searchsorted(totals[edges[-1]] + most, "right")) - 1
+        edges.append(max(stop, edges[-1] + 1))
+    return [slice(*ends) for ends in pairwise(edges)]

@@ -1,0 +1,174 @@
+"""Applying a `Reduction` to each group of each lane, and what is required of the ids."""
+
+from dataclasses import dataclass
+from functools import partial
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from xops._backends.device import HOST, Array, DeviceContext, context_of, has_values, to_host
+from xops._backends.execution import host_callback
+from xops._backends.masked import is_masked, split_mask
+from xops._core import primitive
+from xops._primitives.groups.portable import GroupQuery, mark_outside, select_groups
+from xops._primitives.scatter.checks import index_bounds
+from xops._primitives.select.reduction import Operands, Reduction, prepare, select_nothing
+from xops.spec import DomainError
+
+# About what a group takes while it is worked on, however few its values: counts, places, results.
+_GROUP_BYTES = 64
+
+
+@dataclass(frozen=True, kw_only=True)
+class Grouping:
+    """How ids form groups."""
+
+    groups: int | None
+    """How many there are; None for the greatest id + 1."""
+    window: int = 1
+    """As in `GroupQuery`."""
+    checked: bool = True
+    """Whether an id that is out of range is an error if its value counts, or just in no group."""
+    id_axes: tuple[int, ...] = ()
+    """For errors, the axis of `x` that each axis of the user's ids runs along."""
+
+    def lengths(self, reduction: Reduction) -> tuple[int | None, ...]:
+        """Return the result's length along each reduced axis, or None where it has no such axis."""
+        return self.groups, *[1 if reduction.keepdims else None] * (len(reduction.axes) - 1)
+
+
+@primitive(dask=".dask")
+def reduce_groups(
+    ctx: DeviceContext,
+    reduction: Reduction,
+    grouping: Grouping,
+    x: Array,
+    where: Array | None,
+    weights: Array | None,
+    by: Array,
+) -> Array:
+    """Reduce each group of each lane. The groups' axis takes the place of the first reduced one.
+
+    The ids `by` have the rank of `x`. They broadcast to it, as do `where` and `weights`, and any
+    of the three may be NumPy's beside a device's.
+    """
+    groups, may_be_outside = survey_ids(grouping, by)
+    operands, by = prepare_groups(ctx, x, where, weights, by)
+    axes = reduction.axes
+    outer, length, inner = cube_shape(x.shape, axes)
+    require_room(outer * groups * inner * max(prod(reduction.leading_shape), 1), ctx)
+    if may_be_outside and grouping.checked:
+        check_ids(ctx, reduction, grouping, groups, operands, by)
+    if 0 in (*x.shape, *reduction.leading_shape, groups):
+        selected = select_nothing(ctx, reduction, x, outer * groups * inner)
+    else:
+        weighted = reduction.weighted_query._replace(axes=(1,))
+        query = GroupQuery(groups, min(grouping.window, 2 * length), reduction.ranks, weighted)
+        selected = select_groups(ctx, query, *as_cubes(ctx, axes, operands, by))
+    return reduction.result(
+        ctx, selected, operands.masked, result_shape(reduction, groups, x.shape)
+    )
+
+
+def result_shape(
+    reduction: Reduction, groups: int | None, shape: tuple[Any, ...]
+) -> tuple[Any, ...]:
+    """Return the shape of the result for an array, or a block, of `shape`."""
+    sizes, at = reduction.result_shape(shape), len(reduction.leading_shape) + reduction.axes[0]
+    return *sizes[:at], groups, *sizes[at + reduction.keepdims :]
+
+
+def survey_ids(grouping: Grouping, by: Array) -> tuple[int, bool]:
+    """Return the number of groups, and False if every id is known to be in range or need not be."""
+    groups = grouping.groups
+    if groups is not None and not (grouping.checked and has_values(by)):
+        return groups, grouping.checked
+    if not has_values(by):
+        raise DomainError("by is lazy or traced, so its greatest id is unknown; give num_groups")
+    by = by.filled(0) if is_masked(by) else by
+    least, greatest = index_bounds(context_of(by), by)
+    if groups is None:
+        greatest = to_host(context_of(by).xp.max(by)).item() if least < 0 else greatest
+        groups = max(greatest, -1) + 1
+        require_room(groups, HOST, f"by holds {groups - 1}")
+    return groups, least < 0 or greatest >= groups
+
+
+def require_room(results: int, ctx: DeviceContext, cause: str = "") -> None:
+    """Raise if memory cannot hold the work on so many results."""
+    if results * _GROUP_BYTES > ctx.memory:
+        raise DomainError(
+            f"{cause or f'by and num_groups ask for {results} results'}; so many groups do not fit "
+            f"in memory ({ctx.memory / 2**30:.3g} GiB). Number them from 0 with no wide gaps, as "
+            "numpy.unique does with return_inverse"
+        )
+
+
+def prepare_groups(
+    ctx: DeviceContext, x: Array, where: Array | None, weights: Array | None, by: Array
+) -> tuple[Operands, Array]:
+    """Return what `prepare` does, and plain ids. A masked id leaves its value out."""
+    if not is_masked(by):
+        return prepare(ctx, x, where, weights), by
+    ids, mask = split_mask(by)
+    visible = np.ma.MaskedArray(np.ones(ids.shape, bool), mask)
+    ids = ids if mask is None else np.where(mask, -1, ids.astype(np.int64))
+    return prepare(ctx, x, visible if where is None else visible & where, weights), ids
+
+
+def check_ids(
+    ctx: DeviceContext,
+    reduction: Reduction,
+    grouping: Grouping,
+    groups: int,
+    operands: Operands,
+    by: Array,
+    origin: tuple[int, ...] | None = None,
+) -> None:
+    """Raise for an id out of range on a value that counts. `origin` is where a block starts."""
+    xp, (x, where, weights, _) = ctx.xp, operands
+    if 0 in x.shape:
+        return
+    is_bad = xp.broadcast_to(ctx.to_device(mark_outside(by, groups) < 0), x.shape)
+    is_bad = is_bad if where is None else is_bad & where
+    is_bad = is_bad if weights is None else is_bad & (weights != 0)
+    is_bad = is_bad & (x == x) if reduction.skip_nan else is_bad
+    broadcast = tuple(axis for axis in range(x.ndim) if by.shape[axis] != x.shape[axis])
+    is_bad = xp.reshape(xp.any(is_bad, axis=broadcast) if broadcast else is_bad, (-1,))
+    report = partial(_reject_id, grouping.id_axes, groups, origin or (0,) * x.ndim)
+    host_callback(report, xp.any(is_bad), xp.argmax(xp.astype(is_bad, xp.int8)), by)
+
+
+def _reject_id(
+    id_axes: tuple[int, ...], groups: int, origin: Any, is_bad: Array, first: Array, by: Array
+) -> None:
+    if is_bad:
+        index = np.unravel_index(first, by.shape)
+        position = [int(index[axis] + origin[axis]) for axis in id_axes]
+        raise DomainError(
+            f"by{position or ''} is {by[index]}; ids must be 0 or more, and less than the number "
+            f"of groups, which is {groups}. Leave other values out with where"
+        )
+
+
+def cube_shape(shape: tuple[int, ...], axes: tuple[int, ...]) -> tuple[int, int, int]:
+    """Return the sizes of the axes before the first reduced one, the reduced, and the others."""
+    inner = [shape[axis] for axis in range(axes[0], len(shape)) if axis not in axes]
+    return prod(shape[: axes[0]]), prod(shape[axis] for axis in axes), prod(inner)
+
+
+def as_cubes(ctx: DeviceContext, axes: tuple[int, ...], operands: Operands, by: Array) -> list[Any]:
+    """Return the ids, `x`, `where` and `weights` as `select_groups` takes them."""
+    shape = tuple(operands.x.shape)
+    kept = [axis for axis in range(len(shape)) if axis not in axes]
+    order = (*kept[: axes[0]], *axes, *kept[axes[0] :])
+    if all(by.shape[axis] == 1 for axis in kept):
+        shape = tuple(size if axis in axes else 1 for axis, size in enumerate(shape))
+
+    def as_cube(array: Array) -> Array:
+        xp = context_of(array).xp
+        return xp.reshape(xp.permute_dims(array, order), cube_shape(array.shape, axes))
+
+    ids = context_of(by).xp.broadcast_to(by, shape)
+    return [None if array is None else as_cube(array) for array in (ids, *operands[:3])]
