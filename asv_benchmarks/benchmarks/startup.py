@@ -75,11 +75,15 @@ x = np.random.default_rng(0).random({size}, "float32")
 for _ in range({count}):
     results = [{call}]
 """
+IMPORT = """
+from time import perf_counter
+{before}
+start = perf_counter()
+import {library}
+results = [perf_counter() - start]
+import numpy as np
+"""
 PRINT_SAMPLES = "print([np.ravel(r)[:: np.size(r) // 50 + 1].tolist() for r in results])"
-
-
-def timeraw_import():
-    return "import xops", "import numpy"
 
 
 def _run(script, **environment):
@@ -116,6 +120,27 @@ class _Program(_Race):
     def is_right(self, result, expected, strictly):
         """Compare at the peer's tolerance, since the printed samples have lost their dtype."""
         return super().is_right(result, expected, strictly=False)
+
+
+class Import(_Race):
+    """What xops adds to NumPy's import, beside that import itself."""
+
+    cases = {"import xops, after NumPy": tuple}
+    contenders = {
+        "xops": lambda: partial(_run, IMPORT.format(before="import numpy", library="xops")),
+        "import numpy": lambda: partial(_run, IMPORT.format(before="", library="numpy")),
+    }
+
+    @staticmethod
+    def seconds(call):
+        return call()[0][0]
+
+    def wrong(self, results):
+        return []
+
+
+def timeraw_import():
+    return "import xops", "import numpy"
 
 
 def _nine_calls(size, cache, mode):
@@ -183,8 +208,9 @@ class Loop(_Program):
         f"{count} medians, cache {cache}": partial(
             _script, LOOP, "library.median(x)", 1e6, cache, count=scaled(count)
         )
-        for count in (100, 1000, 10_000)
-        for cache in ("empty", "filled")
+        # A little past the move to a kernel is where the default fares worst.
+        for cache, counts in [("empty", (100, 2000, 10_000)), ("filled", (600, 2000))]
+        for count in counts
     }
     contenders = {
         "xops": _xops,
