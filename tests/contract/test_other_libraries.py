@@ -73,6 +73,20 @@ def test_the_nulls_of_ndonnx_are_refused_with_advice_that_works(ndonnx):
     assert result.unwrap_numpy() == 2.5
 
 
+def test_uint64_is_exact_or_refused(mx, ndonnx):
+    x, lowest = np.uint64([2**64 - 1, 2**63 + 1, 3]), {"q": 0, "method": "lower"}
+    assert xops.quantile(mx.array(x), where=x > 3, **lowest).item() == 2**63 + 1
+    result, (_,) = follow_advice(xops.median, {"x": ndonnx.asarray(x[2:])}, ndonnx=ndonnx)
+    assert result.unwrap_numpy() == 3
+
+
+def test_weights_are_summed_exactly_on_ndonnx(ndonnx, rng):
+    x, weights = rng.normal(size=(2, 16, 301))
+    x[:, 0], options = np.nan, {"weights": abs(weights), "method": "inverted_cdf"}
+    greatest = xops.nanquantile(ndonnx.asarray(x), 1, axis=1, **options)
+    np.testing.assert_array_equal(greatest.unwrap_numpy(), np.nanmax(x, axis=1))
+
+
 def test_only_elementwise_ops_take_a_dynamic_batch(ndonnx):
     x = ndonnx.argument(shape=("batch", 3), dtype=ndonnx.float32)
     with pytest.raises(xops.DTypeError, match="ndonnx has no sizes for x"):
@@ -117,3 +131,9 @@ def test_polygamma_keeps_its_error_bound_on_mlx(mx, n, dtype, rng):
     result = xops.polygamma(n, LIBRARIES["mlx"].put(x))
     bound = (8 + 2 * n) * np.finfo(dtype).eps
     np.testing.assert_allclose(result, special.polygamma(n, x.astype("float64")), rtol=bound)
+
+
+def test_inverse_digamma_keeps_its_error_bound_on_mlx(mx):
+    y = np.linspace(0, 88.7, 500, dtype="float32")
+    error = np.array(xops.inverse_digamma(mx.array(y))) / xops.inverse_digamma(np.float64(y)) - 1
+    assert np.all(abs(error) <= (8 + 2 * y) * np.finfo("float32").eps)

@@ -28,7 +28,14 @@ class StandardMLX:
     def asarray(self, values: Any, /, *, dtype: Any = None, **placement: Any) -> Any:
         if dtype is None and getattr(values, "dtype", None) is np.dtype("float64"):
             dtype = mx.float64  # MLX would narrow it
+        if dtype is not None and dtype == mx.uint64 and isinstance(values, int):
+            values = np.array(values, "uint64")  # MLX takes no int beyond int64
         return _call("asarray", mx.asarray, values, dtype=dtype, **placement)
+
+    def exp(self, x: Any, /) -> Any:
+        if x.dtype == mx.float32 and mx.default_device() == mx.cpu:  # there it is off by 30 eps
+            return mx.exp(x.astype(mx.float64)).astype(x.dtype)
+        return mx.exp(x)
 
     def signbit(self, x: Any, /) -> Any:
         return x.view(getattr(mx, f"int{8 * x.itemsize}")) < 0

@@ -1,5 +1,6 @@
 """Libraries that xops reaches through the array API standard alone, and what they lack of it."""
 
+from functools import partial
 from itertools import pairwise
 from typing import Any
 
@@ -30,11 +31,20 @@ class Namespace:
     def __getattr__(self, name: str) -> Any:
         if (self._library, name) == ("cubed", "take"):  # its own computes the indices
             raise MissingFunctionError("cubed has no lazy function take, which this call needs")
+        if (self._library, name) == ("ndonnx", "sum"):
+            return partial(_sum_exactly, self._xp)
         try:
             return getattr(self._xp, name)
         except AttributeError:
             problem = f"{self._library} has no function {name}, which this call needs"
             raise MissingFunctionError(problem) from None
+
+
+def _sum_exactly(xp: Any, x: Any, /, *, axis: Any = None, **options: Any) -> Any:
+    """Sum int64 along one axis by a running sum. ONNX Runtime's plain sum rounds to float64."""
+    if x.dtype != xp.int64 or not isinstance(axis, int) or options or 0 in x.shape:
+        return xp.sum(x, axis=axis, **options)
+    return xp.cumulative_sum(xp.moveaxis(x, axis, -1), axis=-1)[..., -1]
 
 
 def failure(library: str, function: str, error: Exception) -> DTypeError:

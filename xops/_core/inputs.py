@@ -86,7 +86,7 @@ def as_array(label: str, value: Any, declared: Input) -> Any:
     if library_of(type(value)) == "torch":
         refusals.reject_tensor_layout(label, value)
     elif library_of(type(value)) == "ndonnx":
-        refusals.reject_nullable(label, value)
+        refusals.reject_onnx_dtype(label, value)
     return value
 
 

@@ -104,13 +104,16 @@ def reject_tensor_layout(label: str, tensor: Array) -> None:
         raise Refusal(label, f"has layout {tensor.layout}", "@.to_dense()").error()
 
 
-def reject_nullable(label: str, array: Array) -> None:
-    """Raise for an array of ndonnx whose dtype carries a mask."""
+def reject_onnx_dtype(label: str, array: Array) -> None:
+    """Raise for an array of ndonnx whose dtype carries a mask, or that it would round."""
     from ndonnx.extensions import is_nullable_dtype
 
     if is_nullable_dtype(array.dtype):
         problem = f"has the dtype {array.dtype}, whose nulls would be lost"
         raise Refusal(label, problem, "ndonnx.extensions.fill_null(@, fill_value)").error()
+    if str(array.dtype) == "uint64":
+        problem = "has the dtype uint64, which ndonnx cannot sort or select without loss"
+        raise Refusal(label, problem, "@.astype(ndonnx.int64)", ", if its values fit").error()
 
 
 def _stored(label: str, array: Any) -> DTypeError:
