@@ -175,6 +175,8 @@ def test_arguments_whose_indexes_differ_are_refused():
     for where in (frame > 2)[["b", "a"]], (frame > 2)[::-1], pd.Series({"b": True, "a": False}):
         result, (_,) = follow_advice(xops.median, {"x": frame, "where": where})
         assert result == (45 if where.ndim == 2 else 50)
+    one_row = pd.DataFrame({"a": [False], "b": [True]}, dtype="boolean")
+    assert follow_advice(xops.median, {"x": frame, "where": one_row})[0] == 50
 
 
 def test_every_op_compares_indexes():

@@ -9,7 +9,7 @@ import numpy as np
 from xops._backends.device import Array, library_of
 from xops._core.refusals import Refusal
 from xops.spec import ShapeError
-from xops.spec.dtypes import DTypes
+from xops.spec.dtypes import ANY, DTypes
 
 # float64 holds every integer below this.
 _EXACT_INTEGERS = 2**53
@@ -56,7 +56,7 @@ def require_same_indexes(tables: Mapping[str, Any]) -> None:
             )
             if paired and not index.equals(other_index):
                 source = f"{label}.{('index', 'columns')[axis]}"
-                raise _indexes_differ(source, index, other_label, other_axis, other_index)
+                raise _indexes_differ(source, index, other_label, other, other_axis)
 
 
 def _is_plain_pandas(table: Any) -> bool:
@@ -146,10 +146,11 @@ def _nulls_not_allowed(label: str, table: Any, dtype: np.dtype[Any]) -> Exceptio
     return Refusal(label, problem, f"@.{method}({fill})", ", or what else they stand for").error()
 
 
-def _indexes_differ(source: str, index: Any, label: str, axis: int, own_index: Any) -> Exception:
-    name = ("index", "columns")[axis]
+def _indexes_differ(source: str, index: Any, label: str, table: Any, axis: int) -> Exception:
+    name, own_index = ("index", "columns")[axis], table.axes[axis]
     if len(index) != len(own_index):
-        advice = f"{label}.to_numpy(), which broadcasts by position"
+        dtype = to_numpy(label, table, ANY).dtype  # pandas would make objects of nullable numbers
+        advice = f"{label}.to_numpy('{dtype}'), which broadcasts by position"
     elif index.is_unique and own_index.is_unique and index.isin(own_index).all():
         advice = f"{label}.reindex({name}={source}), which pairs them by label"
     else:
