@@ -85,6 +85,13 @@ def dense(typing: Any, array: Any) -> Any:
     return array.copy(layout="C")(array), numba_compat.borrow
 
 
+def read_only(array: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:
+    """Return a read-only view, so that Numba need not compile once for each writability."""
+    view = array.view()
+    view.setflags(write=False)
+    return view
+
+
 def _compile_uninterrupted(compile_: Callable[[Any], Any], signature: Any) -> Any:
     """Compile where Ctrl-C cannot reach: within Numba it can be lost, or leave a lock held.
 
