@@ -9,7 +9,7 @@ from numpy import inf, nan
 import xops
 from xops._backends import views
 from xops._primitives.select import portable as selection
-from xops._primitives.select.cpu import locating
+from xops._primitives.select.cpu import positions
 from xops._primitives.weighted import portable as weights
 
 GRADIENTS = {
@@ -142,7 +142,7 @@ def test_torch_kernels_give_the_gradient_of_the_sort(torch, axis, rows, given, r
         "weights": {"weights": rng.integers(0, 3, x.shape), "method": "inverted_cdf"},
     }[given]
     function = partial(xops.nanquantile, q=rng.random(rows), axis=axis, **options)
-    monkeypatch.setattr(locating, "_TILE", 1500)
+    monkeypatch.setattr(positions, "_TILE", 1500)
     found = function(x)
     pull = torch.tensor(rng.integers(1, 9, found.shape), dtype=x.dtype)
     expected, pull_back = torch.func.vjp(function, x)  # here a tensor has no NumPy view
@@ -173,7 +173,7 @@ def test_torch_second_derivative_of_a_large_tensor(torch, rng):
 @pytest.mark.parametrize("rows", [1, 20], ids=["scan", "table"])
 def test_nan_is_found_nowhere(rows):
     sought = np.tile([[np.nan], [np.nan], [7]], (rows, 1))
-    found = locating.positions(np.array([[np.nan, 7, 5, 5]]), None, sought)
+    found = positions.positions(np.array([[np.nan, 7, 5, 5]]), None, sought)
     assert found[:, 0].tolist() == [3, 3, 1] * rows
 
 

@@ -11,7 +11,8 @@ from tests import processes
 from xops._backends import tuning
 from xops._backends.device import HOST
 from xops._ops.quantile.ranks import Quantiles
-from xops._primitives.select.cpu import algorithms, floyd_rivest, groups, histogram, passes
+from xops._primitives.select.cpu import algorithms, floyd_rivest, histogram, passes
+from xops._primitives.select.cpu.layout import GROUP_BYTES
 from xops._primitives.select.portable import as_lanes, select
 
 FOR_LONG_LANES = "floyd_rivest", "histogram"
@@ -336,7 +337,7 @@ def test_a_mapped_file_is_read_in_place(mapped, threads, shape, axis, q, masked)
     result = xops.percentile(x, q, axis)
     peak = peak_memory(lambda: xops.percentile(x, q, axis))
     peak -= result.nbytes + masked * result.size
-    assert peak < (x.nbytes / 10 if axis is None else threads * 4 * groups.GROUP_BYTES)
+    assert peak < (x.nbytes / 10 if axis is None else threads * 4 * GROUP_BYTES)
 
 
 @pytest.mark.parametrize("name", ["constant", "tied", "mostly zero", "mostly NaN"])

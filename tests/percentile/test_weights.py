@@ -15,7 +15,7 @@ from tests.percentile.truth import METHODS, exact_quantile, exact_weighted
 from xops._backends import tuning
 from xops._backends.cpu.threads import single_threaded
 from xops._backends.device import HOST
-from xops._primitives.select.cpu.groups import sample_positions
+from xops._primitives.select.cpu.layout import sample_positions
 from xops._primitives.weighted import fixed_point
 from xops._primitives.weighted.cpu import histogram
 from xops._primitives.weighted.portable import WeightedQuery, weighted_select

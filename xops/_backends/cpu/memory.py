@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 CACHE_LINE = 64
+_LARGEST_SCRATCH_BYTES = 2**23
 # Where Linux states a container's limit, in cgroups v2 and v1.
 _CONTAINER_LIMITS = "/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"
 
@@ -40,3 +41,12 @@ def aligned_empty(shape: tuple[int, ...], dtype: np.dtype[Any]) -> np.ndarray[An
     buffer = np.empty(prod(shape) * dtype.itemsize + CACHE_LINE, np.uint8)
     address = addressof(c_char.from_buffer(buffer.data))
     return np.ndarray(shape, dtype, buffer, offset=-address % CACHE_LINE)
+
+
+@cache
+def keep_freed_memory() -> None:
+    """Spare each tile the page faults of its scratch, which cost several times its work.
+
+    glibc hands freed memory back to the system until it has seen a larger block freed.
+    """
+    np.empty(_LARGEST_SCRATCH_BYTES, np.uint8)

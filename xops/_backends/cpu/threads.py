@@ -120,6 +120,18 @@ def parallel_map(work: Callable[[T], R], pieces: Sequence[T]) -> list[R]:
     return _Job(work, pieces).run(workers)
 
 
+def per_thread(make: Callable[[], T]) -> tuple[Callable[[], T], dict[int, T]]:
+    """Return a function that gives each thread its own result of `make`, and a dict of those."""
+    states: dict[int, T] = {}
+
+    def get() -> T:
+        if threading.get_ident() not in states:
+            states[threading.get_ident()] = make()
+        return states[threading.get_ident()]
+
+    return get, states
+
+
 class _Job(Generic[T, R]):
     """Pieces that threads take in order, until none is left or one fails."""
 

@@ -1,5 +1,7 @@
 """The primitive under radix select: a histogram of the next digit of each word."""
 
+import numpy as np
+
 from xops._backends import cpu
 from xops._backends.device import Array, DeviceContext
 from xops._backends.tiling import split_range
@@ -22,6 +24,10 @@ def count_digits(
     vector of that dtype. `known` is 0, or at least `FIRST_BITS`. Each prefix gets a row of int64.
     """
     xp, bins = ctx.xp, len(prefixes) << width
+    if known:  # few words share even their first digit with a prefix
+        is_wanted = np.zeros(2**FIRST_BITS, bool)
+        is_wanted[prefixes >> (known - FIRST_BITS)] = True
+        words = words[ctx.to_device(is_wanted).take(words >> FIRST_BITS)]
     digits = words >> (8 * words.itemsize - known - width)
     if known:
         wanted, leading = ctx.to_device(prefixes), digits >> width

@@ -10,7 +10,7 @@ import torch
 from xops._backends import views
 from xops._backends.device import HOST, Array, DeviceContext
 from xops._backends.torch import from_numpy, has_tangent, needs_gradient
-from xops._primitives.select.cpu.locating import positions
+from xops._primitives.select.cpu.positions import positions
 from xops._primitives.select.keys import from_keys, to_keys
 from xops._primitives.select.portable import Ranks, Selected, as_lanes, select
 from xops._primitives.select.reduction import Reduction, specialize_reduction

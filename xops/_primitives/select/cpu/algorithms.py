@@ -11,8 +11,7 @@ from xops._backends import tuning
 from xops._backends.cpu.lowering import VECTOR_BYTES
 from xops._backends.cpu.memory import CACHE_LINE
 from xops._primitives.select.cpu import floyd_rivest, histogram, network, quickselect
-from xops._primitives.select.cpu.groups import GROUP_BYTES, Route
-from xops._primitives.select.cpu.layout import Lanes
+from xops._primitives.select.cpu.layout import GROUP_BYTES, Lanes, Route
 from xops._primitives.select.portable import Ranks
 
 # The network's cost per value grows as the square of log(length), and quickselect's with a power

@@ -7,10 +7,10 @@ import numpy as np
 
 from xops._backends.cpu import simd
 from xops._backends.cpu.jit import dense
+from xops._backends.cpu.threads import per_thread
 from xops._backends.device import HOST, DeviceContext
 from xops._backends.tiling import split_range
 from xops._primitives.select.cpu import passes
-from xops._primitives.select.cpu.groups import per_thread
 from xops._primitives.select.cpu.keys import coding_of, key_type
 from xops._primitives.select.cpu.layout import Array, Lanes
 from xops._primitives.select.cpu.packing import NO_WHERE

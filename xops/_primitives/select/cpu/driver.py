@@ -4,7 +4,7 @@ Work starts on the plain route, and moves to the compiled `algorithms` once that
 lanes go in groups that fit the cache, and threads share out the groups.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from math import prod
 from typing import Any, ParamSpec, TypeVar
@@ -12,12 +12,13 @@ from typing import Any, ParamSpec, TypeVar
 import numpy as np
 
 from xops._backends import cpu
-from xops._backends.cpu.memory import aligned_empty
+from xops._backends.cpu import threads
+from xops._backends.cpu.memory import aligned_empty, keep_freed_memory
 from xops._backends.device import HOST, DeviceContext
 from xops._backends.masked import attach_mask, is_masked, split_mask
+from xops._backends.tiling import ceil_div
 from xops._primitives.select.cpu import plain
-from xops._primitives.select.cpu.groups import GROUP_BYTES, Route, fill_by_groups, keep_freed_memory
-from xops._primitives.select.cpu.layout import Arrangement, Array, Lanes
+from xops._primitives.select.cpu.layout import GROUP_BYTES, Arrangement, Array, Index, Lanes, Route
 from xops._primitives.select.portable import Ranks, Selected, select
 from xops._primitives.select.reduction import Reduction, prepare, specialize_reduction
 from xops.spec.dtypes import HOLDS_NAN, name_of
@@ -28,6 +29,8 @@ ChooseRoute = Callable[[Lanes, Ranks, bool], Route]
 
 # The plain route holds up to two copies of a lane.
 _COPIES = 2
+# Threads share out groups up to this size, and beyond it the segments of each, to heed Ctrl-C.
+_HUGE_BYTES = 2**24
 
 
 @select.register("numpy")
@@ -105,8 +108,28 @@ def _select_in_groups(
         return Selected(values, count.astype(np.int64), has_nan)
     values = np.empty((len(ranks(np.array([lanes.length]))), number), x.dtype.newbyteorder("="))
     outputs = values, np.empty(number, np.int64), np.empty(number, bool)
-    fill_by_groups(outputs, lanes, route.size, route.select)
+    _fill_by_groups(outputs, lanes, route.size, route.select)
     return Selected(*(arrangement.restore(output, output.shape) for output in outputs))
+
+
+def _fill_by_groups(
+    outputs: Sequence[Array], lanes: Lanes, size: int, work: Callable[[Lanes], Sequence[Array]]
+) -> None:
+    """Fill `outputs`, whose last axis runs over the lanes, with what `work` makes of each group."""
+
+    def fill(group: tuple[Index, slice]) -> None:
+        index, numbers = group
+        for output, part in zip(outputs, work(lanes.part(index)), strict=True):
+            output[..., numbers] = part
+
+    # Groups of one size leave no thread idle at the end.
+    group_count = ceil_div(lanes.number, size)
+    groups = lanes.groups(ceil_div(lanes.number, group_count))
+    if size * lanes.lane_bytes <= _HUGE_BYTES:
+        threads.parallel_map(fill, groups)
+    else:
+        for group in groups:
+            fill(group)
 
 
 class _GroupedReduction:
@@ -148,7 +171,7 @@ class _GroupedReduction:
         shape = prod(self.reduction.leading_shape), lanes.number
         values = aligned_empty(shape, np.dtype(self.reduction.dtype))
         if not self.masked:
-            fill_by_groups(
+            _fill_by_groups(
                 [values], lanes, route.size, lambda group: [self._reduce_group(route, group)]
             )
             return values
@@ -159,5 +182,5 @@ class _GroupedReduction:
             fill_values.append(results.fill_value)
             return results.data, results.mask
 
-        fill_by_groups([values, mask], lanes, route.size, reduce_masked)
+        _fill_by_groups([values, mask], lanes, route.size, reduce_masked)
         return attach_mask(values, mask, fill_values[0])

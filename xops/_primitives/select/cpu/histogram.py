@@ -17,7 +17,6 @@ from xops._backends.cpu import simd, threads
 from xops._backends.cpu.jit import dense
 from xops._backends.device import HOST
 from xops._primitives.select.cpu import counting, passes
-from xops._primitives.select.cpu.groups import per_thread
 from xops._primitives.select.cpu.keys import PADDING, coding_of, encode, key_type
 from xops._primitives.select.cpu.layout import Array, Lanes
 from xops._primitives.select.keys import from_keys
@@ -130,7 +129,7 @@ def _divide(tree: _Tree, size: int, bins: Array, low: Array, high: Array, divisi
 def _tally(lane: Lanes, tree: _Tree, size: int) -> tuple[Array, int, bool]:
     """Return the last level's counts, least keys and greatest keys, and the lane's totals."""
     limits = np.iinfo(np.int64)
-    table, tables = per_thread(lambda: np.tile([0, limits.max, limits.min], (size, 1)))
+    table, tables = threads.per_thread(lambda: np.tile([0, limits.max, limits.min], (size, 1)))
     count, has_nan = _read_keys(lane, lambda keys: _descend(keys, tree, table()))
     bins, *others = tables.values()
     for other in others:

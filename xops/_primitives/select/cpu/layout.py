@@ -1,6 +1,7 @@
 """An array seen as lanes, in the order that it lies in memory, and cut into groups or segments."""
 
 from collections.abc import Callable
+from functools import lru_cache
 from math import prod
 from typing import Any, NamedTuple, TypeAlias
 
@@ -13,6 +14,9 @@ from xops._primitives.select.portable import Selected
 
 Array: TypeAlias = np.ndarray[Any, Any]
 Index: TypeAlias = tuple[slice, ...]
+
+GROUP_BYTES = 2**20
+"""A group of this size stays in the cache, and is worth its turns with Python's lock."""
 
 
 class Lanes(NamedTuple):
@@ -81,6 +85,14 @@ class Lanes(NamedTuple):
 Select: TypeAlias = Callable[[Lanes], Selected]
 
 
+class Route(NamedTuple):
+    """How to select in lanes of one length, dtype and layout."""
+
+    select: Select
+    size: int
+    """The most lanes that it should be given at a time."""
+
+
 class Arrangement:
     """The order of axes that turns arrays like `x` into `Lanes`, and its inverse for results."""
 
@@ -104,3 +116,15 @@ class Arrangement:
         if self.back is not None:
             rows = rows.reshape(-1, *self.sizes).transpose(self.back)
         return rows.reshape(shape)
+
+
+@lru_cache(maxsize=4)
+def sample_positions(length: int, size: int) -> Array:
+    """Return `size` ascending positions below `length`: a random one in each of as many parts.
+
+    Unlike a fixed stride, they cannot fall in with a period of the data.
+    """
+    fractions = (np.arange(size) + np.random.default_rng(0).random(size)) / size
+    positions: Array = np.minimum(fractions * length, length - 1).astype(np.int64)
+    positions.setflags(write=False)
+    return positions

@@ -8,10 +8,14 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.extending import intrinsic
 
 from xops._backends.cpu import simd
 from xops._backends.cpu.jit import dense, helper
-from xops._primitives.select.cpu import bitonic
+from xops._backends.cpu.lowering import I64, Memory, Vector, call, first_flags, shuffle
+from xops._backends.tiling import ceil_div
 from xops._primitives.select.cpu.keys import (
     PADDING,
     Coding,
@@ -48,8 +52,6 @@ _TOGETHER = 1 / 3
 # A bracket that holds more of the sample than this is not worth its pass.
 _MOST_BRACKETED = 2 * _SAMPLE // 3
 _GOLDEN = int(2**31 * (5**0.5 - 1) / 2) | 1
-
-_sort_sample, _sort_candidates = bitonic.sorter(_SAMPLE), bitonic.sorter(_CANDIDATES)
 
 
 def specialize(
@@ -102,6 +104,47 @@ def _take(keys: Array, ranks: Array, coding: Coding, bits: Array) -> None:
         for lane in range(len(keys)):
             rank = ranks[row, lane if ranks.shape[1] > 1 else 0]
             bits[row, lane] = recode(keys[lane, rank], coding)
+
+
+def _bitonic_sorter(size: int) -> Any:
+    """Return `sort(source, n, target)`, which sorts the first `n` keys of one array into another.
+
+    `n` is at most `size`, a power of two. That many are read and written, the rest as the greatest.
+    They are sorted in registers, by Batcher's bitonic network (Knuth, TAOCP 5.3.4).
+    """
+
+    @intrinsic
+    def sort(typing: Any, source: Any, n: Any, target: Any) -> Any:
+        kind, flags = Vector(source.dtype, size).ir, ir.VectorType(ir.IntType(1), size)
+        registers = ceil_div(size, Vector(source.dtype).width)
+        # Near ranks meet most often, so they go to the same slot of different registers.
+        slots = [rank % registers * (size // registers) + rank // registers for rank in range(size)]
+        ranks = sorted(range(size), key=slots.__getitem__)
+        greatest = kind([2 ** (kind.element.width - 1) - 1] * size)
+
+        def compare(builder: Any, keys: Any, flip: int) -> Any:
+            """Order the keys of each two ranks that differ in the bits of `flip`."""
+            partners = shuffle(builder, keys, keys, [slots[rank ^ flip] for rank in ranks])
+            lesser, greater = (call(builder, end, kind, keys, partners) for end in ("smin", "smax"))
+            is_lower = flags([int(rank < rank ^ flip) for rank in ranks])
+            return builder.select(is_lower, lesser, greater)
+
+        def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
+            keys = Memory(context, builder, source, args[0]).load(I64(0), kind)
+            keys = builder.select(first_flags(builder, args[1], kind), keys, greatest)
+            for level in range(1, size.bit_length()):
+                keys = compare(builder, keys, 2**level - 1)
+                for bit in reversed(range(level - 1)):
+                    keys = compare(builder, keys, 2**bit)
+            ordered = shuffle(builder, keys, keys, slots)
+            Memory(context, builder, target, args[2]).store(I64(0), ordered)
+
+        return types.none(source, types.int64, target), build
+
+    return sort
+
+
+_sort_sample, _sort_candidates = _bitonic_sorter(_SAMPLE), _bitonic_sorter(_CANDIDATES)
 
 
 @helper

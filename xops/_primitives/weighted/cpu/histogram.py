@@ -18,8 +18,7 @@ import numpy as np
 from xops._backends.cpu import threads
 from xops._backends.device import HOST
 from xops._backends.tiling import ceil_div, split_shape
-from xops._primitives.select.cpu.groups import per_thread, sample_positions
-from xops._primitives.select.cpu.layout import Array
+from xops._primitives.select.cpu.layout import Array, sample_positions
 from xops._primitives.select.keys import from_keys, to_keys
 from xops._primitives.select.portable import Selected
 from xops._primitives.weighted.cpu.bins import MAX_BINS, Bins
@@ -173,7 +172,7 @@ class _Search:
         return wanted, targets - skipped[:, kept.searchsorted(target_bins)], running_kept[:, -1]
 
     def _sum_in_bins(self, bins: Bins) -> Array:
-        own_sums, sums = per_thread(
+        own_sums, sums = threads.per_thread(
             lambda: np.zeros((bins.size, self.passes.fixed.limbs), np.int64)
         )
         threads.parallel_map(
