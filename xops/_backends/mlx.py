@@ -32,6 +32,13 @@ class StandardMLX:
             values = np.array(values, "uint64")  # MLX takes no int beyond int64
         return _call("asarray", mx.asarray, values, dtype=dtype, **placement)
 
+    def cumulative_sum(
+        self, x: Any, /, *, axis: Any = 0, dtype: Any = None, include_initial: Any = False
+    ) -> Any:
+        if include_initial:
+            x = mx.pad(x, [(int(each == axis % x.ndim), 0) for each in range(x.ndim)])
+        return mx.cumsum(x if dtype is None else x.astype(dtype), axis)
+
     def exp(self, x: Any, /) -> Any:
         if x.dtype == mx.float32 and mx.default_device() == mx.cpu:  # there it is off by 30 eps
             return mx.exp(x.astype(mx.float64)).astype(x.dtype)
