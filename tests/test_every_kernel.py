@@ -77,6 +77,13 @@ def test_selection(shape, q, axis, dtype, rng):
     assert_same_quantiles("quantile", sample(rng, shape, dtype), q, axis=axis, method="lower")
 
 
+@pytest.mark.parametrize("step", [2, -7])
+def test_selection_of_many_ranks_in_a_strided_array(step, rng):
+    x = sample(rng, (40, 2100), "float32")[::step, ::step]
+    with tuning.force(select="sort"):
+        assert_same_quantiles("quantile", x, np.arange(65) / 64, method="lower")
+
+
 @pytest.mark.parametrize(("shape", "axis"), [((2**21,), None), ((9, 301), 0), ((1501, 70), 0)])
 def test_selection_with_missing_values(shape, axis, rng):
     x = sample(rng, shape, "float32")
@@ -106,9 +113,15 @@ def test_weighted_selection(shape, axis, rng):
 def test_selection_across_dask_chunks(rng):
     da = pytest.importorskip("dask.array")
     x = sample(rng, 200_001, "float32")
-    with tuning.force():
+    with tuning.force(dask_select="radix"):
         result = xops.median(da.from_array(x, 50_000)).compute()
     assert result == np.median(x)
+
+
+def test_selection_by_group(rng):
+    x, ids = sample(rng, 20_001, "float32"), rng.integers(5, size=20_001)
+    expected = [np.quantile(x[ids == group], 0.3, method="lower") for group in range(5)]
+    np.testing.assert_array_equal(xops.quantile(x, 0.3, by=ids, method="lower"), expected)
 
 
 @pytest.mark.parametrize("shape", [(2**20,), (20_000, 3), (2000, 256)])
@@ -176,4 +189,4 @@ def test_the_default_floating_point_mode_can_be_set():
 @pytest.mark.skipif("PYTEST_XDIST_WORKER" in os.environ, reason="needs the tests above, in order")
 def test_the_tests_above_ran_every_kernel():
     idle = [kernel for kernel in all_kernels() if not kernel.signatures]
-    assert [f"{kernel.__module__}.{kernel.__name__}" for kernel in idle] == []
+    assert not idle, "\n".join(f"{kernel.__module__}.{kernel.__name__}" for kernel in idle)
