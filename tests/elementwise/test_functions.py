@@ -5,8 +5,9 @@ import pytest
 
 import xops
 from tests.backends import BACKENDS
+from tests.elementwise.helpers import is_fused
 from xops._backends.device import HOST
-from xops._fusion import Formula, evaluate, is_fused
+from xops._fusion import Formula, evaluate
 
 COMPARISONS = "equal not_equal less less_equal greater greater_equal"
 LOGICAL = "logical_and logical_or logical_xor logical_not"

@@ -8,8 +8,8 @@ from scipy import special
 
 import xops
 from tests.backends import BACKENDS
+from tests.elementwise.helpers import is_fused
 from xops._backends.device import HOST
-from xops._fusion import is_fused
 from xops._ops.special import regions
 from xops._ops.special.declaration import cached_formula
 

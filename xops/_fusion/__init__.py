@@ -5,8 +5,15 @@ gives a graph (`ir`). That is reduced to a few core ops (`lowering`), and become
 (`cpu`) or a CUDA kernel (`cuda`). All but the entry is imported on first use.
 """
 
-from xops._fusion.evaluation import evaluate, evaluate_whole, is_fused, specialize
-from xops._fusion.formula import ForeignCall, Formula, apply_where, lookup, tracing_namespace
+from xops._fusion.evaluation import evaluate, evaluate_whole, specialize
+from xops._fusion.formula import (
+    ForeignCall,
+    Formula,
+    apply_where,
+    lookup,
+    shared_formula,
+    tracing_namespace,
+)
 
 __all__ = [
     "ForeignCall",
@@ -14,8 +21,8 @@ __all__ = [
     "apply_where",
     "evaluate",
     "evaluate_whole",
-    "is_fused",
     "lookup",
+    "shared_formula",
     "specialize",
     "tracing_namespace",
 ]

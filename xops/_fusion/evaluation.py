@@ -1,7 +1,7 @@
 """The entry to the fuser: running a formula wherever its arrays live."""
 
 import sys
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from functools import lru_cache, partial
 from operator import attrgetter
 
@@ -9,6 +9,7 @@ import numpy as np
 
 from xops._backends import tuning, views
 from xops._backends.device import HOST, Array, DeviceContext
+from xops._backends.strides import memory_order
 from xops._core import primitive
 from xops._fusion.formula import Formula
 
@@ -57,11 +58,12 @@ def evaluate_whole(
     return call_unfused(ctx, Formula(function), dtype, *arrays)
 
 
-def is_fused(ctx: DeviceContext, formula: Formula, *arrays: Array, dtype: str) -> bool:
-    """Return whether these NumPy or CuPy arrays get a compiled kernel rather than plain calls."""
-    fresh = Formula(formula.function, formula.fastmath)
-    specialize(ctx, fresh, *arrays, dtype=dtype)
-    return any(fresh.kernels.values())
+def result_order(arrays: Sequence[Array], shape: tuple[int, ...]) -> tuple[int, ...]:
+    """Return the result's axes, outermost first, as the first operand that fills it has them."""
+    for array in arrays:
+        if array.shape == shape and 0 not in array.strides:
+            return memory_order(shape, array.strides)
+    return tuple(range(len(shape)))
 
 
 def call_unfused(ctx: DeviceContext, formula: Formula, dtype: str, *arrays: Array) -> Array:

@@ -1,7 +1,7 @@
 """What formulas are written with: `Formula`, `ForeignCall`, a lazy `where`, and table look-up."""
 
 from collections.abc import Callable, Hashable, Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,26 +10,30 @@ from xops._backends.device import Array, has_values
 
 
 class Formula:
-    """A `function(xp, *arrays)` whose every output element depends on those elements alone.
+    """A `function(*constants, xp, *arrays)` that works on each element by itself.
 
     Kernels round each step as plain calls do, on every processor, except that they carry 16-bit
     floats as float32. With `fastmath` they may also fuse a multiply with an add, use a logarithm
     of their own (within 1 ulp), and flush subnormal numbers in `1 / x` and in powers.
     """
 
-    def __init__(self, function: Callable[..., Array], fastmath: bool = False) -> None:
-        self.function, self.fastmath = function, fastmath
+    def __init__(
+        self, function: Callable[..., Array], fastmath: bool = False, *constants: Hashable
+    ) -> None:
+        self.function = partial(function, *constants) if constants else function
+        self.fastmath = fastmath
         self.kernels: dict[Hashable, Any] = {}
         """What has been compiled from it, by backend and dtypes."""
+        self._arguments = function, fastmath, *constants
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return shared_formula, (self.function, self.fastmath)
+        return shared_formula, self._arguments
 
 
-@lru_cache(maxsize=256)
-def shared_formula(function: Callable[..., Array], fastmath: bool) -> Formula:
-    """Return one `Formula` for equal functions, so that a worker's tasks share its kernels."""
-    return Formula(function, fastmath)
+@lru_cache(maxsize=512)
+def shared_formula(function: Callable[..., Array], fastmath: bool, *constants: Hashable) -> Formula:
+    """Return one `Formula` for equal arguments, so that calls and tasks share its kernels."""
+    return Formula(function, fastmath, *constants)
 
 
 class ForeignCall(NamedTuple):

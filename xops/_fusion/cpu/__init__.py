@@ -16,9 +16,8 @@ from xops._backends.cpu.tiering import jit_mode
 from xops._backends.device import HOST, Array, DeviceContext
 from xops._backends.masked import default_fill, is_masked
 from xops._backends.tiling import split_shape
-from xops._fusion.evaluation import evaluate, evaluate_whole, specialize
+from xops._fusion.evaluation import evaluate, evaluate_whole, result_order, specialize
 from xops._fusion.formula import Formula
-from xops._fusion.layout import result_order
 
 # Work of so few pieces is done in about the time that it takes to wake a thread and wait for it.
 _MAX_SERIAL_PIECES = 3

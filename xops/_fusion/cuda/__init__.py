@@ -10,10 +10,9 @@ from xops._backends.cuda import driver
 from xops._backends.device import Array, DeviceContext
 from xops._backends.tiling import ceil_div
 from xops._fusion.cuda.codegen import kernel_sources
-from xops._fusion.evaluation import specialize
+from xops._fusion.evaluation import result_order, specialize
 from xops._fusion.formula import Formula
 from xops._fusion.ir import Graph, Signature, compute_dtype
-from xops._fusion.layout import result_order
 from xops._fusion.lowering import decompose, kernel_for
 
 _THREADS = 256

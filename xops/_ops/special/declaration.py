@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass
-from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -100,18 +99,6 @@ def _call_in_dtype(formula: Callable[..., Array], dtype: str, xp: Any, *arrays: 
     return formula(xp, *(xp.astype(array, getattr(xp, dtype), copy=False) for array in arrays))
 
 
-class _CachedFormula(fusion.Formula):
-    """A formula that is unpickled through the cache, so that a worker compiles it only once."""
-
-    def __init__(self, function: Callable[..., Array], *constants: Hashable) -> None:
-        super().__init__(partial(function, *constants), fastmath=True)
-        self.key = function, *constants
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return cached_formula, self.key
-
-
-@lru_cache(maxsize=256)
 def cached_formula(function: Callable[..., Array], *constants: Hashable) -> fusion.Formula:
-    """Return the formula `function(*constants, xp, *arrays)`, with what it has compiled so far."""
-    return _CachedFormula(function, *constants)
+    """Return the formula `function(*constants, xp, *arrays)`, with fast math."""
+    return fusion.shared_formula(function, True, *constants)
