@@ -67,6 +67,8 @@ def _jax(n, x):
 
 
 class _Polygamma(_Race):
+    long_call = patience = 0.3
+
     def truth(self, results, n, x):
         return _scipy(n, x.astype("float64"))()
 

@@ -51,6 +51,14 @@ def test_an_array_of_orders(backend, dtype):
     assert_within_bound(n, x, backend.get(xops.polygamma(backend.put(n), backend.put(x))))
 
 
+@pytest.mark.parametrize(("highest", "dtype"), [(3, "float64"), (8, "float32"), (31, "float64")])
+def test_an_array_of_low_orders_has_the_bits_that_it_has_among_high_ones(highest, dtype):
+    n, x = all_orders(dtype)
+    is_low = n <= highest
+    result = xops.polygamma(n[is_low], x[is_low])
+    np.testing.assert_array_equal(result, xops.polygamma(n, x)[is_low], strict=True)
+
+
 def test_an_array_of_orders_in_longdouble():
     n, x = all_orders("longdouble")
     assert_within_bound(n, x, xops.polygamma(n.astype("longdouble"), x))

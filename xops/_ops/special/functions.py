@@ -222,6 +222,10 @@ def _specialize(
         order = orders.single_order(n)
         if order in by_low_order:
             return by_low_order[order](x)
+        if order is None and (compacted := orders.compact(n)):
+            narrow, limit = compacted
+            formula = cached_formula(regions.low_orders_only, working_dtype(dtype), limit)
+            return fusion.evaluate(ctx, formula, x, narrow, dtype=dtype)
         n = orders.validate(n)
         if order is None:
             formula = cached_formula(regions.any_orders, *dtypes)

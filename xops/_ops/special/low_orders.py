@@ -1,6 +1,6 @@
 """Orders below `HIGH_ORDER`, which take arithmetic alone, and one logarithm for digamma.
 
-`n` is an int, or an array of int32.
+`n` is an int, or an array of int32 that are all below `limit`, a power of two.
 """
 
 from functools import partial
@@ -22,13 +22,13 @@ _FACTORS = [(-1.0) ** (n + 1) * factorial(n) for n in range(HIGH_ORDER)]
 _SCALED_FACTORS = [factor / _SCALE ** (n + 1) for n, factor in enumerate(_FACTORS)]
 
 
-def positive(xp: Any, x: Array, n: Order) -> Array:
+def positive(xp: Any, x: Array, n: Order, limit: int = HIGH_ORDER) -> Array:
     """Return polygamma for x >= 0."""
     if not isinstance(n, int):
-        return apply_where(xp, n == 0, lambda: _digamma(xp, x), _zeta(xp, x, n))
+        return apply_where(xp, n == 0, lambda: _digamma(xp, x), _zeta(xp, x, n, limit))
     if n == 1:
         return _trigamma(xp, x)
-    return _zeta(xp, x, n) if n else _digamma(xp, x)
+    return _zeta(xp, x, n, limit) if n else _digamma(xp, x)
 
 
 def _digamma(xp: Any, x: Array) -> Array:
@@ -73,7 +73,7 @@ def _trigamma(xp: Any, x: Array) -> Array:
     return total
 
 
-def _zeta(xp: Any, x: Array, n: Order) -> Array:
+def _zeta(xp: Any, x: Array, n: Order, limit: int) -> Array:
     """Return (-1)^(n+1) n! zeta(n + 1, x) for x >= 0 and n >= 1 (DLMF 25.11.12)."""
     is_far, ones = x > _FAR, xp.ones_like(x)
     scale = xp.where(is_far, _SCALE, ones)
@@ -82,7 +82,8 @@ def _zeta(xp: Any, x: Array, n: Order) -> Array:
         order, to_the_n = n, partial(_power, n)
     else:
         factor = lookup(xp, _FACTORS + _SCALED_FACTORS, xp.where(is_far, n + HIGH_ORDER, n), x)
-        order, to_the_n = xp.astype(n, x.dtype), partial(_powers, xp, _bits(n))
+        bits = [(n & 2**bit) != 0 for bit in reversed(range((limit - 1).bit_length()))]
+        order, to_the_n = xp.astype(n, x.dtype), partial(_powers, xp, bits)
     return factor * hurwitz(xp, x, order, scale, lambda y: (1 / y) * scale, to_the_n)
 
 
@@ -94,13 +95,8 @@ def _power(n: int, base: Array) -> Array:
     return half * half * base if n % 2 else half * half
 
 
-def _bits(n: Array) -> list[Array]:
-    """Return the bits of low orders, the highest first."""
-    return [(n & 2**bit) != 0 for bit in reversed(range((HIGH_ORDER - 1).bit_length()))]
-
-
 def _powers(xp: Any, bits: list[Array], base: Array) -> Array:
-    """Return `_power` where each element has an exponent of its own, given by its `bits`."""
+    """Return `_power` where each element has an exponent of its own, in `bits` from the highest."""
     value = xp.where(bits[0], base, 1.0)
     for bit in bits[1:]:
         value = value * value
@@ -108,7 +104,7 @@ def _powers(xp: Any, bits: list[Array], base: Array) -> Array:
     return value
 
 
-def periodic(xp: Any, rest: Array, n: Order) -> Array:
+def periodic(xp: Any, rest: Array, n: Order, limit: int = HIGH_ORDER) -> Array:
     """Return the n-th derivative of -pi cot(pi x), at `rest` in [-1/2, 1/2].
 
     As a polynomial in the cotangent it has terms of one sign, and so an exact zero at 1/2.
@@ -119,7 +115,7 @@ def periodic(xp: Any, rest: Array, n: Order) -> Array:
     top, bottom = (polynomial(coefficients, h * h) for coefficients in fraction)
     cot = xp.where(is_outer, pi**2 * h * top, bottom) / xp.where(is_outer, bottom, h * top)
 
-    sums = constants.cotangent_sums()
+    sums = constants.cotangent_sums()[:limit]
     if isinstance(n, int):
         coefficients = [*sums[n]]
     else:

@@ -9,6 +9,7 @@ from xops import _fusion as fusion
 from xops._backends.device import HOST, Array, DeviceContext, context_of, has_values, to_host
 from xops._backends.execution import host_callback
 from xops._backends.masked import is_masked
+from xops._ops.special.constants import HIGH_ORDER
 from xops._primitives.tap.portable import Block, tap
 from xops.spec import DomainError
 from xops.spec.dtypes import kind_of
@@ -17,6 +18,9 @@ Order: TypeAlias = int | Array
 """An int where one order holds for the whole array, and otherwise an array."""
 
 _IS_VALID = fusion.Formula(lambda xp, n: (n >= 0) & xp.isfinite(n) & (xp.floor(n) == n))
+_AS_BYTE = fusion.Formula(
+    lambda xp, n: xp.where(_IS_VALID.function(xp, n) & (n < HIGH_ORDER), n, HIGH_ORDER)
+)
 
 
 def single_order(n: Array) -> float | None:
@@ -26,6 +30,15 @@ def single_order(n: Array) -> float | None:
     if type(n) is np.ndarray:
         return n.item()
     return to_host(n).item() if has_values(n) and not is_masked(n) else None
+
+
+def compact(n: Array) -> tuple[Array, int] | None:
+    """Return a NumPy array of valid, low orders as bytes, and a power of two above them all."""
+    if type(n) is not np.ndarray:
+        return None
+    narrow = fusion.evaluate(HOST, _AS_BYTE, n, dtype="uint8")
+    highest = int(narrow.max(initial=3))  # fewer than two bits would not repay another kernel
+    return (narrow, 2 ** highest.bit_length()) if highest < HIGH_ORDER else None
 
 
 def as_int(order: float) -> int:

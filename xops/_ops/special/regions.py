@@ -55,13 +55,18 @@ def any_orders(working: str, widest: str, xp: Any, x: Array, n: Array) -> Array:
     return _reflect(xp, x, n, expand)
 
 
+def low_orders_only(working: str, limit: int, xp: Any, x: Array, n: Array) -> Array:
+    """Return an order for each element, where all are below `limit`."""
+    return _low(xp, _cast(xp, x, working), xp.astype(n, xp.int32), limit)
+
+
 def orders_first(working: str, widest: str, xp: Any, n: Array, x: Array) -> Array:
     """Return `any_orders`, which takes `x` first so that the result is laid out as `x` is."""
     return any_orders(working, widest, xp, x, n)
 
 
-def _low(xp: Any, x: Array, n: int) -> Array:
-    return _reflect(xp, x, n, lambda low, high, argument: low(xp, argument(x), n))
+def _low(xp: Any, x: Array, n: Order, limit: int = HIGH_ORDER) -> Array:
+    return _reflect(xp, x, n, lambda low, high, argument: low(xp, argument(x), n, limit))
 
 
 def _widely(
