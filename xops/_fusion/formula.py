@@ -13,8 +13,9 @@ class Formula:
     """A `function(*constants, xp, *arrays)` that works on each element by itself.
 
     Kernels round each step as plain calls do, on every processor, except that they carry 16-bit
-    floats as float32. With `fastmath` they may also fuse a multiply with an add, use a logarithm
-    of their own (within 1 ulp), and flush subnormal numbers in `1 / x` and in powers.
+    floats as float32. With `fastmath` they may also round a product together with an add or a
+    reciprocal, use a logarithm of their own (within 1 ulp), and flush subnormal numbers in
+    `1 / x` and in powers.
     """
 
     def __init__(

@@ -34,22 +34,26 @@ _MAX_ADDED_NODES = 1000
 
 
 def contract(graph: Graph) -> Graph:
-    """Fuse each product whose one use is a sum or difference with it, if both are `fastmath`.
+    """Make `x * y + z` one FMA and `x * (1 / y)` one division, where both steps are `fastmath`.
 
     Left to LLVM, the choice would differ between processors, and on ARM take in other products.
     """
     uses = Counter(source for node in graph.nodes.values() for source in node.inputs)
 
     def rule(xp: Any, node: Node, *inputs: Array) -> Array | None:
-        if not (node.fastmath and node.op in ("add", "subtract") and node.dtype.kind == "f"):
+        if not (node.fastmath and node.dtype.kind == "f" and len(inputs) == 2):
             return None
-        for side, other in (0, 1), (1, 0):
-            product = xp.nodes[inputs[side].node_id]
-            if product.op == "multiply" and product.fastmath and uses[node.inputs[side]] == 1:
-                x, y = (Tracer(xp, factor, node.dtype) for factor in product.inputs)
-                if node.op == "add":
-                    return _fma(xp, x, y, inputs[other])
-                return _fma(xp, -x, y, inputs[0]) if side else _fma(xp, x, y, -inputs[1])
+        for side, other in (0, inputs[1]), (1, inputs[0]):
+            inner = xp.nodes[inputs[side].node_id]
+            if not inner.fastmath or uses[node.inputs[side]] > 1:
+                continue
+            match node.op, inner.op, [Tracer(xp, source, node.dtype) for source in inner.inputs]:
+                case "add", "multiply", [x, y]:
+                    return _fma(xp, x, y, other)
+                case "subtract", "multiply", [x, y]:
+                    return _fma(xp, -x, y, other) if side else _fma(xp, x, y, -other)
+                case "multiply", "reciprocal", [y]:
+                    return other / y
         return None
 
     return rewrite(graph, rule)

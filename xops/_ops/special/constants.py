@@ -96,9 +96,13 @@ def digamma_tail(shift: int, terms: int) -> list[float]:
 
 @cache
 def hurwitz_tail(n: int, terms: int) -> Rational:
-    """Return the Padé approximant to the sum of B_2j (n + 1)_(2j-1) w^(j-1) / (2j)! over j >= 1."""
+    """Return the Padé approximant to the sum of B_2j (n + 1)_(2j-1) w^(1-j) / (2j)! over j >= 1.
+
+    `terms` is even. Its variable is w rather than 1 / w, so that it need not wait for a division.
+    """
     series = [bernoulli(2 * j) * comb(n + 2 * j - 1, n) / (2 * j) for j in range(1, terms + 1)]
-    return _pade(series)
+    top, bottom = _pade(series)
+    return [0.0, *reversed(top)], bottom[::-1]
 
 
 def _pade(series: list[Fraction]) -> Rational:

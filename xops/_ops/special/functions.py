@@ -23,6 +23,10 @@ def _digamma(x: Array) -> Array:
     return digamma(x)
 
 
+def _trigamma(x: Array) -> Array:
+    return polygamma(1, x)
+
+
 GAMMALN = declare("gammaln", log_gamma.gammaln, derivatives={"x": _digamma})
 
 
@@ -70,8 +74,8 @@ _BETALN_SLOPE = declare(
     "betaln",
     log_gamma.betaln_slope,
     derivatives={
-        "a": lambda a, b: polygamma(1, a) - polygamma(1, a + b),
-        "b": lambda a, b: -polygamma(1, a + b),
+        "a": lambda a, b: _trigamma(a) - _trigamma(a + b),
+        "b": lambda a, b: -_trigamma(a + b),
     },
 )
 BETALN = declare(
@@ -117,10 +121,6 @@ def betaln(a: ArrayT | NumPyLike, b: ArrayT | NumPyLike) -> ArrayT:
     array([  -2.99573227, -163.99436723])
     """
     return BETALN.call(locals())
-
-
-def _trigamma(x: Array) -> Array:
-    return polygamma(1, x)
 
 
 DIGAMMA = declare("digamma", regions.digamma, derivatives={"x": _trigamma})

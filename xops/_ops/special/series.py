@@ -10,6 +10,8 @@ from xops._ops.special.constants import Rational, bernoulli, hurwitz_tail, preci
 # From this order on, a power costs more than two further terms of the tail, which can replace it
 # within a quarter of the error bound.
 _STEEP_ORDER = 12
+# Here the tail's approximant is as good as its limit, and its polynomials do not yet overflow.
+_TAIL_LIMIT = 2.0**16
 
 
 def polynomial(coefficients: Sequence[Any], x: Array) -> Array:
@@ -21,7 +23,7 @@ def polynomial(coefficients: Sequence[Any], x: Array) -> Array:
 
 
 def rational(coefficients: Rational, x: Array) -> Array:
-    """Evaluate a quotient of two polynomials."""
+    """Evaluate a quotient of two polynomials. A GPU takes a reciprocal faster than it divides."""
     top, bottom = coefficients
     return polynomial(top, x) * (1 / polynomial(bottom, x))
 
@@ -44,12 +46,13 @@ def hurwitz(
         shift, terms = precision.pade
         if n >= _STEEP_ORDER:
             shift, terms = shift - 1, terms + 2
-        v = 1 / (x + shift)
-        series = v * rational(hurwitz_tail(n, terms), v * v)
+        y = x + shift
+        v, capped = 1 / y, xp.where(y > _TAIL_LIMIT, _TAIL_LIMIT, y)
+        ratio, series = v * scale, v * rational(hurwitz_tail(n, terms), capped * capped)
     else:
         shift = precision.shift
-        series = _bernoulli_series(n + 1, 1 / (x + shift), precision.terms)
-    ratio = scale_over(x + shift)
+        y = x + shift
+        ratio, series = scale_over(y), _bernoulli_series(n + 1, 1 / y, precision.terms)
     # Where the series goes astray it must not turn an overflow into inf - inf.
     total = to_the_n(ratio) * xp.abs(scale * (1 / n) + ratio * (0.5 + series))
     for k in reversed(range(shift)):
