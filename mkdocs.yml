@@ -24,6 +24,7 @@ nav:
   - index.md
   - Ops:
       - percentiles.md
+      - windows.md
       - routing.md
       - gamma.md
       - guards.md

@@ -15,6 +15,7 @@ import numpy as np
 import pytest
 
 import xops
+from tests.windows.truth import rolling_lower
 from xops._backends import tuning
 from xops._backends.cpu import float_mode
 
@@ -122,6 +123,15 @@ def test_selection_by_group(rng):
     x, ids = sample(rng, 20_001, "float32"), rng.integers(5, size=20_001)
     expected = [np.quantile(x[ids == group], 0.3, method="lower") for group in range(5)]
     np.testing.assert_array_equal(xops.quantile(x, 0.3, by=ids, method="lower"), expected)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "uint16"])
+@pytest.mark.parametrize("sizes", [(1, 7), (3, 3), (1, 801)])
+def test_moving_windows(sizes, dtype, rng):
+    x = sample(rng, (3, 401), dtype)
+    for mode in "wrap", None:
+        result = xops.rolling_quantile(x, 0.5, sizes, None, method="lower", mode=mode, min_count=1)
+        np.testing.assert_array_equal(result, rolling_lower(x, [0.5], sizes, mode=mode)[0])
 
 
 @pytest.mark.parametrize("shape", [(2**20,), (20_000, 3), (2000, 256)])

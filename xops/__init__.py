@@ -13,6 +13,7 @@ from xops._ops.quantile import (
     percentile,
     quantile,
 )
+from xops._ops.quantile.rolling import median_filter, rolling_median, rolling_quantile
 from xops._ops.routing import dynamic_partition, dynamic_stitch
 from xops._ops.special import betaln, digamma, gammaln, inverse_digamma, polygamma
 from xops.spec import ArraySpec, DomainError, DTypeError, NumericsError, ShapeError, XopsError
@@ -39,6 +40,7 @@ __all__ = [
     "inverse_digamma",
     "list_ops",
     "median",
+    "median_filter",
     "nanmedian",
     "nanpercentile",
     "nanquantile",
@@ -47,5 +49,7 @@ __all__ = [
     "polygamma",
     "print_variable",
     "quantile",
+    "rolling_median",
+    "rolling_quantile",
     "set_num_threads",
 ]

@@ -36,6 +36,9 @@ CALLS = {
     "nanpercentile": lambda x: xops.nanpercentile(x, 30, axis=1),
     "nanquantile": lambda x: xops.nanquantile(x, np.linspace(0, 1, 21)),
     "nanmedian": lambda x: xops.nanmedian(x),
+    "rolling_quantile": lambda x: xops.rolling_quantile(x, [0.1, 0.5], 25, axis=0),
+    "rolling_median": lambda x: xops.rolling_median(x, 3, axis=0),
+    "median_filter": lambda x: xops.median_filter(x, 3, mode="wrap"),
     "dynamic_stitch": lambda x: xops.dynamic_stitch([ids_of(x)], [x]),
     "dynamic_partition": lambda x: xops.dynamic_partition(x, ids_of(x) % 2, 2)[1],
     "polygamma": lambda x: xops.polygamma(2, x),
@@ -206,6 +209,9 @@ def test_expression_arrays_are_refused_by_every_op():
         arguments = {
             "dynamic_stitch": ([[0, 1, 2, 3]], [x]),
             "dynamic_partition": (x, [0, 1, 0, 1], 2),
+            "rolling_quantile": (x, 1, 2),
+            "rolling_median": (x, 2),
+            "median_filter": (x, 2),
             "polygamma": (1, x),
             "betaln": (x, 2),
         }

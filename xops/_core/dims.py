@@ -47,6 +47,8 @@ class DimsRule(NamedTuple):
     """The input that alone gives the dimensions and labels. The others are aligned to it."""
     axis: str | None = None
     """The option that names the dimensions to work along. The op gets their positions."""
+    per_axis: str | None = None
+    """An option that may hold an item for each of those, of which a variable may lack some."""
     caption: str | None = None
     """A text option to which the name of a Dataset's variable is added."""
     groups: tuple[str, str] | None = None
@@ -76,3 +78,9 @@ def _reduced(
         first = min(map(dims.index, along))
         result[first : first + bool(arguments["keepdims"])] = [GROUPS]
     return result if leading is None else [leading, *result]
+
+
+def windowed(of: str, window: str, axis: str, leading: OptionDims | None = None) -> DimsRule:
+    """Return the rule of an op that has a result for the window at each element of input `of`."""
+    added = [] if leading is None else [leading]
+    return DimsRule(lambda dims, *_: [*added, *dims], follows=of, axis=axis, per_axis=window)

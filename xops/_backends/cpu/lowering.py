@@ -24,6 +24,7 @@ _FEATURES = _target_features()
 HAS_AVX512 = {"avx512f", "avx512bw"} <= _FEATURES
 _HAS_AVX512_VBMI2 = HAS_AVX512 and "avx512vbmi2" in _FEATURES
 _HAS_AVX2 = HAS_AVX512 or "avx2" in _FEATURES
+HAS_BMI2 = "bmi2" in _FEATURES
 
 VECTOR_BYTES = 64 if HAS_AVX512 else 32
 """One register of AVX-512 or AVX2. NEON takes two, but has twice as many as AVX2."""

@@ -152,6 +152,24 @@ count = intrinsics.bit_count
 
 
 @intrinsic
+def nth(typing: Any, mask: Any, n: Any) -> Any:
+    """Return the position of the set bit that has `n` others below it. There must be one."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        if lowering.HAS_BMI2:
+            bit = call(builder, "x86.bmi.pdep.64", I64, builder.shl(I64(1), args[1]), args[0])
+            return builder.cttz(bit, cgutils.true_bit)
+        position = I64(0)
+        for step in 32, 16, 8, 4, 2, 1:
+            trial = builder.add(position, I64(step))
+            below = builder.ctpop(builder.and_(args[0], builder.not_(builder.shl(I64(-1), trial))))
+            position = builder.select(builder.icmp_signed("<=", below, args[1]), trial, position)
+        return position
+
+    return types.int64(types.int64, types.int64), build
+
+
+@intrinsic
 def first(typing: Any, n: Any) -> Any:
     """Return the mask of the first `n` elements."""
 

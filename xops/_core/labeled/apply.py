@@ -150,6 +150,9 @@ class _LabeledCall:
         }
         if self.rule.axis:
             arguments[self.rule.axis] = tuple(map(dims.index, along))
+        if (name := self.rule.per_axis) and isinstance(items := arguments[name], tuple | list):
+            lacked = [at for at, dim in enumerate(self.along) if dim not in dims]
+            arguments[name] = tuple(item for at, item in enumerate(items) if at not in lacked)
         caption = self.rule.caption
         if self.datasets and caption and isinstance(arguments[caption], str):
             arguments[caption] = f"{arguments[caption]} [{key}]".lstrip()
@@ -294,7 +297,7 @@ def _dtype_name(variable: Any) -> str:
 
 
 def _axis_dims(axis: Any, x: Any) -> Dims:
-    """Return the dimensions that an `axis` option names. A Dataset's have no positions."""
+    """Return the dimensions that an `axis` option names. A Dataset's have no order."""
     dims = tuple(x.dims)
     if axis is None or axis is ...:
         return dims
@@ -302,7 +305,7 @@ def _axis_dims(axis: Any, x: Any) -> Dims:
     for given in axis if isinstance(axis, tuple | list) else (axis,):
         if isinstance(given, Hashable) and given in dims:
             positions.append(dims.index(given))
-        elif whole_number(given) is not None and not isinstance(x, xr.Dataset):
+        elif whole_number(given) is not None and (len(dims) == 1 or not isinstance(x, xr.Dataset)):
             positions.append(given)
         else:
             raise ShapeError(f"axis {given!r} is not a dimension of x, which has {dims}")

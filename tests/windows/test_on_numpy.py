@@ -1,0 +1,128 @@
+"""Each of the host's algorithms, on any layout and across the seams of tiles."""
+
+import tracemalloc
+
+import numpy as np
+import pytest
+from scipy import ndimage
+
+import xops
+from tests.windows.truth import MODES, rolling_lower
+from xops._backends import tuning
+
+ROUTES = {
+    "plain": {"jit": "never"},
+    "chosen": {"jit": "always"},
+    "insertion": {"jit": "always", "sliding": "insertion"},
+    "presorted": {"jit": "always", "sliding": "presorted"},
+}
+
+
+@pytest.fixture(params=ROUTES)
+def route(request):
+    with tuning.force(**ROUTES[request.param]):
+        yield
+
+
+def draw(rng, shape, dtype):
+    """Values with ties, the dtype's extremes, and sometimes NaN, in any layout."""
+    x = (rng.standard_normal(shape) * rng.choice([2, 100])).astype(dtype)
+    kind = x.dtype.kind
+    if kind in "iu":
+        extremes = np.iinfo(dtype).min, np.iinfo(dtype).max
+    else:
+        extremes = (-np.inf, np.inf) if kind == "f" else (0, 1)
+    rare = rng.random(shape) < 0.2
+    x[rare] = rng.choice(np.array(extremes, dtype), np.count_nonzero(rare))
+    if kind in "fm" and rng.random() < 0.4:
+        x[rng.random(shape) < rng.random()] = np.nan if kind == "f" else "NaT"
+    layouts = [x, np.asfortranarray(x), np.flip(np.flip(x).copy()), x.repeat(2, -1)[..., ::2]]
+    return layouts[rng.integers(len(layouts))]
+
+
+@np.errstate(invalid="ignore")
+@pytest.mark.parametrize(
+    "dtype", ["f4", ">f4", "f8", "f2", "g", "u1", "i1", "?", "i2", "u4", "i8", "u8", "m8[s]"]
+)
+def test_random_calls(dtype, route, monkeypatch, rng):
+    monkeypatch.setattr("xops._primitives.sliding.cpu.driver._TILE_BYTES", 2**13)
+    for longest, widest in [(1500, 300), (90, 4), (14, 3)] * 3:
+        ndim = {1500: 1, 90: 2, 14: 3}[longest]
+        x = draw(rng, rng.integers(1, longest, ndim, endpoint=True), dtype)
+        sizes = tuple(rng.integers(1, widest, ndim, endpoint=True).tolist())
+        options = {
+            "center": rng.random() < 0.5,
+            "mode": rng.choice([None, *MODES]),
+            "min_count": rng.choice([1, np.prod(sizes), np.prod(sizes) // 2 + 1]),
+            "fill_value": 1,
+        }
+        if rng.random() < 0.3:
+            options["where"] = rng.random(x.shape[rng.integers(ndim) :]) < 0.7
+        qs = [[0.5], [1, 0, 0.25], [0.75, 0.5]][rng.integers(3)]
+        result = xops.rolling_quantile(x, qs, sizes, None, method="lower", **options)
+        np.testing.assert_array_equal(result, rolling_lower(x, qs, sizes, **options))
+
+
+@pytest.mark.parametrize(
+    ("dtype", "shape", "size"),
+    [
+        ("float32", (140, 150), 3),
+        ("float32", (30, 50), (7, 4)),
+        ("float64", (70, 80), 5),
+        ("uint8", (20, 600, 3), (3, 3, 1)),
+        ("int16", (2, 9, 70), (1, 2, 6)),
+        ("uint64", (6, 7, 70), 3),
+    ],
+)
+def test_networks(dtype, shape, size, rng):
+    x = rng.integers(-100 * (dtype[0] != "u"), 250, shape).astype(dtype)
+    with tuning.force(jit="always"):
+        result = xops.median_filter(x, size)
+        low, high = xops.rolling_quantile(
+            x, [0, 1], size, None, method="lower", center=True, mode="reflect"
+        )
+    np.testing.assert_array_equal(result, ndimage.median_filter(x, size))
+    np.testing.assert_array_equal(low, ndimage.minimum_filter(x, size))
+    np.testing.assert_array_equal(high, ndimage.maximum_filter(x, size))
+
+
+SERIES = {
+    "alternating": lambda steps: steps % 2,
+    "diverging": lambda steps: steps * (-1) ** steps,
+    "three levels": lambda steps: np.where(steps % 9001, steps % 2 * 2, 1),
+    "falling": lambda steps: -steps,
+    "equal but for the last bits": lambda steps: 1 + (steps * 7919 % 1009) * 2.0**-52,
+}
+
+
+@pytest.mark.parametrize("make", SERIES.values(), ids=SERIES)
+def test_long_windows_whose_median_leaps(make):
+    x = make(np.arange(300_000)).astype("float64")
+    with tuning.force(jit="always"):
+        np.testing.assert_array_equal(
+            xops.median_filter(x, 40_001), ndimage.median_filter(x, 40_001)
+        )
+
+
+@pytest.mark.parametrize("window", [6, 500])
+def test_interpolation_has_the_same_bits_on_every_route(window, route, threads, rng):
+    x = rng.standard_normal(9000, "float32")
+    x[rng.random(x.shape) < 0.1] = np.nan
+    result = xops.rolling_quantile(x, 0.37, window, min_count=1)
+    views = np.lib.stride_tricks.sliding_window_view(x, window)[::50]
+    np.testing.assert_array_equal(result[window - 1 :: 50], xops.nanquantile(views, 0.37, axis=1))
+
+
+@pytest.mark.parametrize("jit", ["never", "always"])
+@pytest.mark.parametrize("window", [15, 2001])
+def test_memory_is_a_few_tiles_beyond_the_result(window, jit, monkeypatch, rng):
+    monkeypatch.setattr("xops._primitives.sliding.cpu.driver._TILE_BYTES", 2**15)
+    monkeypatch.setattr("xops._primitives.sliding.cpu.driver._PLAIN_TILE_VALUES", 2**15)
+    x = rng.random(400_000)
+    with tuning.force(jit=jit), xops._backends.cpu.threads.single_threaded():
+        xops.rolling_median(x[:30_000], window)
+        tracemalloc.start()
+        xops.rolling_median(x, window)
+        _, peak = tracemalloc.get_traced_memory()
+        tracemalloc.stop()
+    assert peak < 1.5 * x.nbytes

@@ -1,0 +1,191 @@
+"""The declarations of the functions on moving windows, and what their options decide."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from math import prod
+from typing import Any, NamedTuple, get_args
+
+import numpy as np
+
+from xops._backends.device import Array, DeviceContext
+from xops._backends.masked import is_masked
+from xops._core import Input, Op, dims
+from xops._ops.quantile.finalize import Finalizer, reject_empty_lane
+from xops._ops.quantile.plan import has_many_results, make_finalizer, read_method, read_q
+from xops._ops.quantile.ranks import Quantiles
+from xops._primitives.sliding.portable import SlidingReduction, reduce_windows
+from xops._primitives.sliding.window import Mode, Window
+from xops.spec import ArraySpec, DomainError, DTypeError, ShapeError, options, shapes
+from xops.spec.dtypes import BOOL, REAL, TIME
+from xops.spec.shapes import Shape
+
+# A window that a mode extends is held whole. So it may be this large, or else twice its axes.
+_LARGEST_WINDOW = 2**22
+
+
+class Plan(NamedTuple):
+    """One call, less its arrays."""
+
+    reduction: SlidingReduction
+    finalizer: Finalizer
+    shape: Shape
+    """The result's."""
+
+
+def _plan_rolling(
+    x: ArraySpec,
+    q: Any,
+    window: Any,
+    axis: Any,
+    center: Any,
+    mode: Any,
+    min_count: Any,
+    where: ArraySpec | None,
+    fill_value: Any,
+    method: Any = "linear",
+    option: str = "window",
+) -> Plan:
+    """Validate a call. `option` is what the function calls its `window`."""
+    if where is not None and not shapes.broadcasts_to(where.shape, x.shape):
+        raise ShapeError(f"where has shape {where.shape}; it must broadcast to x's, {x.shape}")
+    sizes = _read_sizes(option, window, shapes.reduced_axes(axis, x.ndim), x.ndim)
+    box = _place_window(option, sizes, options.switch("center", center), _read_mode(mode), x.shape)
+    min_count = prod(sizes) if min_count is None else options.count("min_count", min_count, 0)
+    if min_count > prod(sizes):
+        raise DomainError(f"min_count is {min_count}; the window holds only {prod(sizes)} values")
+    if min_count > _most_values(box, x.shape):  # no window has enough, so the smallest will do
+        box, min_count = Window((0,) * x.ndim, (0,) * x.ndim, None), 2
+
+    q_shape, fractions = read_q(q, 1)
+    shape = q_shape + x.shape
+    quantiles = Quantiles(
+        fractions, read_method(method), prod(box.sizes), fuse=has_many_results(shape)
+    )
+    finalizer = make_finalizer(quantiles, x.dtype, fill_value, min_count, skip_nan=True)
+    if finalizer.min_count == quantiles.lane_length:
+        finalizer = replace(finalizer, quantiles=_picking(quantiles))
+    reduction = SlidingReduction(
+        window=box,
+        ranks=finalizer.quantiles,
+        finalize=finalizer,
+        dtype=finalizer.dtype,
+        leading_shape=q_shape,
+        min_count=finalizer.min_count,
+        keeps_values=not finalizer.quantiles.interpolates and min_count <= prod(box.sizes),
+    )
+    return Plan(reduction, finalizer, shape)
+
+
+def _plan_filter(size: Any, axes: Any, **others: Any) -> Plan:
+    fixed = {"q": 0.5, "method": "higher", "center": True, "min_count": 1}
+    return _plan_rolling(window=size, axis=axes, option="size", **fixed, **others)
+
+
+def _read_sizes(option: str, window: Any, axes: tuple[int, ...], ndim: int) -> list[int]:
+    """Return the window's size along every axis of `x`."""
+    if isinstance(window, tuple | list):
+        if len(window) != len(axes):
+            raise ShapeError(
+                f"{option} is {window!r}; it must have a size for each of the axes {axes}, "
+                "or be one int"
+            )
+        given = [options.count(f"{option}[{n}]", size, 1) for n, size in enumerate(window)]
+    else:
+        given = [options.count(option, window, 1)] * len(axes)
+    return [given[axes.index(axis)] if axis in axes else 1 for axis in range(ndim)]
+
+
+def _read_mode(mode: Any) -> Mode | None:
+    if mode is not None and not (isinstance(mode, str) and mode in get_args(Mode)):
+        raise DomainError(
+            f"mode is {mode!r}; it must be None or one of {', '.join(get_args(Mode))}"
+        )
+    return mode
+
+
+def _place_window(
+    option: str, sizes: list[int], center: bool, mode: Mode | None, shape: Shape
+) -> Window:
+    """Return how far the window reaches each way. Without a mode, no farther than there is data."""
+    before = [size // 2 if center else size - 1 for size in sizes]
+    after = [size - 1 - behind for size, behind in zip(sizes, before, strict=True)]
+    most = 1
+    for axis, length in enumerate(shape):
+        if length is not None and (mode is None or length == 0):
+            before[axis], after[axis] = (
+                min(side[axis], max(length - 1, 0)) for side in (before, after)
+            )
+        most *= min(sizes[axis], 2 * (length or 1))
+    window = Window(tuple(before), tuple(after), mode)
+    if prod(window.sizes) > (limit := max(most, _LARGEST_WINDOW)):
+        raise DomainError(
+            f"{option} covers {prod(sizes):,} values; on x of shape {shape} with mode {mode!r} "
+            f"it may cover at most {limit:,}"
+        )
+    return window
+
+
+def _most_values(window: Window, shape: Shape) -> int:
+    """Return the most values that any one window holds."""
+    pairs = zip(window.sizes, shape, strict=True)
+    return prod(size if window.mode or not n else min(size, n) for size, n in pairs)
+
+
+def _fewest_values(window: Window) -> int:
+    """Return how many values the window in the emptiest corner holds."""
+    return prod(window.sizes) if window.mode else prod(after + 1 for after in window.after)
+
+
+def _picking(quantiles: Quantiles) -> Quantiles:
+    """Return quantiles that pick one value each, if in a whole window these would fall on one."""
+    if not (quantiles.interpolates and quantiles.q and (size := quantiles.lane_length)):
+        return quantiles
+    below, above = quantiles(np.array([size])).reshape(2, -1).tolist()
+    if below != above:
+        return quantiles
+    return replace(quantiles, q=tuple(rank / max(size - 1, 1) for rank in below), method="nearest")
+
+
+def _specialize(
+    ctx: DeviceContext, plan: Plan, result: ArraySpec, x: Array, where: Array | None
+) -> Callable[..., Array]:
+    if not plan.finalizer.quantiles.q and 0 not in plan.reduction.leading_shape:
+        raise DTypeError("q is an ArraySpec, which only xops.infer takes")
+    _check_edges(plan, result, x=x, where=where)
+    return partial(reduce_windows, ctx, plan.reduction)
+
+
+def _check_edges(plan: Plan, result: ArraySpec, **arrays: Array) -> ArraySpec:
+    """Raise if the edges cut some window too short, and nothing can stand for its result."""
+    finalizer = plan.finalizer
+    too_short = _fewest_values(plan.reduction.window) < finalizer.min_count
+    if too_short and finalizer.fill_value is None and all(result.shape):
+        masked = any(is_masked(getattr(array, "_meta", array)) for array in arrays.values())
+        reject_empty_lane(finalizer.dtype, not masked)
+    return result
+
+
+def _declare(name: str, plan: Callable[..., Plan], rule: dims.DimsRule) -> Op[Plan]:
+    return Op(
+        name=name,
+        inputs={
+            "x": Input(BOOL | REAL | TIME, keeps_unit=True),
+            "where": Input(BOOL, index_like=True, optional=True),
+        },
+        plan=plan,
+        outputs=lambda plan: ArraySpec(plan.shape, plan.reduction.dtype),
+        specialize=_specialize,
+        dims=rule,
+        check_values=_check_edges,
+    )
+
+
+_Q_DIMS = dims.OptionDims("q", coordinate="quantile")
+ROLLING_QUANTILE = _declare(
+    "rolling_quantile", _plan_rolling, dims.windowed("x", "window", "axis", leading=_Q_DIMS)
+)
+ROLLING_MEDIAN = _declare(
+    "rolling_median", partial(_plan_rolling, q=0.5), dims.windowed("x", "window", "axis")
+)
+MEDIAN_FILTER = _declare("median_filter", _plan_filter, dims.windowed("x", "size", "axes"))

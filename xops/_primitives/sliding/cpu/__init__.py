@@ -1,0 +1,1 @@
+"""Sliding selection in NumPy arrays."""
