@@ -40,16 +40,25 @@ def run_as(op: str, work: Callable[..., T], /, *args: Any, **kwargs: Any) -> T:
         _op.reset(token)
 
 
-def is_being_compiled() -> bool:
+def is_traced_by_dynamo() -> bool:
     """Return whether `torch.compile` is tracing the caller. It cannot follow plans or kernels."""
     # Another thread may be halfway through importing PyTorch.
     compiler = getattr(sys.modules.get("torch"), "compiler", None)
-    return compiler is not None and compiler.is_compiling()
+    return compiler is not None and compiler.is_dynamo_compiling()
 
 
-def run_uncompiled(op: str, work: Callable[..., T], /, *args: Any) -> T:
-    """Call `run_as` outside the graph that `torch.compile` is tracing."""
-    return sys.modules["torch"].compiler.disable(run_as)(op, work, *args)
+def graph_namespace(*arguments: Any) -> Any:
+    """Return PyTorch's namespace if `arguments` hold a tensor of a graph that it is capturing."""
+    tensor = getattr(sys.modules.get("torch"), "Tensor", ())
+    for argument in arguments:
+        if isinstance(argument, tensor):
+            from array_api_compat import torch as xp
+
+            from xops._backends.torch import is_fake
+
+            if is_traced_by_dynamo() or is_fake(argument):
+                return xp
+    return None
 
 
 class Deferred:

@@ -4,6 +4,7 @@ All of PyTorch's private interfaces that xops uses are here. If one is missing, 
 view, and ops run on PyTorch's own functions.
 """
 
+import sys
 from collections.abc import Callable, Iterable, Sequence
 from inspect import signature
 from operator import attrgetter
@@ -17,9 +18,12 @@ from torch.utils.dlpack import to_dlpack
 
 from xops._backends.device import Array
 
+fake_tensor: Any = sys.modules.get("torch._subclasses.fake_tensor")
 _HAS_PRIVATE_INTERFACES = (
     hasattr(torch._C, "_len_torch_dispatch_stack")
     and hasattr(torch._C, "_are_functorch_transforms_active")
+    and hasattr(getattr(torch._C, "_functorch", None), "is_batchedtensor")
+    and hasattr(fake_tensor, "is_fake")
     and hasattr(forward_ad, "_current_level")
 )
 
@@ -59,6 +63,16 @@ def _is_recorded(tensors: Sequence[Tensor]) -> bool:
         or torch.jit.is_tracing()
         or torch._C._len_torch_dispatch_stack() > 0
     )
+
+
+def is_fake(tensor: Tensor) -> bool:
+    """Return whether a tensor has only a shape and a dtype, as those of a graph have."""
+    return tensor.is_meta or (_HAS_PRIVATE_INTERFACES and fake_tensor.is_fake(tensor))
+
+
+def is_batched(tensor: Tensor) -> bool:
+    """Return whether a tensor stands for a batch of examples under `vmap`."""
+    return _HAS_PRIVATE_INTERFACES and torch._C._functorch.is_batchedtensor(tensor)
 
 
 def needs_gradient(tensors: Iterable[Tensor]) -> bool:
@@ -181,19 +195,21 @@ class _Elementwise(torch.autograd.Function):
 
     @staticmethod
     def vmap(info: Any, axes: tuple[int | None, ...], *inputs: Any) -> tuple[Tensor, int]:
-        """Put the batch axis before all axes of the result, where broadcasting lines it up."""
         function, derivatives, *operands = inputs
-        pairs = list(zip(operands, axes[2:], strict=True))
-        rank = max(operand.ndim - (axis is not None) for operand, axis in pairs)
-        aligned = [
-            operand if axis is None else _batch_first(operand, axis, rank)
-            for operand, axis in pairs
-        ]
-        return _Elementwise.apply(function, derivatives, *aligned), 0
+        return _Elementwise.apply(function, derivatives, *align_batches(operands, axes[2:])), 0
 
 
 # `apply` reads this on every call, which takes longer than 10,000 elements do.
 vars(_Elementwise.forward)["__signature__"] = signature(_Elementwise.forward)
+
+
+def align_batches(operands: Sequence[Tensor], axes: Sequence[int | None]) -> list[Tensor]:
+    """Put each batch axis before all axes of the examples, where broadcasting lines it up."""
+    pairs = list(zip(operands, axes, strict=True))
+    rank = max(operand.ndim - (axis is not None) for operand, axis in pairs)
+    return [
+        operand if axis is None else _batch_first(operand, axis, rank) for operand, axis in pairs
+    ]
 
 
 def _batch_first(batch: Tensor, axis: int, rank: int) -> Tensor:

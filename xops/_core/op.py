@@ -11,8 +11,8 @@ from typing import Any, Generic, NamedTuple, TypeVar
 import numpy as np
 
 from xops._backends import views
-from xops._backends.device import BACKENDS, HOST, DeviceContext
-from xops._backends.execution import is_being_compiled, run_as, run_uncompiled
+from xops._backends.device import BACKENDS, HOST, DeviceContext, library_of
+from xops._backends.execution import is_traced_by_dynamo, run_as
 from xops._core import cache, gradients, wrappers
 from xops._core.dims import BROADCAST, DimsRule
 from xops._core.inputs import Input, convert_inputs, each, reject_huge_views, reject_unknown_sizes
@@ -49,6 +49,8 @@ class Op(Generic[Plan]):
     dynamic_shape: str | None = None
     """An input for which one plan serves every shape, if it is a small NumPy array and the call's
     only one. `plan` and `specialize` then get its spec, with the sizes unknown."""
+    size_option: str | None = None
+    """An option that is a size of the result, or None if unknown. In a graph it may be symbolic."""
     plan: Callable[..., Plan]
     """Takes the arguments by name, arrays as `ArraySpec`s, and validates them. It is cached."""
     outputs: Callable[[Plan], Any]
@@ -107,8 +109,10 @@ class Op(Generic[Plan]):
 
     def call(self, arguments: Arguments) -> Any:
         """Run the op."""
-        if is_being_compiled():
-            return run_uncompiled(self.name, self._call, arguments)
+        if is_traced_by_dynamo():
+            from xops._core import operators
+
+            return operators.call_under_dynamo(self, arguments)
         return run_as(self.name, self._call, arguments)
 
     def infer(self, arguments: Arguments) -> Any:
@@ -125,6 +129,10 @@ class Op(Generic[Plan]):
             return self._run(HOST, function, [*map(arguments.get, self.inputs)], arguments)
         if handle := wrappers.find(self, arguments):
             return handle(self, arguments, False)
+        if self._needs_operator(arguments):
+            from xops._core import operators
+
+            return operators.call_operator(self.name, arguments)
 
         ctx, arrays, plan, result = self._prepare(arguments, specs=False)
         # Beside another array, a list may have taken a dtype that the signature does not show.
@@ -142,6 +150,18 @@ class Op(Generic[Plan]):
                 function = partial(gradients.call_differentiably, ctx, function, derivatives)
             caller = ctx if working_ctx is HOST else None
             return self._run(caller, function, [*arrays.values()], arguments)
+
+    def _needs_operator(self, arguments: Arguments) -> bool:
+        """Return whether the call has tensors that only its `torch.library` operator runs well.
+
+        Those are fake ones, and under `vmap` an array whose examples are just more lanes.
+        """
+        tensors = [x for *_, x in each(self.inputs, arguments) if library_of(type(x)) == "torch"]
+        if not tensors or OPS.get(self.name) is not self:
+            return False
+        backend = views.backend_of("torch")
+        has_lanes = self.dims is not None and self.dims.axis is not None
+        return any(map(backend.is_fake, tensors)) or (has_lanes and backend.is_batched(tensors[0]))
 
     def _specialize_for_any_shape(self, name: str, arguments: Arguments) -> Callable[..., Any]:
         array = arguments[name]

@@ -58,6 +58,11 @@ def map_outputs(function: Callable[[Any], Any], outputs: Any) -> Any:
     return function(outputs)
 
 
+def list_outputs(outputs: Any) -> list[Any]:
+    """Return one output, or a list or named tuple of them, as a list."""
+    return [*outputs] if isinstance(outputs, list | tuple) else [outputs]
+
+
 @lru_cache(maxsize=4096)
 def _spec(ctx: DeviceContext, shape: Any, dtype: Any) -> ArraySpec:
     return ArraySpec(shape, ctx.dtype_name(dtype))

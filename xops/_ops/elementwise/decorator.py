@@ -6,6 +6,7 @@ from inspect import Parameter, Signature, signature
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from xops import _fusion as fusion
+from xops._backends.execution import graph_namespace
 from xops.spec import DTypeError
 
 P = ParamSpec("P")
@@ -70,8 +71,9 @@ def elementwise(function: Callable[Concatenate[Any, P], R]) -> Callable[P, R]:
 
     @wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:
-        if xp := fusion.tracing_namespace(*args, *kwargs.values()):
-            return function(xp, *args, **kwargs)  # inside another formula, whose graph takes it in
+        given = *args, *kwargs.values()
+        if xp := graph_namespace(*given) or fusion.tracing_namespace(*given):
+            return function(xp, *args, **kwargs)  # the graph of PyTorch or a formula takes it in
         if len(args) == len(operands) and not (kwargs or has_options):
             return op.call(dict(zip(operands, args)))  # noqa: B905, as `strict` is slow
         bound = op_signature.bind(*args, **kwargs)

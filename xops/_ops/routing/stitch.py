@@ -110,6 +110,7 @@ STITCH = Op(
         "indices": Input(INTEGER, index_like=True, many=True, masked=False),
         "data": Input(ANY, many=True, masked=False),
     },
+    size_option="size",
     plan=_make_plan,
     outputs=lambda plan: ArraySpec((plan.size, *plan.row), plan.dtype),
     specialize=_specialize,
