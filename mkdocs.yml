@@ -31,6 +31,7 @@ nav:
       - elementwise.md
   - Libraries:
       - arrays.md
+      - frameworks.md
       - compilation.md
       - dask.md
       - gpu.md
