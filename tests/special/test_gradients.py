@@ -109,6 +109,13 @@ class TestGammalnBetalnAndInverse:
         mapped = torch.vmap(xops.betaln, in_dims=(None, 0), out_dims=1)(a[:, 0], b)
         torch.testing.assert_close(mapped, xops.betaln(a, b))
 
+    @pytest.mark.filterwarnings("ignore:.*torch.jit.script.*")
+    def test_torch_keeps_float32_beside_a_number(self, torch):
+        _, slope = torch.func.jvp(
+            partial(xops.betaln, b=1), (torch.tensor(4.0),), (torch.ones(()),)
+        )
+        torch.testing.assert_close(slope, torch.tensor(-0.25))
+
     def test_jax_hessian_of_betaln(self, jax):
         hessian = jax.jit(jax.hessian(xops.betaln, (0, 1)))(0.5, 3.0)
         expected = np.diag(special.polygamma(1, [0.5, 3])) - special.polygamma(1, 3.5)

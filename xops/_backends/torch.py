@@ -191,7 +191,7 @@ class _Elementwise(torch.autograd.Function):
         for derivative, tangent in zip(context.derivatives, tangents[2:], strict=True):
             if derivative is not None and tangent is not None:
                 total = total + tangent * derivative(*operands)
-        return total
+        return total.to(context.dtype)  # an operand with no axes may be wider
 
     @staticmethod
     def vmap(info: Any, axes: tuple[int | None, ...], *inputs: Any) -> tuple[Tensor, int]:
