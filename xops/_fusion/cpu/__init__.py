@@ -20,7 +20,7 @@ from xops._fusion.evaluation import evaluate, evaluate_whole, result_order, spec
 from xops._fusion.formula import Formula
 
 # Work of so few pieces is done in about the time that it takes to wake a thread and wait for it.
-_MAX_SERIAL_PIECES = 3
+_MAX_SERIAL_PIECES = 2
 # Elements in a piece for plain calls. Fewer spend more time in Python; more leave the cache.
 _UNFUSED_PIECE_SIZE = 2**16
 # Bytes of a result from which starting on a cache line saves more time than it takes.

@@ -22,9 +22,9 @@ from xops._fusion.lowering import decompose, kernel_for
 
 # Each call of a NumPy loop starts a stage, and many stages take longer to compile than they save.
 _MAX_CALLS = 100
-# The cost of a piece that a thread takes, which comes to about 40 microseconds. Less spends more
+# The cost of a piece that a thread takes, which comes to about 80 microseconds. Less spends more
 # time in Python; more leaves threads idle at the end.
-_PIECE_COST = 2**25
+_PIECE_COST = 2**26
 
 
 class Loop:
