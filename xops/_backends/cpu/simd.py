@@ -13,7 +13,6 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, type_callable
 
 from xops._backends.cpu import intrinsics, lowering
@@ -188,12 +187,16 @@ def full(typing: Any, array: Any, value: Any) -> Any:
 
 
 def _loader(vector_of: Callable[[Any], Vector]) -> Any:
-    @intrinsic
+    @intrinsic(prefer_literal=True)
     def load(typing: Any, array: Any, at: Any, n: Any) -> Any:
         kind = vector_of(array)
+        is_whole = getattr(n, "literal_value", 0) >= kind.width  # which saves code to compile
 
         def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-            return Memory(context, builder, array, args[0]).load_first(args[1], kind.ir, args[2])
+            memory = Memory(context, builder, array, args[0])
+            if is_whole:
+                return memory.load(args[1], kind.ir)
+            return memory.load_first(args[1], kind.ir, args[2])
 
         return kind(array, index_type(array), types.int64), build
 
@@ -342,16 +345,3 @@ def sign(typing: Any, vector: Any) -> Any:
     """Return -1 for each negative element, and 0 for the others."""
     shift = vector.ir([vector.dtype.bitwidth - 1] * vector.width)
     return vector(vector), lambda _, builder, __, args: builder.ashr(args[0], shift)
-
-
-@intrinsic
-def compress(typing: Any, mask: Any, vector: Any) -> Any:
-    """The elements where the mask is set, moved to the front; the rest are anything."""
-
-    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        slot = cgutils.alloca_once(builder, vector.ir)
-        address = builder.bitcast(slot, vector.ir.element.as_pointer())
-        lowering.store_compressed(builder, address, *args)
-        return builder.load(slot)
-
-    return vector(types.int64, vector), build

@@ -8,6 +8,7 @@ from functools import partial
 import numpy as np
 
 from xops._backends import tuning
+from xops._backends.cpu import threads
 from xops._backends.cpu.lowering import VECTOR_BYTES
 from xops._backends.cpu.memory import CACHE_LINE
 from xops._primitives.select.cpu import floyd_rivest, histogram, network, quickselect
@@ -28,6 +29,9 @@ _LARGEST_TABLE = 2**19
 _LONG_BYTES = 2**21
 # Interleaved lanes share cache lines, so it pays to copy more of them at a time.
 _INTERLEAVED_GROUP_BYTES = 2**22
+# Groups that are not copied may be so many times larger, if each thread still gets several.
+_IN_PLACE_FACTOR = 6
+_GROUPS_PER_THREAD = 4
 # Each bracket takes two comparisons of every key: with more, histograms are faster.
 _MOST_BRACKETS = 24
 # The share of a long lane that brackets may keep, or else so many bytes. It is held twice.
@@ -78,15 +82,21 @@ def _lanes_per_line(lanes: Lanes) -> int:
     return CACHE_LINE // lanes.x.itemsize if lanes.interleaved else 1
 
 
-def _lanes_in_cache(lanes: Lanes, ranks: Ranks) -> int:
+def _lanes_in_cache(lanes: Lanes, ranks: Ranks, factor: int = 1) -> int:
+    """Return how many lanes make a group, if their values may take `factor` times the room."""
     # Each rank takes as much room as two values do: it is found, interpolated and stored.
-    room = max(lanes.length, 2 * _rank_count(lanes, ranks)) * lanes.x.itemsize
+    room = max(lanes.length // factor, 2 * _rank_count(lanes, ranks)) * lanes.x.itemsize
     return max(GROUP_BYTES // room, 1)
 
 
 def _by_network(lanes: Lanes, ranks: Ranks, no_missing: bool) -> Route:
     select = network.specialize(lanes.dtype, lanes.length, ranks, no_missing)
-    return Route(select, max(_lanes_in_cache(lanes, ranks), CACHE_LINE // lanes.x.itemsize))
+    size = _lanes_in_cache(lanes, ranks)
+    if lanes.kept == 1 and lanes.x.T.flags.c_contiguous and lanes.x.dtype.isnative:
+        # Such lanes are read in place, so that only what is found in them need stay in the cache.
+        share = lanes.number // (_GROUPS_PER_THREAD * threads.available())
+        size = max(size, min(share, _lanes_in_cache(lanes, ranks, _IN_PLACE_FACTOR)))
+    return Route(select, max(size, CACHE_LINE // lanes.x.itemsize))
 
 
 def _by_copying(lanes: Lanes, ranks: Ranks, no_missing: bool, pick: quickselect.Pick) -> Route:

@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from xops._backends.cpu import simd, threads
-from xops._backends.cpu.jit import dense
+from xops._backends.cpu.jit import dense, helper
 from xops._backends.device import HOST
 from xops._primitives.select.cpu import counting, passes
 from xops._primitives.select.cpu.keys import PADDING, coding_of, encode, key_type
@@ -167,6 +167,15 @@ def _descend(keys: Array, tree: _Tree, bins: Array) -> int:
     return kept
 
 
+@helper
+def _add_to_bin(bins: Array, number: int, count: int, least: int, greatest: int) -> None:
+    at = np.uint64(number)
+    bins[at, _COUNT] += count
+    if least < bins[at, _LEAST] or greatest > bins[at, _GREATEST]:  # seldom true
+        bins[at, _LEAST] = min(bins[at, _LEAST], least)
+        bins[at, _GREATEST] = max(bins[at, _GREATEST], greatest)
+
+
 @simd.kernel
 def _descend_tiles(
     keys: Array,
@@ -183,8 +192,11 @@ def _descend_tiles(
     divided, rows, bins, kept = dense(divided), dense(rows), dense(bins), 0
     for start in range(0, len(keys), _TILE):
         n = min(_TILE, len(keys) - start)
+        least = greatest = simd.full(keys, keys[start])
+        others = 0
         for at in range(0, n, width):
             vector = simd.load(keys, start + at, n - at)
+            least, greatest = simd.minimum(least, vector), simd.maximum(greatest, vector)
             clamped = simd.minimum(simd.maximum(vector, root.low), root.high)
             below_gap = simd.minimum(clamped, root.gap_low) - root.low
             above_gap = simd.maximum(clamped, root.gap_high) - root.gap_high
@@ -195,6 +207,13 @@ def _descend_tiles(
             number = simd.add_mask(number, ~(vector < root.gap_high))
             simd.store(numbers, at, simd.add_mask(number, vector > root.high))
             simd.store(tile, at, vector)
+            others |= ~(simd.load(numbers, at, PADDING) == numbers[0])
+        # In sorted, smooth or constant data, a tile often has one bin, and is dealt with at once.
+        if n == _TILE and not others & simd.first(width):
+            if not depth:
+                _add_to_bin(bins, numbers[0], n, simd.least(least), simd.greatest(greatest))
+            if not depth or rows[numbers[0]] < 0:
+                continue
         for _ in range(depth):
             # Few keys are in a divided bin, and a branch for each would often be mispredicted.
             left = 0
@@ -211,11 +230,7 @@ def _descend_tiles(
                 n += offset <= np.uint64(divided[parent, _SPAN])
         if len(bins):
             for i in range(n):
-                key, last = tile[i], np.uint64(numbers[i] - len(rows))
-                bins[last, _COUNT] += 1
-                if key < bins[last, _LEAST] or key > bins[last, _GREATEST]:  # seldom true
-                    bins[last, _LEAST] = min(bins[last, _LEAST], key)
-                    bins[last, _GREATEST] = max(bins[last, _GREATEST], key)
+                _add_to_bin(bins, numbers[i] - len(rows), 1, tile[i], tile[i])
         else:
             for i in range(n):
                 keys[np.uint64(kept + i)] = tile[i]

@@ -5,6 +5,7 @@ both sides in one pass, between two keys of a sample (after Floyd and Rivest, 19
 """
 
 from collections.abc import Callable
+from math import sqrt
 from typing import Any
 
 import numpy as np
@@ -148,24 +149,48 @@ _sort_sample, _sort_candidates = _bitonic_sorter(_SAMPLE), _bitonic_sorter(_CAND
 
 
 @helper
-def _draw(keys: Array, start: int, stop: int, size: int, turn: int, sample: Array) -> None:
+def _draw(keys: Array, start: int, stop: int, turns: range, sample: Array) -> None:
     """Sample keys that are evenly spread, yet in step with no period: by the golden ratio."""
-    for i in range(size):
-        fraction = (turn + i) * _GOLDEN & (2**31 - 1)
+    for i in range(turns.stop - turns.start):
+        fraction = (turns.start + i) * _GOLDEN & (2**31 - 1)
         sample[i] = keys[np.uint64(start + (fraction * (stop - start) >> 31))]
 
 
 @helper
-def _bracket(sample: Array, least: float, most: float, left_out: int) -> tuple[int, int, bool]:
-    """Return keys of a sorted sample that enclose two quantiles, and whether few lie between."""
-    first = int(_SAMPLE * least - _MARGIN * np.sqrt(_SAMPLE * least * (1 - least))) - 1
-    last = int(_SAMPLE * most + _MARGIN * np.sqrt(_SAMPLE * most * (1 - most))) + 1
-    low = sample[first] if first >= 0 else ~left_out
-    high = sample[last] if last < _SAMPLE else left_out
-    between = 0
-    for at in range(0, _SAMPLE, simd.width(sample)):
-        between += simd.count(simd.within(simd.load(sample, at, _SAMPLE), low, high))
-    return low, high, low == high or between <= _MOST_BRACKETED
+def _bracket_ranks(least: float, most: float) -> tuple[int, int]:
+    """Return ranks in a sample, or just outside it, that are likely to enclose two quantiles."""
+    first = int(_SAMPLE * least - _MARGIN * sqrt(_SAMPLE * least * (1 - least))) - 1
+    last = int(_SAMPLE * most + _MARGIN * sqrt(_SAMPLE * most * (1 - most))) + 1
+    return first, last
+
+
+@helper
+def _span(ranks: Array, sought: Array, first: int, last: int) -> tuple[int, int]:
+    """Return the start and stop of the ranks that `sought[first:last]` number."""
+    least = most = ranks[sought[first]]
+    for i in range(first + 1, last):
+        rank = ranks[np.uint64(sought[np.uint64(i)])]
+        least, most = min(least, rank), max(most, rank)
+    return least, most + 1
+
+
+@helper
+def _split(
+    ranks: Array, sought: Array, first: int, last: int, left: int, right: int
+) -> tuple[int, int]:
+    """Partition `sought[first:last]` by rank. Return where those from `left` to `right` stand."""
+    front, back, i = first, last, first
+    while i < back:
+        number = sought[i]
+        if ranks[number] >= right:
+            back -= 1
+            sought[i], sought[back] = sought[back], number
+            continue
+        if ranks[number] < left:
+            sought[i], sought[front] = sought[front], number
+            front += 1
+        i += 1
+    return front, back
 
 
 @helper
@@ -221,19 +246,16 @@ def _quickselect(
                 depth -= 1
                 start, stop = stack[depth, 0], stack[depth, 1]
                 first, last = stack[depth, 2], stack[depth, 3]
-            size, least, most = stop - start, stop, start
+            size, (least, most) = stop - start, _span(at, sought, first, last)
             turn += _SAMPLE
-            for i in range(first, last):
-                rank = at[sought[i]]
-                least, most = min(least, rank), max(most, rank + 1)
             is_small, are_together = size <= _SAMPLE, most - least < _TOGETHER * size
             if is_small or are_together:
                 if not is_small:
-                    _draw(row, start, stop, _SAMPLE, turn, spare)
+                    _draw(row, start, stop, range(turn, turn + _SAMPLE), spare)
                 _sort_sample(row[start:] if is_small else spare, min(size, _SAMPLE), spare)
             if is_small:
                 for i in range(first, last):
-                    bits[sought[i], lane] = recode(spare[at[sought[i]] - start], coding)
+                    bits[sought[i], lane] = recode(np.int64(spare[at[sought[i]] - start]), coding)
                 first = last
                 continue
 
@@ -241,8 +263,13 @@ def _quickselect(
             low = high = left = right = kept = 0
             pays = False
             if are_together:
-                quantiles = (least - start) / size, (most - start) / size
-                low, high, pays = _bracket(spare, quantiles[0], quantiles[1], coding.left_out)
+                lower, upper = _bracket_ranks((least - start) / size, (most - start) / size)
+                low = spare[lower] if lower >= 0 else ~coding.left_out
+                high = spare[upper] if upper < _SAMPLE else coding.left_out
+                between = 0
+                for i in range(0, _SAMPLE, simd.width(row)):
+                    between += simd.count(simd.within(simd.load(spare, i, PADDING), low, high))
+                pays = low == high or between <= _MOST_BRACKETED
             if pays:
                 below, kept = _extract(row, start, stop, low, high, spare)
                 left = right = start + below
@@ -250,26 +277,15 @@ def _quickselect(
                 if low == high:
                     right, kept = left + kept, 0
             if not pays:
-                _draw(row, start, stop, _CANDIDATES, turn, spare)
+                _draw(row, start, stop, range(turn, turn + _CANDIDATES), spare)
                 _sort_candidates(spare, _CANDIDATES, spare)
                 low = spare[_CANDIDATES // 2]
                 below, kept = _partition(row, start, stop, low, spare)
                 left, right = start + below, stop - kept
 
-            # Ranks below the ties move to the front of `sought`, and those above to the back.
-            front, back, i = first, last, first
-            while i < back:
-                number = sought[i]
-                if at[number] >= right:
-                    back -= 1
-                    sought[i], sought[back] = sought[back], number
-                    continue
-                if at[number] < left:
-                    sought[front] = number
-                    front += 1
-                else:
-                    bits[number, lane] = recode(low, coding)
-                i += 1
+            front, back = _split(at, sought, first, last, left, right)
+            for i in range(front, back):
+                bits[sought[i], lane] = recode(low, coding)
             if first < front:
                 stack[depth, 0], stack[depth, 1] = start, left
                 stack[depth, 2], stack[depth, 3] = first, front
