@@ -31,6 +31,8 @@ ChooseRoute = Callable[[Lanes, Ranks, bool], Route]
 _COPIES = 2
 # Threads share out groups up to this size, and beyond it the segments of each, to heed Ctrl-C.
 _HUGE_BYTES = 2**24
+# So few results are finalized together, since each call has a fixed cost, under Python's lock.
+_FEW_RESULTS = 2**14
 
 
 @select.register("numpy")
@@ -102,14 +104,24 @@ def _select_in_groups(
 ) -> Selected:
     arrangement = Arrangement(x, axes)
     lanes = arrangement.lanes(np.asarray(x), where)
-    route, number = choose_route(lanes, ranks, False), lanes.number
-    if number <= route.size and arrangement.back is None:
-        values, count, has_nan = route.select(lanes)
-        return Selected(values, count.astype(np.int64), has_nan)
-    values = np.empty((len(ranks(np.array([lanes.length]))), number), x.dtype.newbyteorder("="))
-    outputs = values, np.empty(number, np.int64), np.empty(number, bool)
-    _fill_by_groups(outputs, lanes, route.size, route.select)
-    return Selected(*(arrangement.restore(output, output.shape) for output in outputs))
+    selected = _select_lanes(choose_route(lanes, ranks, False), lanes, ranks)
+    if arrangement.back is None:
+        return selected._replace(count=selected.count.astype(np.int64, copy=False))
+    values, count, has_nan = selected
+    per_lane = [np.broadcast_to(field, lanes.number) for field in (count, has_nan)]
+    fields = values, per_lane[0].astype(np.int64), per_lane[1].copy()
+    return Selected(*(arrangement.restore(field, field.shape) for field in fields))
+
+
+def _select_lanes(route: Route, lanes: Lanes, ranks: Ranks) -> Selected:
+    """Select in any number of lanes, group by group."""
+    number = lanes.number
+    if number <= route.size:
+        return route.select(lanes)
+    values = np.empty((len(ranks(np.array([lanes.length]))), number), lanes.dtype)
+    selected = Selected(values, np.empty(number, np.int64), np.empty(number, bool))
+    _fill_by_groups(selected, lanes, route.size, route.select)
+    return selected
 
 
 def _fill_by_groups(
@@ -133,7 +145,7 @@ def _fill_by_groups(
 
 
 class _GroupedReduction:
-    """A reduction that finalizes each group of lanes while it is in the cache.
+    """A reduction that finalizes each group of lanes while it is in the cache, if they are many.
 
     It chooses its route at the first call, so that nothing keeps the arrays alive until then.
     """
@@ -150,6 +162,7 @@ class _GroupedReduction:
         self.reduction, self.arrangement, self.shape = reduction, arrangement, shape
         self.masked, self.no_missing, self.choose_route = masked, no_missing, choose_route
         self.route: Route | None = None
+        self.most_at_once = _FEW_RESULTS // prod(reduction.leading_shape)
 
     def __call__(self, x: Array, where: Array | None = None, weights: None = None) -> Any:
         x, mask = split_mask(x) if self.masked else (x, None)
@@ -157,8 +170,9 @@ class _GroupedReduction:
         lanes = self.arrangement.lanes(x, where, mask)
         if self.route is None:
             self.route = self.choose_route(lanes, self.reduction.ranks, self.no_missing)
-        if lanes.number <= self.route.size:
-            results = self._reduce_group(self.route, lanes)
+        if lanes.number <= max(self.route.size, self.most_at_once):
+            selected = _select_lanes(self.route, lanes, self.reduction.ranks)
+            results = self.reduction.finalize(HOST, selected, self.masked)
         else:
             results = self._reduce_groups(self.route, lanes)
         results = self.arrangement.restore(results, self.shape)

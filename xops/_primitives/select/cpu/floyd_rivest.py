@@ -167,8 +167,10 @@ def _read(
     segments, tallies = zip(*passes.read(lanes, visit), strict=True)
     pieces = list(zip(*segments, strict=True))
     filled = np.array([sum(map(len, parts)) for parts in pieces])
-    # Few narrow keys are kept, so they share the machine code of 32-bit ones.
-    rows = empty_rows(len(filled), filled.max(), np.promote_types(key_type(lanes.x.dtype), "i4"))
+    dtype = key_type(lanes.dtype)
+    if lanes.number == 1:  # few keys are kept, so narrow ones share the machine code of 32 bits
+        dtype = np.promote_types(dtype, np.int32)
+    rows = empty_rows(len(filled), filled.max(), dtype)
     for row, parts, size in zip(rows, pieces, filled.tolist(), strict=True):
         np.concatenate(parts, out=row[:size])
         row[size:] = coding.left_out

@@ -8,16 +8,23 @@ If another thread writes to the lane, the passes disagree. Keys outside a divide
 then dropped, and ranks clipped, so that the search still ends, at some value.
 """
 
-from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
 from xops._backends.cpu import simd, threads
 from xops._backends.cpu.jit import dense, helper
+from xops._backends.cpu.memory import aligned_empty
 from xops._backends.device import HOST
 from xops._primitives.select.cpu import counting, passes
-from xops._primitives.select.cpu.keys import PADDING, coding_of, encode, key_type
+from xops._primitives.select.cpu.keys import (
+    PADDING,
+    PREFETCH_BYTES,
+    Coding,
+    coding_of,
+    key_type,
+    load_keys,
+)
 from xops._primitives.select.cpu.layout import Array, Lanes
 from xops._primitives.select.keys import from_keys
 from xops._primitives.select.portable import Ranks, Selected
@@ -130,41 +137,39 @@ def _tally(lane: Lanes, tree: _Tree, size: int) -> tuple[Array, int, bool]:
     """Return the last level's counts, least keys and greatest keys, and the lane's totals."""
     limits = np.iinfo(np.int64)
     table, tables = threads.per_thread(lambda: np.tile([0, limits.max, limits.min], (size, 1)))
-    count, has_nan = _read_keys(lane, lambda keys: _descend(keys, tree, table()))
+    coding = coding_of(lane.dtype)
+    totals = passes.read(lane, lambda *segment: _descend(*segment, coding, tree, table()))
+    _, counts, nans = zip(*totals, strict=True)
     bins, *others = tables.values()
     for other in others:
         for column, combine in (_COUNT, np.add), (_LEAST, np.minimum), (_GREATEST, np.maximum):
             combine(bins[:, column], other[:, column], out=bins[:, column])
-    return bins.T, count, has_nan
+    return bins.T, sum(counts), any(nans)
 
 
 def _keep(lane: Lanes, tree: _Tree) -> Array:
     """Return the keys that reach the last level, sorted."""
-    parts: list[Array] = []
-    _read_keys(lane, lambda keys: parts.append(keys[: _descend(keys, tree, _NO_BINS)].copy()))
-    kept = np.concatenate(parts)
+    coding = coding_of(lane.dtype)
+
+    def visit(bits: Array, where: Array) -> Array:
+        return _descend(bits, where, coding, tree, _NO_BINS)[0].copy()
+
+    kept = np.concatenate(passes.read(lane, visit, copies=True))
     kept.sort()
     return kept
 
 
-def _read_keys(lane: Lanes, visit: Callable[[Array], object]) -> tuple[int, bool]:
-    """Call `visit` with each segment's keys. Return how many count, and whether one was NaN."""
-    coding = coding_of(lane.dtype)
+def _descend(
+    bits: Array, where: Array, coding: Coding, tree: _Tree, bins: Array
+) -> tuple[Array, int, bool]:
+    """Tally a segment's keys that reach the last level in `bins`, or if there are none, keep them.
 
-    def visit_keys(bits: Array, where: Array) -> tuple[int, bool]:
-        keys, count, has_nan = encode(bits, where, coding)
-        visit(keys[0, : bits.size])
-        return count.item(), has_nan.item()
-
-    counts, nans = zip(*passes.read(lane, visit_keys, copies=True), strict=True)
-    return sum(counts), any(nans)
-
-
-def _descend(keys: Array, tree: _Tree, bins: Array) -> int:
-    """Tally the keys that reach the last level in `bins`, or if none, move them to the front."""
-    tile, numbers = np.empty((2, _TILE + PADDING), keys.dtype)
-    kept: int = _descend_tiles(keys, *tree, bins, tile, numbers)
-    return kept
+    Return what was kept, how many keys count, and whether one was NaN.
+    """
+    tiles = aligned_empty((2, _TILE + PADDING), bits.dtype)
+    kept = np.empty(0 if len(bins) else bits.size, bits.dtype)
+    size, count, has_nan = _descend_tiles(bits[0], where[0], coding, *tree, bins, kept, tiles)
+    return kept[:size], count, has_nan
 
 
 @helper
@@ -178,24 +183,29 @@ def _add_to_bin(bins: Array, number: int, count: int, least: int, greatest: int)
 
 @simd.kernel
 def _descend_tiles(
-    keys: Array,
+    bits: Array,
+    where: Array,
+    coding: Coding,
     root: _Root,
     divided: Array,
     rows: Array,
     depth: int,
     bins: Array,
-    tile: Array,
-    numbers: Array,
-) -> int:
-    """Run `_descend`, with a tile's keys in `tile` and their bins in `numbers`."""
-    keys, tile, numbers, width = dense(keys), dense(tile), dense(numbers), simd.width(keys)
-    divided, rows, bins, kept = dense(divided), dense(rows), dense(bins), 0
-    for start in range(0, len(keys), _TILE):
-        n = min(_TILE, len(keys) - start)
-        least = greatest = simd.full(keys, keys[start])
-        others = 0
+    kept: Array,
+    tiles: Array,
+) -> tuple[int, int, bool]:
+    """Run `_descend`, with a tile's keys and the numbers of their bins in the rows of `tiles`."""
+    bits, where, tile, numbers = dense(bits), dense(where), dense(tiles[0]), dense(tiles[1])
+    divided, rows, bins, kept = dense(divided), dense(rows), dense(bins), dense(kept)
+    width, size, count, nans = simd.width(bits), 0, 0, 0
+    for start in range(0, len(bits), _TILE):
+        n, others = min(_TILE, len(bits) - start), 0
+        least, greatest = simd.full(bits, coding.left_out), simd.full(bits, ~coding.left_out)
         for at in range(0, n, width):
-            vector = simd.load(keys, start + at, n - at)
+            simd.prefetch(bits, start + at + PREFETCH_BYTES // simd.itemsize(bits))
+            vector, counted, nan = load_keys(bits, where, start + at, coding)
+            count += simd.count(counted)
+            nans |= nan
             least, greatest = simd.minimum(least, vector), simd.maximum(greatest, vector)
             clamped = simd.minimum(simd.maximum(vector, root.low), root.high)
             below_gap = simd.minimum(clamped, root.gap_low) - root.low
@@ -233,6 +243,6 @@ def _descend_tiles(
                 _add_to_bin(bins, numbers[i] - len(rows), 1, tile[i], tile[i])
         else:
             for i in range(n):
-                keys[np.uint64(kept + i)] = tile[i]
-            kept += n
-    return kept
+                kept[np.uint64(size + i)] = tile[i]
+            size += n
+    return size, count, nans != 0

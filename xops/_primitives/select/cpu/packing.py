@@ -13,7 +13,7 @@ from numba import types
 from numba.extending import intrinsic
 
 from xops._backends.cpu import simd
-from xops._backends.cpu.lowering import I64, VECTOR_BYTES, Memory, Vector, shuffle
+from xops._backends.cpu.lowering import HAS_AVX512, I64, VECTOR_BYTES, Memory, Vector, shuffle
 from xops._backends.cpu.memory import CACHE_LINE, aligned_empty
 from xops._backends.masked import exclude_masked
 from xops._backends.strides import coalesce, memory_order
@@ -26,8 +26,8 @@ NO_WHERE = np.zeros((1, 0), np.int8)
 
 # The side of the squares that are transposed in registers, unless a vector holds fewer elements.
 _SIDE = 16
-# Every processor interleaves within so many bits of two vectors in one instruction.
-_INTERLEAVE_BITS = 128
+# The processor interleaves within so many bits of two vectors in one instruction.
+_INTERLEAVE_BITS = 512 if HAS_AVX512 else 128
 # A shorter line is not worth a loop of its own.
 _SHORT = 16
 # Lines that cross the source's order are cut to this, so that their cache lines stay for the next.
@@ -137,7 +137,10 @@ def _transpose_pieces(builder: Any, vectors: list[Any], piece: int) -> list[Any]
 def _transpose_square(typing: Any, source: Any, target: Any, row: Any, column: Any, n: Any) -> Any:
     """Copy `n` columns of the square at `source[row, column]` to `target[column, row]`."""
     side = min(_SIDE, Vector(source.dtype).width)
-    kind, small = Vector(source.dtype, side).ir, _INTERLEAVE_BITS // source.dtype.bitwidth
+    kind, small = (
+        Vector(source.dtype, side).ir,
+        min(_INTERLEAVE_BITS // source.dtype.bitwidth, side),
+    )
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
         old = Memory(context, builder, source, args[0])
