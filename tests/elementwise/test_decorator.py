@@ -368,3 +368,26 @@ def test_gradients_flow(torch, jax):
     blend(x, 0.0).sum().backward()
     assert x.grad.tolist() == [0.75, 0.75]
     assert jax.jit(jax.grad(blend))(1.0, 0.0) == 0.75
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda xp, x, *, k: x + k,
+        lambda xp, x, *, k: k * x,
+        lambda xp, x, *, k: x * k.unit,
+        lambda xp, x, *, k: xp.where(x > 0, k, x),
+        lambda xp, x, *, k: xops.betaln(x, k),
+        lambda xp, x, *, k: xops.polygamma(k, x),
+        lambda xp, x, *, k: x + xops.polygamma(1, k),
+    ],
+)
+def test_a_constant_does_not_lose_its_unit(function):
+    km = pytest.importorskip("astropy.units").km
+    with pytest.raises(xops.DTypeError, match="unit"):
+        xops.elementwise(function)(np.ones(2), k=1 * km)
+
+
+def test_a_constant_does_not_lose_its_mask():
+    with pytest.raises(xops.DTypeError, match="mask"):
+        xops.elementwise(lambda xp, x, *, k: x + k)(np.ones(2), k=np.ma.masked)

@@ -11,10 +11,12 @@ from typing import Any, NoReturn
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
+from xops._core.inputs import option_as_array
 from xops._fusion.formula import ForeignCall, Formula
 from xops._fusion.ir import Dtype, Graph, Node, Unfusable
 from xops._fusion.weak_scalars import WeakScalar, sample_of
 from xops.spec import ArraySpec, DTypeError, XopsError
+from xops.spec.dtypes import ANY
 
 BRANCH_MESSAGE = (
     "the formula branches in Python on an array's values (if, while, and, or, min, max); "
@@ -183,7 +185,8 @@ class TracingNamespace:
 
         Anywhere else the op itself is called, so that PyTorch and JAX find its derivatives.
         """
-        if any(type(arg) in (WeakScalar, np.ndarray) for arg in call.args):
+        constants = [arg for arg in call.args if type(arg) is not Tracer]
+        if any(isinstance(arg, WeakScalar | np.ndarray) for arg in constants):
             raise Unfusable
         arrays = [arg for arg in call.args if type(arg) is Tracer]
         call = call._replace(args=tuple(... if type(arg) is Tracer else arg for arg in call.args))
@@ -214,6 +217,8 @@ class TracingNamespace:
             raise DTypeError("the formula uses an array from outside; pass it as an argument")
         if not isinstance(x, _SCALARS):
             raise Unfusable
+        if isinstance(x, np.ndarray):  # whose unit or mask would be lost
+            x = option_as_array("constant", x, ANY)
         constant = np.asarray(x, dtype)[()]
         return self.add_node("constant", constant.dtype, attr=constant)
 

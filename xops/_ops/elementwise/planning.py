@@ -8,13 +8,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from xops._core.cache import NoKey, option_key
+from xops._core.inputs import Input, as_array
 from xops._fusion import Formula
 from xops._fusion.interpreter import formula_of
 from xops._fusion.ir import Node, Unfusable
 from xops._fusion.tracing import BRANCH_MESSAGE, IN_PLACE_MESSAGE, trace
 from xops._fusion.weak_scalars import NUMBER_TYPES, Tape, WeakScalar
 from xops.spec import ArraySpec, DomainError, DTypeError, ShapeError
-from xops.spec.dtypes import name_of
+from xops.spec.dtypes import ANY, name_of
 from xops.spec.shapes import broadcast, broadcasts_to
 
 VERSION = "captured.version"
@@ -177,6 +178,7 @@ def _probe_dtype(
             raise DomainError("the formula returns an int of more than 64 bits; pass a float")
     if not isinstance(result, np.ndarray | np.generic):
         raise DTypeError(f"the formula returns a {type(result).__name__}; it must return one array")
+    as_array("result", result, Input(ANY))  # which refuses the unit of `x * km`
     if not broadcasts_to(result.shape, np.broadcast_shapes(*shapes)):
         raise ShapeError("the formula changes the shape; it must give one value for each element")
     return name_of(result.dtype)
