@@ -26,6 +26,10 @@ HEADLINE = {
         "percentile.AlongAxis",
         "float32 365 x 40000, axis 0, q=50",
     ),
+    "Rolling median over 1e7 values, window 1,001": (
+        "windows.RollingMedian",
+        "float32 1e7 values, window 1,001",
+    ),
     "Median of 2 GB of Zarr, on Dask": ("dask_percentile.Time", "all axes, median"),
     "`polygamma(2, x)` of 2e6 float64": ("polygamma.Polygamma", "n=2, 2e6 float64"),
     "`digamma` of 2e6 float64": ("polygamma.Polygamma", "digamma, 2e6 float64"),

@@ -1,12 +1,16 @@
 """Percentiles on Dask's threads: of 2 GB of float32 in Zarr in chunks of 32 MB, or in memory."""
 
 import atexit
+import re
 import shutil
+import subprocess
+import sys
 import tempfile
 from collections import Counter
 from functools import cache, lru_cache, partial
 from typing import ClassVar
 
+import cloudpickle
 import dask
 import dask.array as da
 import numpy as np
@@ -19,6 +23,12 @@ from ._race import _Race, scaled
 SHAPE = scaled(512), scaled(1000), scaled(1000)
 CHUNKS = 8, *SHAPE[1:]
 ALL = 0, 1, 2
+PRINT_STATUS = """
+import pickle, sys, xops
+x, call = pickle.load(sys.stdin.buffer)
+call(xops, x).compute()
+print(open("/proc/self/status").read())
+"""
 
 
 @cache
@@ -72,6 +82,16 @@ class Time(_Race):
         "dask": lambda x, call: lambda: call(da, x).compute(),
         "floor": lambda x, call: x.max().compute,
     }
+    patience = long_call = 4
+
+    @classmethod
+    def facts(cls, case):
+        """Return the peak memory of a new process that makes the call, where Linux tells it."""
+        if sys.platform != "linux":
+            return {}
+        command = [sys.executable, "-c", PRINT_STATUS]
+        status = subprocess.check_output(command, input=cloudpickle.dumps(CASES[case]()))
+        return {"peak_bytes": 1024 * int(re.search(rb"VmHWM:\s*(\d+)", status)[1])}
 
 
 def _in_memory(shape, blocks, q, axis):

@@ -123,6 +123,21 @@ class SmallAndUnseen(_Race):
     contenders: ClassVar = {name: _in_turn(one) for name, one in Small.contenders.items()}
 
 
+def _ragged():
+    rng = np.random.default_rng(0)
+    return ([rng.random(length) for length in rng.permutation(range(20, 20 + scaled(1981)))],)
+
+
+class Ragged(_Race):
+    """Medians of arrays whose length differs each time."""
+
+    cases: ClassVar = {"one of each length from 20 to 2,000": _ragged}
+    contenders: ClassVar = {
+        "numpy": lambda arrays: lambda: np.array([np.median(x) for x in arrays]),
+        "xops": lambda arrays: lambda: np.array([xops.median(x) for x in arrays]),
+    }
+
+
 class Masked(_Race):
     """Medians of float32 with a tenth masked."""
 
