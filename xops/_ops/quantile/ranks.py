@@ -111,10 +111,12 @@ def _apply_on_host(rule: Rule, quantiles: Quantiles, count: Array) -> Array:
     q, method, length = quantiles.q, quantiles.method, quantiles.lane_length
     if count.size == 1 and len(q) <= _MAX_CACHED_Q:
         return _for_one_count(rule, q, method, count.item())
-    if length is not None and length * len(q) < _MAX_TABLE_SIZE:
-        size = 1 << length.bit_length()  # lanes of many lengths share a table
+    is_short = length is not None and length * len(q) < _MAX_TABLE_SIZE
+    most = length if is_short and length else int(count.max(initial=0))
+    if most * max(len(q), 1) < _MAX_TABLE_SIZE:
+        size = 1 << most.bit_length()  # lanes of many lengths share a table
         return _table(rule, q, method, size).take(count, axis=1)
-    least, most = (int(count.min()), int(count.max())) if count.size else (0, 0)
+    least = int(count.min(initial=most))
     if most - least < count.size:  # as for a kernel's own table, which needs no other kernel
         return rule(HOST, Quantiles(q, method), np.arange(least, most + 1)).take(count - least, 1)
     return rule(HOST, quantiles, count.astype(np.int64, copy=False))

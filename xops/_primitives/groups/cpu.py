@@ -139,11 +139,12 @@ def _select_in_tiles(
             )
 
     # A group that is much of the work has all threads to itself.
-    most = max(layout.size * shape[0] * shape[2] // (2 * threads.available()), _TILE_BYTES)
+    tile_size = _TILE_BYTES // dtype.itemsize
+    most = max(layout.size * shape[0] * shape[2] // (2 * threads.available()), tile_size)
     shared = []
     for size_class in layout.classes:
         length, tiled = size_class.sizes[0], (shape[0], len(size_class.sizes), shape[2])
-        for tile in split_shape(tiled, _TILE_BYTES // (length * dtype.itemsize)):
+        for tile in split_shape(tiled, tile_size // length):
             if length > most:
                 fill((size_class, tile))
             else:

@@ -16,6 +16,7 @@ from xops._backends.dask.graphs import Graph, Index, building
 from xops._backends.dask.settings import scaled
 from xops._backends.device import Array, DeviceContext
 from xops._backends.execution import Deferred
+from xops._backends.tiling import ceil_div
 from xops._primitives.groups.dask.long_lanes import reduce_long_lanes
 from xops._primitives.groups.portable import mark_outside, pool
 from xops._primitives.groups.reduction import (
@@ -124,8 +125,9 @@ def _reduce_neighbors(
     if len(sizes) == 1 or _lane_bytes(chunked) * sizes.max() / len(ids) > scaled(_LANE_BYTES):
         return None
 
-    longest = (*[slice(None)] * axis, slice(*edges[sizes.argmax() :][:2].tolist()))
-    kept = transposed_chunks(chunked.map(lambda a: a if a.shape[axis] == 1 else a[longest]))
+    # Blocks may double before their lanes are split up, which makes Dask hold far more.
+    half = (*[slice(None)] * axis, slice(ceil_div(int(sizes.max()), 2)))
+    kept = transposed_chunks(chunked.map(lambda array: array[half]))
     local = by.astype(np.int64) - np.repeat(firsts[:-1], sizes).reshape(by.shape)
     chunked = chunked.rechunk({**kept, axis: tuple(sizes.tolist()), **dict.fromkeys(others)})
     arguments = align({**chunked.arguments, "by": local})

@@ -13,7 +13,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from xops._backends import tuning
+from xops._backends.cpu import threads
 from xops._backends.device import HOST, Array, DeviceContext
+from xops._backends.tiling import split_shape
 from xops._core.fill import fill_array
 from xops._primitives.scatter.checks import Limit, index_bounds
 from xops._primitives.scatter.portable import native
@@ -142,8 +144,12 @@ def index_bounds_cpu(ctx: DeviceContext, index: Array) -> tuple[int, int]:
     """Find the bounds in one pass: taken as unsigned, a negative index is the greatest."""
     if not index.size:
         return 0, -1
-    # `argmax` has a fifth of the overhead of `max`.
-    extreme = index.item(index.view(_unsigned(index.dtype)).argmax())
+    unsigned, tile_size = index.view(_unsigned(index.dtype)), _THRESHOLDS.thread_bytes // index.itemsize
+    if index.size <= tile_size:  # `argmax` has a fifth of the overhead of `max`
+        extreme = index.item(unsigned.argmax())
+    else:
+        tiles = [unsigned[tile] for tile in split_shape(index.shape, 2 * tile_size)]
+        extreme = max(threads.parallel_map(np.max, tiles)).astype(index.dtype).item()
     return min(extreme, 0), extreme
 
 
