@@ -127,7 +127,8 @@ def _reduce_neighbors(
 
     # Blocks may double before their lanes are split up, which makes Dask hold far more.
     half = (*[slice(None)] * axis, slice(ceil_div(int(sizes.max()), 2)))
-    kept = transposed_chunks(chunked.map(lambda array: array[half]))
+    function = replace(chunked.function, lengths=(max(counts), *chunked.function.lengths[1:]))
+    kept = transposed_chunks(replace(chunked, function=function).map(lambda array: array[half]))
     local = by.astype(np.int64) - np.repeat(firsts[:-1], sizes).reshape(by.shape)
     chunked = chunked.rechunk({**kept, axis: tuple(sizes.tolist()), **dict.fromkeys(others)})
     arguments = align({**chunked.arguments, "by": local})

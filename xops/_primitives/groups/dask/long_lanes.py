@@ -37,6 +37,7 @@ from xops._primitives.scatter.checks import Limit
 from xops._primitives.scatter.portable import split_rows
 from xops._primitives.select.dask.chunked import ChunkedReduction
 from xops._primitives.select.dask.multipass import PassTasks, run_passes
+from xops._primitives.select.dask.radix import RadixSelect
 from xops._primitives.select.dask.sketch import QuantileSketch
 from xops._primitives.select.reduction import Reduction
 
@@ -50,11 +51,12 @@ def reduce_long_lanes(chunked: ChunkedLanes, reduction: Reduction, groups: int) 
     """Reduce each group of `x`, `where`, `weights` and `by`, whose ids need no check."""
     chunked = chunked.merge_small_blocks()
     ungrouped = ChunkedReduction.align(reduction, *[*chunked.arguments.values()][:3])
-    search = QuantileSketch.plan(ungrouped)
+    in_passes = tuning.forced("dask_groups", {"passes": True, "shuffle": False})
+    if in_passes is None:
+        in_passes = groups * chunked.lanes_per_block <= _FEW_CELLS
+    search = RadixSelect.plan(ungrouped, groups if in_passes else 1) or QuantileSketch.plan(ungrouped)
     tasks = _GroupTasks(reduction, chunked.x.dtype.newbyteorder("="), search, groups)
-    suitable = run_passes if groups * chunked.lanes_per_block <= _FEW_CELLS else _shuffle
-    forced = tuning.forced("dask_groups", {"passes": run_passes, "shuffle": _shuffle})
-    return (forced or suitable)(chunked, tasks)
+    return run_passes(chunked, tasks) if in_passes else _shuffle(chunked, tasks)
 
 
 class _Shard(NamedTuple):
@@ -68,8 +70,12 @@ class _Shard(NamedTuple):
     def part(self, cells: slice) -> "_Shard":
         """Return the values of some cells, which are then numbered from 0."""
         kept = (self.cells >= cells.start) & (self.cells <= cells.stop - 1)
-        weights = None if self.weights is None else self.weights[kept]
-        return _Shard(self.cells[kept] - cells.start, self.x[kept], weights, self.masked)
+        ctx = context_of(self.x)
+        ids, x, weights = (
+            None if vector is None else split_rows(ctx, vector, kept.view("uint8"), Limit(2))[1]
+            for vector in self[:3]
+        )
+        return _Shard(ids - cells.start, x, weights, self.masked)
 
 
 @dataclass(frozen=True)
@@ -167,7 +173,7 @@ Replay = Callable[[], Iterator[_Shard]]
 """Goes over a receiver's shards anew."""
 
 
-def _shuffle(chunked: ChunkedLanes, tasks: Any) -> Array:
+def _shuffle(chunked: ChunkedLanes, tasks: _GroupTasks) -> Array:
     """Send each value, in one read, to the block of the result that has its group."""
     chunked, reduction = chunked.map(pack_masked), tasks.reduction
     share, columns = shuffled_block_bytes(chunked), list(chunked.columns())

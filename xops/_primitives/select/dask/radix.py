@@ -39,13 +39,16 @@ class RadixSelect:
     segment_length: ClassVar[int] = 2**21
 
     @classmethod
-    def plan(cls, chunked: ChunkedReduction) -> Self | None:
-        """Return the search with the fewest passes whose histograms are not too large, if any."""
+    def plan(cls, chunked: ChunkedReduction, groups: int = 1) -> Self | None:
+        """Return the search with the fewest passes whose histograms are not too large, if any.
+
+        Each lane needs histograms for so many `groups`.
+        """
         ranks, dtype = chunked.reduction.ranks, chunked.x.dtype.newbyteorder("=")
         choices = _WIDTHS.get(dtype.itemsize, []) if chunked.weights is None else []
         for first, *later in tuning.forced("radix_digits", {"narrow": choices[-1:]}) or choices:
             bins = max([2**first, *(len(ranks(np.array([1]))) << width for width in later)])
-            if bins * chunked.lanes_per_block <= _MAX_BINS:
+            if bins * groups * chunked.lanes_per_block <= _MAX_BINS:
                 return cls(ranks, dtype, (first, *later))
         return None
 
