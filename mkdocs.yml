@@ -24,6 +24,7 @@ nav:
   - index.md
   - Ops:
       - percentiles.md
+      - groups.md
       - windows.md
       - routing.md
       - gamma.md

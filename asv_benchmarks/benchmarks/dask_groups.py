@@ -29,7 +29,11 @@ def _cube():
     folder = tempfile.mkdtemp(prefix="xops-days-")
     atexit.register(shutil.rmtree, folder)
     array = zarr.create_array(folder, shape=SHAPE, chunks=CHUNKS, dtype="float32", overwrite=True)
-    da.store(da.random.default_rng(0).standard_normal(SHAPE, chunks=CHUNKS, dtype="float32"), array, lock=False)
+    da.store(
+        da.random.default_rng(0).standard_normal(SHAPE, chunks=CHUNKS, dtype="float32"),
+        array,
+        lock=False,
+    )
     return daily(da.from_zarr(array))
 
 
@@ -77,7 +81,9 @@ def _by_xclim(case, cube):
 
 
 class Time(_Race):
-    cases: ClassVar = {case: lambda case=case: (case, _cube()) for case in (MONTHS, DAYS, RESAMPLED)}
+    cases: ClassVar = {
+        case: lambda case=case: (case, _cube()) for case in (MONTHS, DAYS, RESAMPLED)
+    }
     contenders: ClassVar = {
         "xops": lambda case, cube: partial(_by_xops, case, cube),
         "flox": _by_flox,

@@ -32,13 +32,16 @@ def needed(array, source):
     return {key[1:] for key in dict(kept) if key[0] == source.name}
 
 
-def most_held(array):
-    """The most bytes that the scheduler holds while every block of `array` is made and dropped."""
+def most_held(array, keep=False):
+    """The most bytes that the scheduler holds while each block of `array` is made.
+
+    Unless they are to be kept, the blocks are dropped at once.
+    """
     sizes = []
 
     def weigh(key, result, graph, state, worker):
         sizes.append(sum(map(sizeof, state["cache"].values())))
 
     with Callback(posttask=weigh):
-        array.max().compute(scheduler="sync")
+        (array if keep else array.max()).compute(scheduler="sync")
     return max(sizes)

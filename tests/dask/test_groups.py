@@ -75,15 +75,22 @@ def test_reads(case, force, rng):
     assert set(reads.values()) == {2 if case == "passes" else 1}
 
 
-def test_groups_in_neighboring_chunks_need_no_shuffle(force, rng):
-    force(task_bytes="4000")
-    x, month = rng.random((400, 60)), np.arange(400) // 30 * 2
-    x[:45], month[:45:2] = np.nan, -1
-    lazy = da.from_array(x, (20, 60), name=False) + 0
-    result = xops.nanmedian(lazy, 0, by=month, num_groups=30)
-    np.testing.assert_array_equal(result, xops.nanmedian(x, 0, by=month, num_groups=30))
+def test_groups_in_neighboring_chunks(rng):
+    x, month = rng.random((2, 100, 3)), np.ma.masked_equal(np.arange(100) // 9 * 2, 8)
+    x[:, :15], month[:15:2] = np.nan, -1
+    options = {"by": month[None, :, None], "num_groups": 30, "weights": [[[1, 2, 3]]]}
+    for axis in 1, (1, 2):
+        result = xops.nanmedian(da.from_array(x, (1, 20, 2)), axis, **options)
+        assert result.compute().tolist() == xops.nanmedian(x, axis, **options).tolist()
+        assert result.numblocks[1] == 5
+
+
+def test_resampling_holds_few_blocks_and_needs_no_shuffle(scratch, force):
+    force(recompute="always")
+    x = da.random.default_rng(0).random((3000, 200), chunks=(50, 200))
+    result = xops.median(x, 0, by=np.arange(3000) * 12 // 365)
     assert "store" not in steps(result)
-    assert most_held(result) < x.nbytes / 2
+    assert most_held(result, keep=True) < x.nbytes / 8
 
 
 @pytest.mark.parametrize(("axis", "task_bytes"), [(0, "1000"), (None, "0")])

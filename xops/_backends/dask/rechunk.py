@@ -78,7 +78,7 @@ def _are_same(old: Sizes, new: Sizes) -> bool:
 
 def _groups(old: Sizes, new: Sizes) -> Iterator[_Group]:
     group = _Group({}, {})
-    for block, parts in enumerate(_parts_of_new_blocks(old, new)):
+    for block, parts in enumerate(parts_of_new_blocks(old, new)):
         if group.cuts and parts[0][0] not in group.cuts:
             yield group
             group = _Group({}, {})
@@ -88,7 +88,7 @@ def _groups(old: Sizes, new: Sizes) -> Iterator[_Group]:
     yield group
 
 
-def _parts_of_new_blocks(old: Sizes, new: Sizes) -> list[_Cuts]:
+def parts_of_new_blocks(old: Sizes, new: Sizes) -> list[_Cuts]:
     """Return for each new block along an axis the old ones that it takes from, and which part."""
     if not (len(new) == 1 or _are_same(old, new) or isnan(sum(old) + sum(new))):
         return old_to_new((old,), (new,))[0]

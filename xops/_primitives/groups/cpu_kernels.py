@@ -43,7 +43,9 @@ def partition(
             words, cursors = f"i{vector.itemsize}", counts[t]
             cursors[:] = firsts[t]
             source = read_only(np.require(vector[tiles[t]].view(words), requirements="CA"))
-            _scatter(ids[tiles[t]], source, cursors, buffer.view(words), np.empty(_BATCH, np.uint64))
+            _scatter(
+                ids[tiles[t]], source, cursors, buffer.view(words), np.empty(_BATCH, np.uint64)
+            )
 
     threads.parallel_map(scatter, range(len(tiles)))
     return layout, buffers

@@ -9,6 +9,7 @@ from itertools import product
 from math import isnan, prod
 from typing import Any, Self, TypeAlias
 
+import dask.array as da
 import numpy as np
 from dask.task_spec import Task
 
@@ -105,6 +106,15 @@ class ChunkedLanes:
     def rechunk(self, chunks: Mapping[int, Sizes | None]) -> Self:
         """Change the sizes along some axes; None stands for one block."""
         return self.map(lambda array: rechunk_axes(array, chunks))
+
+    def broadcast_along(self, axis: int) -> Self:
+        """Give all arrays the length and the blocks of `x` along one axis."""
+
+        def broadcast(array: Array) -> Array:
+            chunks = (*array.chunks[:axis], self.x.chunks[axis], *array.chunks[axis + 1 :])
+            return da.broadcast_to(array, tuple(map(sum, chunks)), chunks)
+
+        return self.map(broadcast)
 
     def merge_small_blocks(self) -> Self:
         """Join small neighbors within each column."""

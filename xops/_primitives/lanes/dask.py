@@ -68,7 +68,7 @@ def transpose(chunked: ChunkedLanes) -> Array:
     if max(map(estimate_nbytes, chunked.arrays)) > holding_limit():  # or else all is held anyway
         source = source.map(pack_masked)
         source = source.map(partial(stream, among=source.arrays))
-    transposed = _with_whole_lanes(source, transposed_chunks(chunked))
+    transposed = _with_whole_lanes(source, _transposed_chunks(chunked))
     return chunked.restore_chunks(map_blocks(transposed))
 
 
@@ -124,7 +124,7 @@ def shuffled_block_bytes(chunked: ChunkedLanes) -> float:
     return max(scaled(_BLOCK_BYTES), chunked.block_bytes, grown)
 
 
-def transposed_chunks(chunked: ChunkedLanes) -> dict[int, Sizes]:
+def _transposed_chunks(chunked: ChunkedLanes) -> dict[int, Sizes]:
     """Return the new sizes along the kept axes."""
     x, lanes = chunked.x, chunked.lanes_per_block
     share = shuffled_block_bytes(chunked) / _task_bytes(chunked)

@@ -6,7 +6,6 @@ from itertools import accumulate, product
 from math import isnan
 from typing import Any
 
-import dask.array as da
 import numpy as np
 from dask.task_spec import TaskRef
 
@@ -16,9 +15,9 @@ from xops._backends.dask.graphs import Graph, Index, building
 from xops._backends.dask.settings import scaled
 from xops._backends.device import Array, DeviceContext
 from xops._backends.execution import Deferred
-from xops._backends.tiling import ceil_div
 from xops._primitives.groups.dask.long_lanes import reduce_long_lanes
-from xops._primitives.groups.portable import mark_outside, pool
+from xops._primitives.groups.dask.neighbors import reduce_neighbors
+from xops._primitives.groups.portable import pool
 from xops._primitives.groups.reduction import (
     Grouping,
     check_ids,
@@ -27,7 +26,6 @@ from xops._primitives.groups.reduction import (
     survey_ids,
 )
 from xops._primitives.lanes.chunked import Blocks, ChunkedLanes, load_blocks
-from xops._primitives.lanes.dask import transposed_chunks
 from xops._primitives.lanes.portable import LaneFunction, map_lanes
 from xops._primitives.select.reduction import Reduction
 
@@ -62,20 +60,16 @@ def reduce_groups_dask(
         chunked = replace(chunked, arguments={**chunked.arguments, "x": arrays["x"]})
     if chunked.blocks_per_column == 1 or not (chunked.results_per_lane and chunked.column_bytes):
         return map_lanes(ctx, function, arrays)
-    if (result := _reduce_neighbors(chunked, reduction, grouping, by)) is not None:
+    if (result := reduce_neighbors(chunked, reduction, grouping, by)) is not None:
         return result
     is_unknown = isnan(chunked.lane_length if grouping.window > 1 else chunked.lanes_per_block)
-    if is_unknown or _lane_bytes(chunked) * grouping.window <= scaled(_LANE_BYTES):
+    if is_unknown or chunked.lane_length * grouping.window * x.itemsize <= scaled(_LANE_BYTES):
         return map_lanes(ctx, function, arrays)
     return reduce_long_lanes(_pooled(ctx, chunked, grouping.window), reduction, groups)
 
 
 def _reduce(reduction: Reduction, grouping: Grouping, ctx: DeviceContext, *blocks: Array) -> Array:
     return reduce_groups(ctx, reduction, grouping, *blocks)
-
-
-def _lane_bytes(chunked: ChunkedLanes) -> Any:
-    return chunked.lane_length * chunked.x.itemsize
 
 
 def _block(array: Array, index: Index) -> TaskRef:
@@ -110,72 +104,12 @@ def _check_block(
     return arrays[0]
 
 
-def _reduce_neighbors(
-    chunked: ChunkedLanes, reduction: Reduction, grouping: Grouping, by: Array
-) -> Array | None:
-    """Move the edges of blocks to where no group crosses them, if the ids show such places."""
-    axis, *others = reduction.axes
-    is_vector = isinstance(by, np.ndarray) and by.size == by.shape[axis] == chunked.x.shape[axis]
-    if not is_vector or grouping.window > 1 or isnan(chunked.x.size):
-        return None
-    assert grouping.groups is not None
-    ids = mark_outside(np.asarray(by), grouping.groups).ravel()
-    edges, firsts = _cuts_between_groups(ids, grouping.groups, chunked.x.chunks[axis])
-    sizes, counts = np.diff(edges), np.diff(firsts).tolist()
-    if len(sizes) == 1 or _lane_bytes(chunked) * sizes.max() / len(ids) > scaled(_LANE_BYTES):
-        return None
-
-    # Blocks may double before their lanes are split up, which makes Dask hold far more.
-    half = (*[slice(None)] * axis, slice(ceil_div(int(sizes.max()), 2)))
-    function = replace(chunked.function, lengths=(max(counts), *chunked.function.lengths[1:]))
-    kept = transposed_chunks(replace(chunked, function=function).map(lambda array: array[half]))
-    local = by.astype(np.int64) - np.repeat(firsts[:-1], sizes).reshape(by.shape)
-    chunked = chunked.rechunk({**kept, axis: tuple(sizes.tolist()), **dict.fromkeys(others)})
-    arguments = align({**chunked.arguments, "by": local})
-    chunked = replace(chunked, arguments=arguments).map(pack_masked)
-
-    graph = Graph(chunked.arrays, reduction, counts, chunked.arguments["where"] is None)
-    reduce, at = Deferred(_reduce_block, reduction, chunked.x.dtype), len(reduction.leading_shape)
-    for index in np.ndindex(chunked.x.numblocks):
-        position, own = (
-            [*chunked.result_index(index)],
-            replace(grouping, groups=counts[index[axis]]),
-        )
-        position[at + axis] = index[axis]
-        graph.output(tuple(position), reduce, own, chunked.blocks(_block, index))
-    chunks = [*chunked.result_chunks(chunked.x.chunks)]
-    chunks[at + axis] = tuple(counts)
-    return graph.array(tuple(chunks), chunked.meta)
-
-
-def _cuts_between_groups(ids: Array, groups: int, chunks: tuple[int, ...]) -> tuple[Array, Array]:
-    """Return edges near those of `chunks` that no group crosses, and the first id after each."""
-    greatest_before = np.maximum.accumulate(ids)[:-1]
-    least_after = np.minimum.accumulate(np.where(ids < 0, groups, ids)[::-1])[::-1][1:]
-    is_cut = (greatest_before < least_after) & (ids[1:] >= 0) & (greatest_before >= 0)
-    cuts = np.concatenate([[0], is_cut.nonzero()[0] + 1, [len(ids)]])
-    nearest = np.interp([0, *accumulate(chunks)], cuts, np.arange(len(cuts))).round()
-    edges = cuts[np.unique(nearest).astype(int)]
-    return edges, np.concatenate([[0], greatest_before[edges[1:-1] - 1] + 1, [groups]])
-
-
-def _reduce_block(reduction: Reduction, dtype: Any, grouping: Grouping, blocks: Blocks) -> Array:
-    ctx, arrays = load_blocks(dtype, blocks)
-    with ctx.current():
-        return reduce_groups(ctx, reduction, grouping, *arrays)
-
-
 def _pooled(ctx: DeviceContext, chunked: ChunkedLanes, window: int) -> ChunkedLanes:
     """Return the lanes with each member's window written out."""
     if window == 1:
         return chunked
-    axis, x = chunked.axes[0], chunked.x
-
-    def lengthen(array: Array) -> Array:
-        chunks = (*array.chunks[:axis], x.chunks[axis], *array.chunks[axis + 1 :])
-        return da.broadcast_to(array, tuple(map(sum, chunks)), chunks)
-
-    *arrays, by = chunked.map(lengthen).arguments.values()
+    (axis,) = chunked.axes
+    *arrays, by = chunked.broadcast_along(axis).arguments.values()
     by, *arrays = pool(ctx.xp, window, axis, by, *arrays)
     return replace(
         chunked, arguments=align(dict(zip(chunked.arguments, [*arrays, by], strict=True)))

@@ -37,6 +37,8 @@ class Thresholds(NamedTuple):
 _THRESHOLDS = Thresholds()
 _FORCED_THRESHOLDS = {"tiny": Thresholds(0, 70, 5000, 500)}
 
+# Threads share out the search for bounds in tiles of so many indices.
+_BOUNDS_TILE = 2**19
 # Up to this many outputs, a pass over the ids for each is faster than sorting them.
 _FEW_OUTPUTS = 6
 # Beside the copy of a wider row, NumPy's overhead for it no longer shows.
@@ -144,11 +146,11 @@ def index_bounds_cpu(ctx: DeviceContext, index: Array) -> tuple[int, int]:
     """Find the bounds in one pass: taken as unsigned, a negative index is the greatest."""
     if not index.size:
         return 0, -1
-    unsigned, tile_size = index.view(_unsigned(index.dtype)), _THRESHOLDS.thread_bytes // index.itemsize
-    if index.size <= tile_size:  # `argmax` has a fifth of the overhead of `max`
+    unsigned = index.view(_unsigned(index.dtype))
+    if index.size <= _BOUNDS_TILE:  # `argmax` has a fifth of the overhead of `max`
         extreme = index.item(unsigned.argmax())
     else:
-        tiles = [unsigned[tile] for tile in split_shape(index.shape, 2 * tile_size)]
+        tiles = [unsigned[tile] for tile in split_shape(index.shape, _BOUNDS_TILE)]
         extreme = max(threads.parallel_map(np.max, tiles)).astype(index.dtype).item()
     return min(extreme, 0), extreme
 
