@@ -413,6 +413,13 @@ def mapped(tmp_path_factory):
     path.unlink()
 
 
+def test_counts_carry_beyond_16_bits(threads, rng):
+    x = (rng.random(2**19) < 0.6).astype(np.uint16) * 300
+    with tuning.force(select="histogram"):
+        check(x, (0,), quantiles=QUANTILES[2:])
+        check(x, (0,), rng.random(x.shape) < 0.7, QUANTILES[2:])
+
+
 def test_more_values_than_32_bits_can_count():
     x = np.broadcast_to(np.arange(2**16).astype(np.uint8), (2**16 + 1, 2**16))
     assert xops.percentile(x, 75, method="higher") == 192
