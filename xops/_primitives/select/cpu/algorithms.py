@@ -3,6 +3,7 @@
 `tuning.force(select=name)` overrides the choice, with one of the names in `ALGORITHMS`.
 """
 
+from collections.abc import Callable
 from functools import partial
 
 import numpy as np
@@ -118,7 +119,7 @@ def _by_histogram(lanes: Lanes, ranks: Ranks, no_missing: bool) -> Route:
     return Route(partial(histogram.select, ranks=ranks), 1)
 
 
-ALGORITHMS = {
+ALGORITHMS: dict[str, Callable[[Lanes, Ranks, bool], Route]] = {
     "network": _by_network,
     "quickselect": partial(_by_copying, pick=quickselect.by_partitioning),
     "sort": partial(_by_copying, pick=quickselect.by_sorting),

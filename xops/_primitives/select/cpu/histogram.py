@@ -138,7 +138,7 @@ def _tally(lane: Lanes, tree: _Tree, size: int) -> tuple[Array, int, bool]:
     limits = np.iinfo(np.int64)
     table, tables = threads.per_thread(lambda: np.tile([0, limits.max, limits.min], (size, 1)))
     coding = coding_of(lane.dtype)
-    totals = passes.read(lane, lambda *segment: _descend(*segment, coding, tree, table()))
+    totals = passes.read(lane, lambda bits, where: _descend(bits, where, coding, tree, table()))
     _, counts, nans = zip(*totals, strict=True)
     bins, *others = tables.values()
     for other in others:
@@ -237,7 +237,7 @@ def _descend_tiles(
                 offset = np.uint64(key - divided[parent, _LOW])
                 step = np.int64(offset >> np.uint64(divided[parent, _SHIFT]))
                 tile[np.uint64(n)], numbers[np.uint64(n)] = key, divided[parent, _FIRST] + step
-                n += offset <= np.uint64(divided[parent, _SPAN])
+                n += bool(offset <= np.uint64(divided[parent, _SPAN]))
         if len(bins):
             for i in range(n):
                 _add_to_bin(bins, numbers[i] - len(rows), 1, tile[i], tile[i])

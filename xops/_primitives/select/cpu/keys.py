@@ -91,7 +91,7 @@ def encode(
 
     `bits` and `where` are as `packing` gives them. `keys` may be the array that holds `bits`.
     """
-    keys = empty_rows(*bits.shape, bits.dtype) if keys is None else keys
+    keys = empty_rows(len(bits), bits.shape[1], bits.dtype) if keys is None else keys
     count, has_nan = np.empty(len(bits), np.int64), np.empty(len(bits), bool)
     all_count = _encode(bits, where, coding, keys, count, has_nan)
     return keys, count[:1] if all_count else count, has_nan

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import cache
+from typing import Any
 
 import numpy as np
 
@@ -25,10 +26,11 @@ _GOLDEN = 0x1E3779B97F4A7C15  # 2**64 over the golden ratio, less its sign bit
 def positions(lanes: Array, where: Array | None, values: Array) -> Array:
     """Return where each of `values`, (k, lanes), first stands in a row of floats, else its end."""
     dtype = np.promote_types(lanes.dtype, np.float32)
-    values, length, find = values.astype(dtype, copy=False), lanes.shape[1], _scan
+    values, length = values.astype(dtype, copy=False), lanes.shape[1]
+    find: Find = _scan
     if len(values) > _FEW:
         work = lanes.size * len(values)
-        find = cpu.tiered(("positions", dtype), work, _scan, _compile_hashing, scratch_bytes=0)
+        find = cpu.tiered(("positions", dtype), work, find, _compile_hashing, scratch_bytes=0)
     at = np.empty((ceil_div(length, _TILE), *values.shape), np.int64)
 
     def search(index: tuple[slice, ...]) -> None:
@@ -50,17 +52,21 @@ def _scan(rows: Array, values: Array) -> Array:
 
 
 @cache
+def _look_up_kernel() -> Any:
+    from xops._backends.cpu import jit
+
+    return jit.lean_kernel(_look_up)
+
+
 def _compile_hashing() -> Find:
     """Return a `Find` that takes one pass."""
     from xops._backends.cpu import jit
-
-    look_up = jit.lean_kernel(_look_up)
 
     def find(rows: Array, values: Array) -> Array:
         table = np.full(1 << (_SLOTS_PER_VALUE * len(values)).bit_length(), -1, np.int32)
         first, slots = np.full(values.shape[::-1], -1), np.empty(len(values), np.int64)
         arguments = rows, values.T.copy(), first, table, slots
-        jit.entry(look_up, *arguments)(*arguments)
+        jit.entry(_look_up_kernel(), *arguments)(*arguments)
         return first.T
 
     return find
