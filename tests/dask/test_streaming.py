@@ -1,6 +1,8 @@
 """Large arrays that have other uses beside an op: equal reads, bounded memory, one print."""
 
 from collections import Counter
+from io import BytesIO
+from types import SimpleNamespace
 
 import dask
 import dask.array as da
@@ -117,6 +119,70 @@ def test_a_source_and_its_percentile_are_persisted_alike():
     np.testing.assert_array_equal(x.max(0).compute(), greatest.compute())
 
 
+def test_a_persisted_source_is_compared_though_its_other_use_repeats():
+    x = with_noise(da.from_array(VALUES, CHUNKS))
+    valid = ~da.isnan(x)
+    with pytest.raises(xops.DomainError, match=r"persist\(\)"):
+        dask.persist(x, valid.sum(), xops.percentile(x, 100, 0, where=valid))
+
+
+def uses_of_samples(wrap, unwrap, seeded):
+    """Count disagreements where the op and the user each take the values out of a loaded object."""
+
+    def load(number):
+        rng = np.random.default_rng(number if seeded else None)
+        return wrap(rng.integers(0, 256, CHUNKS, "uint8"))
+
+    def array(take):
+        parts = (dask.delayed(take)(sample) for sample in samples)
+        return da.concatenate([da.from_delayed(part, CHUNKS, "uint8") for part in parts])
+
+    samples = [dask.delayed(load)(number) for number in range(40)]
+    return (array(unwrap).max(0) != percentile("top-k", array(unwrap), 100, 0)).sum()
+
+
+def image(values):
+    return pytest.importorskip("PIL.Image").fromarray(values)
+
+
+def tensor(values):
+    return pytest.importorskip("torch").from_numpy(values)
+
+
+def masked(values):
+    return pytest.importorskip("astropy.utils.masked").Masked(values * 0 + 1, values > 1)
+
+
+COMPARED = {
+    "image": (image, np.asarray),
+    "tensor": (tensor, np.asarray),
+    "dict": (lambda values: {"x": tensor(values), "label": None}, lambda d: np.asarray(d["x"])),
+    "mask": (masked, lambda array: array.filled(0)),
+}
+NOT_COMPARED = {
+    "object": (lambda values: SimpleNamespace(x=values), lambda sample: sample.x),
+    "file": (lambda values: [BytesIO(values)], lambda f: np.uint8(f[0].getbuffer()).reshape(4, -1)),
+    "gradient": (
+        lambda values: tensor(values).float().requires_grad_(),
+        lambda sample: sample.byte().numpy(),
+    ),
+}
+
+
+@pytest.mark.parametrize("kind", COMPARED)
+def test_uses_that_part_at_another_librarys_object_are_compared(kind):
+    repeating = uses_of_samples(*COMPARED[kind], seeded=True)
+    assert repeating.compute() == 0
+    with pytest.raises(xops.DomainError, match=r"persist\(\)"):
+        uses_of_samples(*COMPARED[kind], seeded=False).compute()
+
+
+@pytest.mark.parametrize("scheduler", ["sync", "threads"])
+@pytest.mark.parametrize("kind", NOT_COMPARED)
+def test_uses_share_an_object_that_cannot_be_compared(kind, scheduler):
+    assert uses_of_samples(*NOT_COMPARED[kind], seeded=False).compute(scheduler=scheduler) == 0
+
+
 def test_a_store_that_is_written_meanwhile_is_refused(tmp_path):
     store = pytest.importorskip("zarr").create_array(tmp_path / "x", data=VALUES, chunks=(40, 480))
     x = da.from_zarr(store)
@@ -166,7 +232,7 @@ def test_a_small_ingredient_that_does_not_repeat_is_drawn_once():
         lambda values: values.astype(str),
         lambda values: values.astype("i1,f8"),
         lambda values: np.ma.masked_equal(values, 0),
-        lambda values: {"parts": [values.sum(), open]},
+        lambda values: {"parts": [values.sum(), None]},
         lambda values: values.tolist(),
         pd.DataFrame,
     ],

@@ -1,6 +1,8 @@
 """Noticing that an array which is computed more than once did not come out the same."""
 
 import zlib
+from datetime import date
+from os import PathLike
 from typing import Any
 
 import numpy as np
@@ -14,6 +16,9 @@ from xops.spec import DomainError
 # Words are summed in this many columns, which takes no longer than reading them, and the sums are
 # hashed. It is prime so that the rows of an image do not line up.
 _COLUMNS = 4099
+# Dask's tokens of these depend on their values alone.
+_PLAIN_VALUES = int | float | complex | str | bytes | slice | date | PathLike | None
+_TOKENIZED_LIBRARIES = "pandas", "xarray"
 
 
 def checksum(values: Array, seed: int = 0) -> int:
@@ -30,20 +35,29 @@ def checksum(values: Array, seed: int = 0) -> int:
     return zlib.crc32(to_host(values[summed:]).tobytes(), seed)
 
 
+class NotComparable(Exception):
+    """A task's result is or holds an object, such as an open file, that cannot be summarized."""
+
+
 @np.errstate(all="ignore")
 def fingerprint(result: Any) -> Any:
-    """Summarize the data in any task's result. Other objects, such as open files, give None."""
+    """Summarize the data in a task's result, or raise `NotComparable`."""
     result = unpack_block(result)
     library = library_of(type(result))
     if isinstance(result, list | tuple | dict):
-        return [*map(fingerprint, result.values() if isinstance(result, dict) else result)]
-    if isinstance(result, int | float | complex | str | bytes) or library in ("pandas", "xarray"):
+        return [*map(fingerprint, result.items() if isinstance(result, dict) else result)]
+    if isinstance(result, _PLAIN_VALUES) or library in _TOKENIZED_LIBRARIES:
         return tokenize(result)
+    if library in ("torch", "jax", "PIL"):  # what loaders of images and samples return
+        return fingerprint(_as_numpy(result))
     if library not in ("numpy", "cupy") or not hasattr(result, "ravel"):
-        return None
+        raise NotComparable
+    if hasattr(type(result), "unmasked"):  # astropy's
+        result = np.ma.MaskedArray(result.unmasked, result.mask)
     data, mask = split_mask(result)
+    data = np.asarray(data) if library == "numpy" else data
     if mask is not None:  # anything may lie under a mask
-        return fingerprint([result.filled(np.zeros((), result.dtype)), mask])
+        return fingerprint([np.ma.MaskedArray(data, mask).filled(np.zeros((), data.dtype)), mask])
     if data.dtype.kind == "c":
         return fingerprint([data.real, data.imag])
     if data.dtype.names:  # and between fields
@@ -52,6 +66,15 @@ def fingerprint(result: Any) -> Any:
         return tokenize(data)
     with context_of(data).current():
         return data.shape, checksum(data.ravel())
+
+
+def _as_numpy(result: Any) -> Array:
+    if not (hasattr(result, "__dlpack__") or hasattr(result, "__array_interface__")):
+        raise NotComparable
+    try:
+        return np.asarray(result)
+    except (TypeError, RuntimeError) as error:  # on a GPU, or in need of a gradient
+        raise NotComparable from error
 
 
 def check_unchanged(first: Any, again: Any) -> None:

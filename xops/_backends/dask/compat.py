@@ -99,6 +99,11 @@ def held_results(state: Mapping[str, Any]) -> list[Any]:
     return list(state.get("cache", {}).values())
 
 
+def replace_result(state: Mapping[str, Any], key: Any, result: Any) -> None:
+    """Give the tasks that wait for `key`, which has just finished, another result of it."""
+    state["cache"][key] = result
+
+
 def p2p_transpose(name: str, rows: Sequence[Task], count: int) -> tuple[Any, list[TaskRef]]:
     """Return the tasks that turn `rows` into `count` columns by P2P, and each column's reference.
 

@@ -6,7 +6,7 @@ avoids that, but is right only if both come out the same, and the op cannot see 
 So the graph is written with one read, which is always right, and a `Read` task marks where the op
 takes each block. A cluster runs that as it is, and spills what it holds. The local schedulers
 cannot spill, but show the whole graph to a callback. That clones the tasks which the op shares with
-other uses, and compares their results.
+other uses, and compares their results. One that cannot be compared is kept, and serves all uses.
 """
 
 from collections import defaultdict
@@ -16,9 +16,9 @@ from typing import Any, NamedTuple
 from dask.callbacks import Callback
 from dask.task_spec import DataNode
 
-from xops._backends.dask.checksum import check_unchanged, fingerprint
+from xops._backends.dask.checksum import NotComparable, check_unchanged, fingerprint
 from xops._backends.dask.clone import as_repeat, clone_key, clone_tasks, shared_keys, upstream
-from xops._backends.dask.compat import Unfused, scheduled_keys
+from xops._backends.dask.compat import Unfused, replace_result, scheduled_keys
 from xops._backends.dask.graphs import building
 from xops._backends.execution import run_as
 
@@ -55,9 +55,11 @@ class _Ledger:
     """By the key of the original."""
     forks: dict[Any, str] = field(default_factory=dict)
     """The originals at which the other uses branch off, each with the op that cloned it."""
-    watched: dict[Any, list[Any]] = field(default_factory=dict)
-    """The versions of those that this run computes, each with the originals that it must equal."""
+    watched: dict[Any, Any] = field(default_factory=dict)
+    """The versions of those that this run computes, each with the original that it must equal."""
     fingerprints: dict[Any, Any] = field(default_factory=dict)
+    kept: dict[Any, Any] = field(default_factory=dict)
+    """The first results that have no fingerprint. Both are by the key of the original."""
 
 
 def enable_streaming() -> None:
@@ -89,6 +91,9 @@ def _separate(tasks: dict[Any, Any], reads: list[Any], ledger: _Ledger) -> None:
     others = tasks.keys() - needed - set(reads)
     forks = {key for other in others for key in tasks[other].dependencies if key in needed}
     contested = set(upstream(tasks, forks, set(), shared))
+    # No task need depend on one that is persisted, so what the pass takes from a clone counts too.
+    uncontested = (needed - contested).union(reads)
+    forks |= {key for own in uncontested for key in tasks[own].dependencies if key in contested}
 
     def rename(key: Any) -> Any:
         return clone_key(key, in_pass.token) if key in contested else key
@@ -119,17 +124,24 @@ def _watch_clones(tasks: dict[Any, Any], state: dict[str, Any]) -> None:
         for key in versions[1:]:
             tasks[key] = as_repeat(tasks[key])
         if len(versions) > 1 and original in ledger.forks:
-            for key in versions:
-                ledger.watched.setdefault(key, []).append(original)
+            # The original may itself be a clone, of a task that came earlier in this loop.
+            ledger.watched |= dict.fromkeys(versions, ledger.watched.get(original, original))
 
 
-def _compare(key: Any, result: Any, tasks: dict[Any, Any], *_: Any) -> None:
-    """Raise if another version of this task gave another result."""
-    if _LEDGER_KEY in tasks and key in (ledger := tasks[_LEDGER_KEY].value).watched:
+def _compare(key: Any, result: Any, tasks: dict[Any, Any], state: dict[str, Any], _: Any) -> None:
+    """Make sure that this task gives what its other versions gave, or raise."""
+    if _LEDGER_KEY not in tasks or key not in (ledger := tasks[_LEDGER_KEY].value).watched:
+        return
+    original = ledger.watched[key]
+    if original in ledger.kept:
+        replace_result(state, key, ledger.kept[original])
+        return
+    try:
         summary = fingerprint(result)
-        for original in ledger.watched[key]:
-            first = ledger.fingerprints.setdefault(original, summary)
-            run_as(ledger.forks[original], check_unchanged, first, summary)
+    except NotComparable:
+        summary, ledger.kept[original] = NotComparable, result
+    first = ledger.fingerprints.setdefault(original, summary)
+    run_as(ledger.forks[original], check_unchanged, first, summary)
 
 
 enable_streaming()  # for graphs that were built in another process
