@@ -8,6 +8,7 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
+import xarray as xr
 
 import xops
 from tests.contract.advice import follow_advice
@@ -177,6 +178,17 @@ def test_arguments_whose_indexes_differ_are_refused():
         assert result == (45 if where.ndim == 2 else 50)
     one_row = pd.DataFrame({"a": [False], "b": [True]}, dtype="boolean")
     assert follow_advice(xops.median, {"x": frame, "where": one_row})[0] == 50
+
+
+def test_an_index_is_compared_with_the_labels_of_a_data_array():
+    x = xr.DataArray([1, 2, 100], {"t": [0, 1, 2]})
+    where = pd.Series([False, True, True], index=[2, 1, 0])
+    result, (text,) = follow_advice(xops.median, {"x": x, "where": where})
+    assert "where.index differs from x.indexes['t']" in text
+    assert result == 1.5
+    assert xops.median(x.drop_vars("t"), where=where) == 51
+    with pytest.raises(xops.ShapeError, match=r"b\.index differs from a\.indexes"):
+        xops.betaln(x, where + 1)
 
 
 def test_every_op_compares_indexes():

@@ -59,6 +59,16 @@ def require_same_indexes(tables: Mapping[str, Any]) -> None:
                 raise _indexes_differ(source, index, other_label, other, other_axis)
 
 
+def require_same_labels(label: str, table: Any, labeled_name: str, labeled: Any) -> None:
+    """Raise if an index of a pandas argument is none of the xarray indexes that it could meet."""
+    for axis, index in enumerate(table.axes if hasattr(table, "reindex_like") else ()):
+        dims = [dim for dim, size in labeled.sizes.items() if size == len(index)]
+        others = [labeled.indexes.get(dim) for dim in dims]
+        if dims and not any(other is None or index.equals(other) for other in others):
+            source = f"{labeled_name}.indexes[{dims[-1]!r}]"
+            raise _indexes_differ(source, others[-1], label, table, axis)
+
+
 def _is_plain_pandas(table: Any) -> bool:
     """Return whether `table` belongs to pandas and has a single dtype, which is NumPy's."""
     if library_of(type(table)) != "pandas":

@@ -11,6 +11,7 @@ import numpy as np
 import xarray as xr
 
 from xops._backends.device import Array
+from xops._core import tables
 from xops._core.categories import category_of
 from xops._core.dims import GROUPS, Dims, OptionDims, Resized
 from xops._core.inputs import as_array
@@ -67,6 +68,7 @@ class _LabeledCall:
 
     def __init__(self, op: "Op[Any]", arguments: dict[str, Any], inferring: bool) -> None:
         assert op.dims is not None
+        _require_same_labels(op, arguments)
         self.groups = None
         if op.dims.groups and arguments[op.dims.groups[0]] is not None:
             arguments, self.groups = resolve_groups(op.dims, arguments)
@@ -251,6 +253,14 @@ def _is_labeled(value: Any) -> bool:
 def _labeled_inputs(op: "Op[Any]", arguments: dict[str, Any]) -> Labeled:
     names = [name for name in op.inputs if _is_labeled(arguments[name])]
     return {name: _as_container(name, arguments[name]) for name in names}
+
+
+def _require_same_labels(op: "Op[Any]", arguments: dict[str, Any]) -> None:
+    """Raise for a pandas input whose labels say otherwise than its positions, which count."""
+    for label in op.inputs:
+        if category_of(type(arguments[label])) == "table":
+            for name, labeled in _labeled_inputs(op, arguments).items():
+                tables.require_same_labels(label, arguments[label], name, labeled)
 
 
 def _labeled_option(name: str, value: Any) -> Any:
