@@ -4,6 +4,7 @@ import pickle
 from functools import cache
 
 import astropy.units as u
+import dask
 import dask.array as da
 import numpy as np
 import pint
@@ -311,3 +312,44 @@ def test_blocks_in_different_units_are_refused():
     mixed = da.concatenate([blocks([1.0, 2.0] * u.km), blocks([500.0] * u.m)])
     with pytest.raises(xops.DTypeError, match="x has a block in 'm'"):
         xops.median(mixed).compute(scheduler="sync")
+
+
+def from_delayed(block, **options):
+    return da.from_delayed(dask.delayed(lambda: block)(), block.shape, block.dtype, **options)
+
+
+HIDDEN = {
+    "astropy": astropy_km,
+    "pint": pint_km,
+    "unyt": lambda array: unyt.unyt_array(array, "km"),
+    "masked": lambda array: Masked(array, array > 6),
+    "numpy-over-astropy": lambda array: np.ma.MaskedArray(astropy_km(array), array > 6),
+}
+
+
+@pytest.mark.parametrize("kind", HIDDEN)
+@pytest.mark.parametrize(
+    "call",
+    [
+        xops.median,
+        lambda x: xops.rolling_median(x, 2),
+        lambda x: xops.dynamic_stitch([[0, 1, 2]], [x]),
+        lambda x: xops.dynamic_partition(x, [0, 1, 0], 2)[0],
+        xops.digamma,
+    ],
+    ids=["median", "rolling", "stitch", "partition", "digamma"],
+)
+def test_a_unit_or_mask_that_the_meta_hides_is_refused(call, kind):
+    lazy = call(from_delayed(HIDDEN[kind](np.array([4.0, 6.0, 900.0]))))
+    with pytest.raises(xops.DTypeError, match=r"would be lost.* as meta"):
+        lazy.compute(scheduler="sync")
+
+
+def test_a_meta_like_the_blocks_keeps_their_unit_and_mask():
+    block = Masked(astropy_km([4.0, 6.0, 900.0]), [False, False, True])
+    assert xops.median(from_delayed(block, meta=block[:0])).compute() == 5 * u.km
+
+
+def test_guards_take_a_unit_that_the_meta_hides():
+    block = astropy_km([4.0, 6.0])
+    assert xops.print_variable(xops.check_numerics(from_delayed(block))).compute().unit == u.km

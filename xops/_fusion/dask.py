@@ -11,6 +11,7 @@ import dask.array as da
 import numpy as np
 from dask.utils import format_bytes
 
+from xops._backends.dask.blocks import reject_hidden
 from xops._backends.dask.blockwise import blockwise
 from xops._backends.dask.settings import holding_limit
 from xops._backends.device import HOST, Array, DeviceContext, common_context, context_of
@@ -99,6 +100,8 @@ def _align_chunks(array: Array, lazy: Sequence[Array]) -> Array:
 
 
 def _call_on_blocks(work: Callable[..., Array], *blocks: Array) -> Array:
+    for block in blocks:
+        reject_hidden(block)
     arrays = [np.asanyarray(block) if isinstance(block, np.generic) else block for block in blocks]
     broadcast({f"block {position}": array.shape for position, array in enumerate(arrays)})
     ctx = common_context(arrays)

@@ -62,11 +62,25 @@ def unpack_block(block: Any) -> Any:
     return block
 
 
-def as_array(block: Any) -> Array:
+def as_array(block: Any, drop_unit: bool = False) -> Array:
     """Return a scalar, memmap or packed block as an array. Masks and devices are kept."""
     block = unpack_block(block)
+    reject_hidden(block, drop_unit)
     is_plain = library_of(type(block)) in ("builtins", "numpy") and not is_masked(block)
     return np.asarray(block) if is_plain else block
+
+
+def reject_hidden(block: Any, allow_unit: bool = False) -> None:
+    """Raise for a unit, or a mask other than NumPy's. The call took off those that it could see."""
+    data = block.data if is_masked(block) else block
+    if type(data).__module__.startswith("numpy"):
+        return
+    for name in ["mask"] if allow_unit else ["mask", "unit", "units"]:
+        if getattr(data, name, None) is not None:
+            raise DTypeError(
+                f"a block is a {type(data).__name__}, whose {name} would be lost, as Dask was told "
+                "of plain blocks; pass an array like it as meta where the Dask array is made"
+            )
 
 
 @np.errstate(over="ignore")  # Dask casts the default fill_value of masked float16 blocks

@@ -55,7 +55,7 @@ class _TapBlock:
 
 def _observe(observer: Observer, has_effect: bool, values: Array, block: Block | None) -> None:
     if not (has_effect and is_recomputing()):
-        values = as_array(values)
+        values = as_array(values, drop_unit=True)
         with (ctx := context_of(values)).current():
             observer(ctx, values, block)
 
@@ -96,7 +96,7 @@ def _locate(sizes: Sequence[int], parts: Sequence[slice]) -> list[tuple[int, sli
 
 
 def _cut(block: Array, parts: list[slice]) -> Array:
-    return pack_block(as_array(block)[*parts, ...])
+    return pack_block(as_array(block, drop_unit=True)[*parts, ...])
 
 
 def _observe_joined(observer: Observer, grid: Index, *pieces: Array) -> None:
