@@ -51,6 +51,7 @@ def test_a_later_process_compiles_nothing_even_from_a_zip(filled, tmp_path):
     root = Path(xops.__file__).parents[1]
     archive = shutil.make_archive(tmp_path / "packages", "zip", root, "xops")
     code = f"sys.path.insert(0, {archive!r})" + CHECK + "assert '.zip' in xops.__file__"
+    code += "\nimport xops._primitives.scan.cuda"  # which reads its kernels' source
     before = contents(filled)
     run(code, NUMBA_CACHE_DIR=filled, XOPS_JIT="always")
     assert contents(filled) == before

@@ -15,8 +15,9 @@ _RESIDENT_THREADS = 2048
 
 
 def source(beside: str, *names: str) -> str:
-    """The text of the named files, which lie beside the file `beside`."""
-    return "\n".join(Path(beside).with_name(name).read_text() for name in names)
+    """The text of the named files, which lie beside the file `beside`, maybe in a zip."""
+    loader: Any = __spec__.loader
+    return "\n".join(loader.get_data(str(Path(beside).with_name(name))).decode() for name in names)
 
 
 _PRELUDE = source(__file__, "prelude.cu")
