@@ -31,8 +31,8 @@ from xops._primitives.sliding.portable import SlidingReduction, reduce_windows
 from xops._primitives.sliding.window import Region, Window
 from xops.spec import ShapeError
 
-# Merged blocks are cut to this size, unless those of x are larger.
-_BLOCK_BYTES = 32 * 2**20
+# Merged blocks are cut to this size, or to half that of x's, since a halo may double them.
+_BLOCK_BYTES = 16 * 2**20
 
 Range = tuple[int, int] | None
 """A part of a block along one axis. None stands for all of it."""
@@ -82,7 +82,9 @@ def _merged_chunks(x: Array, sizes: Sizes) -> dict[int, Sizes]:
                 if min(end - ends[-1], x.shape[axis] - end) >= size or end == x.shape[axis]:
                     ends.append(end)
             chunks[axis] = tuple(stop - start for start, stop in pairwise(ends))
-    most = max(scaled(_BLOCK_BYTES) / x.itemsize, prod(x.chunksize))
+    if not prod(map(max, chunks.values())) > prod(x.chunksize):
+        return chunks
+    most = max(scaled(_BLOCK_BYTES) / x.itemsize, prod(x.chunksize) / 2)
     for axis, size in enumerate(sizes):  # outer axes first, which leaves the shards contiguous
         block_size = prod(map(max, chunks.values()))
         if size == 1 and block_size > most:
@@ -165,11 +167,11 @@ def _join_halos(graph: Graph, name: str, array: Array, halos: list[list[_Halo]])
 
 
 def _cut_edges(block: Array, wanted: list[tuple[Range, ...]]) -> dict[tuple[Range, ...], Array]:
+    """Return parts of a block: copies, so that it can be freed, unless they are most of it."""
     block = as_array(block)
-    return {
-        ranges: pack_block(block[tuple(slice(*part or (None,)) for part in ranges)].copy())
-        for ranges in wanted
-    }
+    parts = {ranges: block[tuple(slice(*at or (None,)) for at in ranges)] for ranges in wanted}
+    is_most = 2 * sum(part.size for part in parts.values()) > block.size
+    return {ranges: pack_block(part if is_most else part.copy()) for ranges, part in parts.items()}
 
 
 def _join(grid: Index, wanted: list[tuple[Range, ...]], *sources: Any) -> Array:

@@ -36,6 +36,18 @@ class Window(NamedTuple):
         """Return where the windows of a range of elements start and stop, maybe past the edges."""
         return part.start - self.before[axis], part.stop + self.after[axis]
 
+    def holding(self, count: int, shape: Sequence[int], region: Region) -> Region:
+        """Return the part of `region` outside which the edges leave windows fewer values."""
+        if self.mode is not None:
+            return region
+        parts, sizes = [], self.sizes
+        for axis, part in enumerate(region):
+            others = ceil_div(count * sizes[axis], prod(sizes)) - 1  # beside the element itself
+            start = min(max(part.start, others - self.after[axis]), part.stop)
+            stop = min(part.stop, shape[axis] - others + self.before[axis])
+            parts.append(slice(start, max(start, stop)))
+        return tuple(parts)
+
     def sources(self, start: int, stop: int, length: int) -> Array:
         """Return the positions in an axis of `length` that hold the values of a range."""
         positions = np.arange(start, stop)
@@ -108,6 +120,16 @@ def _extend_axis(
 
     inside = x[along(axis, slice(max(start, 0), min(stop, length)))]
     return ctx.xp.concat([*outside(start, 0), inside, *outside(length, stop)], axis=axis)
+
+
+def frame(region: Region, inner: Region) -> list[Region]:
+    """Return the slabs of `region` that lie around `inner`."""
+    slabs = [
+        (*inner[:axis], side, *region[axis + 1 :])
+        for axis, (outside, inside) in enumerate(zip(region, inner, strict=True))
+        for side in (slice(outside.start, inside.start), slice(inside.stop, outside.stop))
+    ]
+    return [slab for slab in slabs if all(shape_of(slab))]
 
 
 def cut_tiles(region: Region, sizes: Sizes, elements: int, windows: int) -> list[list[slice]]:

@@ -6,9 +6,9 @@
 from collections.abc import Callable
 from dataclasses import replace
 from functools import lru_cache, partial
-from itertools import pairwise, product
+from itertools import product
 from math import prod
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -27,7 +27,7 @@ from xops._primitives.sliding.portable import (
     reduce_windows,
     sliding_select,
 )
-from xops._primitives.sliding.window import Region, Sizes, cut_tiles, extend, shape_of, whole
+from xops._primitives.sliding.window import Region, Sizes, cut_tiles, extend, frame, shape_of, whole
 
 # A tile of this size stays near the processor, and is worth its turns with Python's lock.
 _TILE_BYTES = 2**20
@@ -52,6 +52,9 @@ class _Route(NamedTuple):
     """It may use the array, if it is given one, for the values that it finds."""
 
 
+_ChooseRoute = Callable[[SlidingReduction, np.dtype[Any], Region], _Route]
+
+
 @reduce_windows.register("numpy")
 def reduce_windows_cpu(
     ctx: DeviceContext,
@@ -73,9 +76,7 @@ def reduce_windows_cpu(
     where = None if where is None else where.transpose(order)
     operands = Operands(x.transpose(order), where, None, masked)
 
-    def by_route(choose: Callable[[SlidingReduction, Array, Region], _Route]) -> Array:
-        return _reduce_tiles(reduction, operands, region, choose(reduction, x.dtype, region))
-
+    by_route = partial(_reduce_tiles, reduction, operands, region)
     sizes, run = reduction.window.sizes, partial(by_route, _plain_route)
     if x.itemsize <= 8 and prod(sizes) > 1:  # no kernel reads longdouble
         is_box = prod(sizes) > max(sizes)
@@ -89,7 +90,7 @@ def reduce_windows_cpu(
 
 
 def _reduce_tiles(
-    reduction: SlidingReduction, operands: Operands, region: Region, route: _Route
+    reduction: SlidingReduction, operands: Operands, region: Region, choose_route: _ChooseRoute
 ) -> Array:
     """Return a row of results, of the shape of `region`, for each row that `finalize` gives."""
     x, where, _, masked = operands
@@ -99,27 +100,42 @@ def _reduce_tiles(
     mask = np.empty(shape if masked else 0, bool)
     keeps_values = reduction.keeps_values and not masked
 
-    def reduce_tile(tile: Region) -> Array | None:
+    def index_of(tile: Region) -> tuple[Any, ...]:
         pairs = zip(tile, region, strict=True)
-        index = ..., *(slice(part.start - of.start, part.stop - of.start) for part, of in pairs)
-        target = out[index]
+        return ..., *(slice(part.start - of.start, part.stop - of.start) for part, of in pairs)
+
+    def finalize_into(tile: Region, found: Found) -> Array | None:
+        """Store the results, and return their `fill_value` if they are masked."""
+        values, count = found
+        count = np.array([prod(sizes)]) if count is None else count.reshape(-1)
+        selected = Selected(values.reshape(len(values), -1), count, _NO_NAN)
+        results = reduction.finalize(HOST, selected, masked).reshape(-1, *values.shape[1:])
+        out[index_of(tile)] = results
+        if masked:
+            mask[index_of(tile)] = results.mask
+        return results.fill_value if masked else None
+
+    def reduce_tile(tile: Region) -> Array | None:
+        target = out[index_of(tile)]
         values, valid = extend(HOST, window, x, where, tile)
         room = target if keeps_values and out.dtype == dtype else None
-        values, count = route.select(Tile(values.astype(dtype, copy=False), valid, sizes), room)
-        if count is not None or not keeps_values:
-            count = np.array([prod(sizes)]) if count is None else count.reshape(-1)
-            selected = Selected(values.reshape(len(values), -1), count, _NO_NAN)
-            values = reduction.finalize(HOST, selected, masked).reshape(target.shape)
-        if values is not target:
-            target[...] = values
-        if not masked:
-            return None
-        mask[index] = values.mask
-        return values.fill_value
+        found = route.select(Tile(values.astype(dtype, copy=False), valid, sizes), room)
+        if found.count is not None or not keeps_values:
+            return finalize_into(tile, found)
+        if found.values is not target:
+            target[...] = found.values
+        return None
 
     keep_freed_memory()
-    fill_value, *_ = threads.parallel_map(reduce_tile, route.tiles)
-    return attach_mask(out, mask, fill_value) if masked else out
+    inner, fill_values = window.holding(reduction.min_count, x.shape, region), []
+    if all(shape_of(inner)):
+        route = choose_route(reduction, dtype, inner)
+        fill_values += threads.parallel_map(reduce_tile, route.tiles)
+    for slab in frame(region, inner):  # one empty window stands for all that are too short
+        no_count = np.zeros(1, np.int64)
+        no_values = np.zeros((len(reduction.ranks(no_count)), *[1] * x.ndim), dtype)
+        fill_values.append(finalize_into(slab, Found(no_values, no_count)))
+    return attach_mask(out, mask, fill_values[0]) if masked else out
 
 
 def _plain_route(reduction: SlidingReduction, dtype: Array, region: Region) -> _Route:
@@ -160,8 +176,9 @@ def _compiled_route(reduction: SlidingReduction, dtype: Array, region: Region) -
             return Found(room, None)
         return general.select(tile, ranks)
 
-    parts = _split_off_edges(region, sizes, CACHE_LINE // dtype.itemsize)
-    elements = 2 * _TILE_BYTES // dtype.itemsize
+    # A network is as fast as a copy, so it pays to read the interior where it lies.
+    interior = _interior(region, sizes, CACHE_LINE // dtype.itemsize)
+    parts, elements = [interior, *frame(region, interior)], 2 * _TILE_BYTES // dtype.itemsize
     return _Route([tile for part in parts for tile in tiles(part, elements)], select)
 
 
@@ -172,18 +189,12 @@ def _insertion_is_faster(sizes: Sizes, dtype: Array, ranks: Array) -> bool:
     return size < 2**15 and face * vectors * _SLOT_TIME < presorted_time
 
 
-def _split_off_edges(region: Region, sizes: Sizes, margin: int) -> list[Region]:
-    """Return the interior, which needs no copy to be extended, and then a slab for each edge."""
-    edges = []
-    for axis, (part, size) in enumerate(zip(region, sizes, strict=True)):
-        if size > 1 and part.stop - part.start >= 8 * margin:
-            ends = part.start, part.start + margin, part.stop - margin, part.stop
-            first, region, last = (
-                (*region[:axis], slice(start, stop), *region[axis + 1 :])
-                for start, stop in pairwise(ends)
-            )
-            edges += first, last
-    return [region, *edges]
+def _interior(region: Region, sizes: Sizes, margin: int) -> Region:
+    """Return `region` less a margin, along the window's axes that can spare one."""
+    return tuple(
+        slice(part.start + margin, part.stop - margin) if size > 1 and n >= 8 * margin else part
+        for part, n, size in zip(region, shape_of(region), sizes, strict=True)
+    )
 
 
 @lru_cache(maxsize=4)

@@ -80,12 +80,15 @@ def _without(typing: Any, old: Any, held: Any, following: Any) -> Any:
 
 
 @helper
-def _replace(slots: Array, old: Any, new: Any) -> None:
-    """Take `old` out of the sorted vectors in `slots`, and put `new` in. The last is a sentinel."""
+def _replace(slots: Array, used: int, old: Any, new: Any) -> None:
+    """Take `old` out of the sorted vectors in `slots`, and put `new` in.
+
+    All past the first `used` hold the greatest key, and there is one at least.
+    """
     width = simd.width(slots)
     held = simd.load(slots, 0, width)
     previous = simd.minimum(held, new)
-    for at in range(0, len(slots) - width, width):
+    for at in range(0, used * width, width):
         following = simd.load(slots, at + width, width)
         remaining = _without(old, held, following)
         simd.store(slots, at, simd.maximum(previous, simd.minimum(remaining, new)))
@@ -117,16 +120,18 @@ def _slide(
         for at in range(0, len(slots), width):
             simd.store(slots, at, coding.left_out)
         entered = left = simd.counters(bits)
+        used = 0
         for row in range(1 - size, len(count)):
             start = (row + size - 1) * stride + lane
             simd.prefetch(bits, start + face[-1] + _AHEAD_BYTES // simd.itemsize(bits))
             for offset in face:
                 new, counted, _ = load_keys(bits, where, start + offset, coding)
                 entered, old = simd.add_mask(entered, counted), simd.full(bits, coding.left_out)
+                used = min(used + (counted != 0), full)
                 if row > 0:
                     old, counted, _ = load_keys(bits, where, start + offset - size * stride, coding)
                     left = simd.add_mask(left, counted)
-                _replace(slots, old, new)
+                _replace(slots, used, old, new)
             if row < 0:
                 continue
             simd.store(count, (row, lane), entered - left)
