@@ -1,8 +1,10 @@
 """Moving windows over Dask arrays: each block is joined with a halo from its neighbors.
 
-Blocks that are thinner than the window are first merged, and cut along the other axes in return.
+Blocks that are much thinner than the window are first merged. Those that would grow large are cut
+along the other axes.
 """
 
+from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterator
 from itertools import accumulate, pairwise, product
@@ -31,8 +33,10 @@ from xops._primitives.sliding.portable import SlidingReduction, reduce_windows
 from xops._primitives.sliding.window import Region, Window
 from xops.spec import ShapeError
 
-# Merged blocks are cut to this size, or to half that of x's, since a halo may double them.
-_BLOCK_BYTES = 16 * 2**20
+# A window may span so many blocks before they are merged, which saves work but holds more of them.
+_MOST_BLOCKS = 4
+# A block with its halo is kept to this size, unless those of x are larger.
+_BLOCK_BYTES = 32 * 2**20
 
 Range = tuple[int, int] | None
 """A part of a block along one axis. None stands for all of it."""
@@ -60,54 +64,62 @@ def reduce_windows_dask(
     assert region is None  # only tasks ask for one
     aligned = align({"x": x, "where": where})
     chunks = getattr(x, "chunks", aligned["x"].chunks)
-    merged = _merged_chunks(aligned["x"], reduction.window.sizes)
-    arrays = {name: rechunk_axes(a, merged) for name, a in aligned.items() if a is not None}
+    working = _working_chunks(aligned["x"], reduction.window.sizes)
+    arrays = {name: rechunk_axes(a, working) for name, a in aligned.items() if a is not None}
     result = _map_with_halos(reduction, arrays)
     leading = result.chunks[: len(reduction.leading_shape)]
     return rechunk(result, leading + chunks)
 
 
-def _merged_chunks(x: Array, sizes: Sizes) -> dict[int, Sizes]:
-    """Return chunks in which no block is thinner than the window."""
-    chunks = dict(enumerate(x.chunks))
+def _working_chunks(x: Array, sizes: Sizes) -> dict[int, Sizes]:
+    """Return chunks whose blocks are neither dwarfed by their halos, nor large with them."""
+    chunks, joined = dict(enumerate(x.chunks)), list(x.chunksize)
     for axis, size in enumerate(sizes):
-        if size > 1 and x.numblocks[axis] > 1:
-            if isnan(x.shape[axis]):
-                raise ShapeError(
-                    f"x has chunks of unknown size along axis {axis}, which the window spans; "
-                    "find them first with compute_chunk_sizes()"
-                )
+        if size == 1 or x.numblocks[axis] == 1:
+            continue
+        if isnan(length := x.shape[axis]):
+            raise ShapeError(
+                f"x has chunks of unknown size along axis {axis}, which the window spans; "
+                "find them first with compute_chunk_sizes()"
+            )
+        if size * x.numblocks[axis] > _MOST_BLOCKS * length:
             ends = [0]
             for end in accumulate(x.chunks[axis]):
-                if min(end - ends[-1], x.shape[axis] - end) >= size or end == x.shape[axis]:
+                if min(end - ends[-1], length - end) >= size or end == length:
                     ends.append(end)
             chunks[axis] = tuple(stop - start for start, stop in pairwise(ends))
-    if not prod(map(max, chunks.values())) > prod(x.chunksize):
-        return chunks
-    most = max(scaled(_BLOCK_BYTES) / x.itemsize, prod(x.chunksize) / 2)
+        joined[axis] = min(max(chunks[axis]) + size - 1, length)
+    most = max(scaled(_BLOCK_BYTES) / x.itemsize, 1.5 * prod(x.chunksize))
     for axis, size in enumerate(sizes):  # outer axes first, which leaves the shards contiguous
-        block_size = prod(map(max, chunks.values()))
-        if size == 1 and block_size > most:
-            step = max(int(max(chunks[axis]) * most / block_size), 1)
-            chunks[axis] = split_chunks(chunks[axis], step)
+        if size == 1 and prod(joined) > most:
+            joined[axis] = max(int(joined[axis] * most / prod(joined) / 1.5), 1)
+            chunks[axis] = split_chunks(chunks[axis], joined[axis])
     return chunks
 
 
 def _halos(window: Window, axis: int, chunks: Sizes) -> Iterator[_Halo]:
-    """Yield each block's halo. It lies in the next blocks, as none is thinner than the window."""
-    before, after, last = window.before[axis], window.after[axis], len(chunks) - 1
-    for block in range(len(chunks)):
-        # At an edge of the array, a block holds all that a reflection there needs.
-        wraps = window.mode == "wrap" and last > 0
-        behind = before if block > 0 or wraps else 0
-        ahead = after if block < last or wraps else 0
-        previous, following = (block - 1) % len(chunks), (block + 1) % len(chunks)
-        pieces: list[tuple[int, Range]] = [(block, None)]
-        if behind:
-            pieces.insert(0, (previous, (chunks[previous] - behind, chunks[previous])))
-        if ahead:
-            pieces.append((following, (0, ahead)))
-        yield _Halo(pieces, behind, ahead)
+    """Yield each block's halo along one axis."""
+    if window.sizes[axis] == 1 or len(chunks) == 1:
+        yield from (_Halo([(block, None)]) for block in range(len(chunks)))
+        return
+    ends = [0, *accumulate(chunks)]
+    length = ends[-1]
+    for first, last in pairwise(ends):
+        start, stop = window.reach(axis, slice(first, last))
+        if window.mode in ("reflect", "mirror"):  # the task must have what the edges reflect
+            start, stop = min(start, 2 * length - stop - 1), max(stop, 1 - start)
+        if window.mode != "wrap":
+            start, stop = max(start, 0), min(stop, length)
+        elif stop - start >= length:
+            start, stop = 0, length
+        pieces, position = [], start
+        while position < stop:
+            block = bisect_right(ends, position % length) - 1
+            offset = position % length - ends[block]
+            size = min(chunks[block] - offset, stop - position)
+            pieces.append((block, None if size == chunks[block] else (offset, offset + size)))
+            position += size
+        yield _Halo(pieces, first - start, stop - last)
 
 
 def _map_with_halos(reduction: SlidingReduction, arrays: dict[str, Array]) -> Array:
