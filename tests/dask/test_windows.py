@@ -45,7 +45,7 @@ def test_a_window_of_many_chunks_takes_one_read(carrier, tmp_path, rng):
 
 @pytest.mark.parametrize("window", [3, 21])
 def test_memory_does_not_grow_with_the_axis(window, force):
-    force(task_bytes="4000")
+    force(task_bytes="10000")
     x = da.random.default_rng(0).random((640, 1000), chunks=(4, -1))
     assert most_held(xops.rolling_median(x, window, axis=0)) < x.nbytes / 4
 

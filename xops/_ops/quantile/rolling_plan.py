@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from math import prod
-from typing import Any, NamedTuple, get_args
+from typing import Any, NamedTuple, cast, get_args
 
 import numpy as np
 
@@ -78,8 +78,8 @@ def _plan_rolling(
 
 
 def _plan_filter(size: Any, axes: Any, **others: Any) -> Plan:
-    fixed = {"q": 0.5, "method": "higher", "center": True, "min_count": 1}
-    return _plan_rolling(window=size, axis=axes, option="size", **fixed, **others)
+    fixed = {"q": 0.5, "method": "higher", "center": True, "min_count": 1, "option": "size"}
+    return _plan_rolling(window=size, axis=axes, **(others | fixed))
 
 
 def _read_sizes(option: str, window: Any, axes: tuple[int, ...], ndim: int) -> list[int]:
@@ -101,7 +101,7 @@ def _read_mode(mode: Any) -> Mode | None:
         raise DomainError(
             f"mode is {mode!r}; it must be None or one of {', '.join(get_args(Mode))}"
         )
-    return mode
+    return cast(Mode | None, mode)
 
 
 def _place_window(

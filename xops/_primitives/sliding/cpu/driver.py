@@ -77,7 +77,8 @@ def reduce_windows_cpu(
     operands = Operands(x.transpose(order), where, None, masked)
 
     by_route = partial(_reduce_tiles, reduction, operands, region)
-    sizes, run = reduction.window.sizes, partial(by_route, _plain_route)
+    sizes = reduction.window.sizes
+    run: Callable[[], Array] = partial(by_route, _plain_route)
     if x.itemsize <= 8 and prod(sizes) > 1:  # no kernel reads longdouble
         is_box = prod(sizes) > max(sizes)
         work = prod(shape_of(region)) * min(
@@ -120,7 +121,7 @@ def _reduce_tiles(
         values, valid = extend(HOST, window, x, where, tile)
         room = target if keeps_values and out.dtype == dtype else None
         found = route.select(Tile(values.astype(dtype, copy=False), valid, sizes), room)
-        if found.count is not None or not keeps_values:
+        if found.counts is not None or not keeps_values:
             return finalize_into(tile, found)
         if found.values is not target:
             target[...] = found.values

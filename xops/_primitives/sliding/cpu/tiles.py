@@ -37,12 +37,12 @@ class Found(NamedTuple):
 
     values: Array
     """A row for each rank, of the tile's shape."""
-    count: Array | None
+    counts: Array | None
     """One row of the tile's shape, or None if no window lacks a value."""
 
     def map(self, function: Callable[[Array], Array]) -> "Found":
         """Rearrange both arrays alike."""
-        return Found(function(self.values), None if self.count is None else function(self.count))
+        return Found(function(self.values), None if self.counts is None else function(self.counts))
 
 
 def in_segments(tile: Tile, axis: int, length: int, select: Callable[[Tile], Found]) -> Found:
