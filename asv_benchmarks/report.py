@@ -26,6 +26,10 @@ HEADLINE = {
         "percentile.AlongAxis",
         "float32 365 x 40000, axis 0, q=50",
     ),
+    "Medians of 1e7 values in 1,000 groups": (
+        "groups.Column",
+        "median of 1e7 float64 in 1,000 groups",
+    ),
     "Rolling median over 1e7 values, window 1,001": (
         "windows.RollingMedian",
         "float32 1e7 values, window 1,001",
@@ -33,6 +37,7 @@ HEADLINE = {
     "Median of 2 GB of Zarr, on Dask": ("dask_percentile.Time", "all axes, median"),
     "`polygamma(2, x)` of 2e6 float64": ("polygamma.Polygamma", "n=2, 2e6 float64"),
     "`digamma` of 2e6 float64": ("polygamma.Polygamma", "digamma, 2e6 float64"),
+    "`gammaln` of 2e6 float64": ("gamma.LogGamma", "gammaln, 2e6 float64"),
     "Stitch of 1e6 shuffled rows of 16": ("routing.Stitch", "(1e6, 16) shuffled"),
     "`check_numerics` of 5e7 float32": ("debug.CheckNumerics", "5e7 float32"),
 }
