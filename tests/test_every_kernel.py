@@ -111,18 +111,19 @@ def test_weighted_selection(shape, axis, rng):
     assert_same_quantiles("quantile", x, FIVE, axis=axis, weights=weights, method="inverted_cdf")
 
 
+@pytest.mark.parametrize("groups", [7, 5000])
+def test_selection_by_group(groups, rng):
+    x, ids = sample(rng, 35_000, "float32"), rng.permutation(35_000) % groups
+    expected = np.median(x[ids.argsort()].reshape(groups, -1).astype("float64"), axis=1)
+    np.testing.assert_allclose(xops.median(x, by=ids), expected, rtol=1e-6)
+
+
 def test_selection_across_dask_chunks(rng):
     da = pytest.importorskip("dask.array")
     x = sample(rng, 200_001, "float32")
     with tuning.force(dask_select="radix"):
         result = xops.median(da.from_array(x, 50_000)).compute()
     assert result == np.median(x)
-
-
-def test_selection_by_group(rng):
-    x, ids = sample(rng, 20_001, "float32"), rng.integers(5, size=20_001)
-    expected = [np.quantile(x[ids == group], 0.3, method="lower") for group in range(5)]
-    np.testing.assert_array_equal(xops.quantile(x, 0.3, by=ids, method="lower"), expected)
 
 
 @pytest.mark.parametrize("dtype", ["float32", "uint16"])

@@ -24,6 +24,11 @@ def only_kernels(monkeypatch):
     monkeypatch.delattr("xops._fusion.evaluation.call_unfused")
 
 
+@pytest.fixture(autouse=True)
+def long_running(monkeypatch):
+    monkeypatch.setattr("xops._ops.quantile.ranks.has_compiled", lambda: True)
+
+
 def test_the_tolerance_is_four_ulps(rng):
     powers = 2.0 ** np.arange(-1, 60)
     ranks = np.r_[powers, np.nextafter(powers, 0), rng.integers(1, 10**9, 999) / 2]
@@ -76,7 +81,11 @@ CALLS = [(0.3, "linear", False), ([0, 0.3], "linear", True), ([0.3, 1], "lower",
 def finalized(x, q, method, skip_nan):
     """A finalizer, what it is given for the columns of `x`, and what NumPy's calls make of that."""
     spec = xops.ArraySpec(x.shape, x.dtype)
-    plan = make_plan(spec, q, 0, False, None, -1, method, q_max=1, skip_nan=skip_nan)
+    plan = make_plan(
+        **xops.quantile.op.bind(spec, q, 0, method=method, fill_value=-1),
+        q_max=1,
+        skip_nan=skip_nan,
+    )
     selected = select(HOST, x, (0,), None, plan.reduction.ranks)
     return plan.finalizer, selected, plan.finalizer(HOST, selected, False)
 

@@ -114,7 +114,8 @@ SKEWS = {
     "a dozen": lambda rng, n: rng.integers(12, size=n),
     "Zipf": lambda rng, n: (5000 ** rng.random(n)).astype(int),
     "one holds most": lambda rng, n: rng.integers(300, size=n) * (rng.random(n) < 0.1),
-    "mostly empty": lambda rng, n: np.sort(rng.integers(3 * n, size=n)),
+    "sorted but for one": lambda rng, n: np.r_[np.arange(n - 1) // 99, 0],
+    "sorted, mostly empty": lambda rng, n: np.sort(rng.integers(3 * n, size=n)),
 }
 
 
@@ -138,6 +139,20 @@ def test_dtypes_and_strides(dtype, id_dtype, rng):
     expected = np.stack([x[k::3].min(0) for k in range(3)])
     np.testing.assert_array_equal(lowest(x), expected, strict=True)
     np.testing.assert_array_equal(lowest(x[:, 0]), expected[:, 0], strict=True)
+
+
+def test_sorted_ids_beyond_both_ends():
+    ids = np.int8([-2, -1, 0, 0, 0, 1, 1, 3, 100])
+    result = xops.median(np.arange(9), by=ids, num_groups=3, where=(ids >= 0) & (ids < 3))
+    np.testing.assert_array_equal(result, [3, 5.5, np.nan])
+
+
+def test_on_cupy(gpu, rng):
+    x, ids, where, weights = draw(rng, (21, 3), (21, 1))
+    for extra in {"where": where}, {"weights": weights}:
+        arrays = {name: gpu.put(array) for name, array in extra.items()}
+        result = xops.nanquantile(gpu.put(x), Q, 0, by=ids, num_groups=5, window=3, **arrays)
+        np.testing.assert_allclose(gpu.get(result), by_loop(x, Q, 0, ids, 5, 3, **extra), 1e-6)
 
 
 def test_masks_leave_values_out_and_hide_empty_groups():

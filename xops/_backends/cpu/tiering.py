@@ -79,6 +79,11 @@ def tiered(
     return compiled() if _ledger[kernel].is_compiled else _Tiered(kernel, size, plain, compiled)
 
 
+def has_compiled() -> bool:
+    """Return whether any work has moved to a kernel, which shows that this is no short program."""
+    return any(account.is_compiled for account in list(_ledger.values()))
+
+
 def has_numba() -> bool:
     """Load Numba, which takes a few tenths of a second, and return whether it can compile."""
     return numba_compat.is_usable()
@@ -144,8 +149,7 @@ class _Tiered(Generic[P, R]):
         if account.seconds + expected < _LOAD_SECONDS:
             return False
         accounts = list(_ledger.values())
-        is_started = any(other.is_compiled for other in accounts)
-        surplus = sum(other.seconds for other in accounts) - (0 if is_started else _START_SECONDS)
+        surplus = sum(other.seconds for other in accounts) - _START_SECONDS * (not has_compiled())
         budget = expected + min(account.seconds, surplus)
         return budget >= _COMPILE_SECONDS or (budget >= _LOAD_SECONDS and _is_on_disk(self.kernel))
 

@@ -9,7 +9,7 @@ from xops._backends.masked import is_masked
 from xops._core import Input, Op, dims
 from xops._ops.quantile.finalize import reject_empty_lane
 from xops._ops.quantile.plan import Plan, make_plan
-from xops._primitives.groups.reduction import reduce_groups, survey_ids
+from xops._primitives.groups.reduction import Grouping, reduce_groups, survey_ids
 from xops._primitives.select.reduction import specialize_reduction
 from xops._primitives.weighted.portable import weights_for_device
 from xops.spec import ArraySpec, DTypeError
@@ -36,12 +36,9 @@ def _specialize(
     if not plan.reduction.fractions and 0 not in plan.reduction.leading_shape:
         raise DTypeError("q is an ArraySpec, which only xops.infer takes")
     _check_empty_lanes(plan, result, x=x, where=where, weights=weights, by=by)
+    if plan.grouping is not None:
+        return partial(_reduce_groups, ctx, plan, plan.grouping)
     align = partial(_align_weights, ctx, plan, x.ndim)
-    if (grouping := plan.grouping) is not None:
-        reduce = partial(reduce_groups, ctx, plan.reduction, grouping)
-        return lambda x, where, weights, by: reduce(
-            x, where, align(weights), _align(by, grouping.id_axes, x.ndim)
-        )
     if isinstance(x, ArraySpec):  # for arrays of any shape, `select` chooses at each call
         reduce = specialize_reduction.portable(ctx, plan.reduction, x)
     else:
@@ -49,6 +46,12 @@ def _specialize(
     if weights is None:
         return lambda x, where, weights, by: reduce(x, where)
     return lambda x, where, weights, by: reduce(x, where, align(weights))
+
+
+def _reduce_groups(ctx: DeviceContext, plan: Plan, grouping: Grouping, *arrays: Array) -> Array:
+    x, where, weights, by = arrays
+    weights, by = _align_weights(ctx, plan, x.ndim, weights), _align(by, grouping.id_axes, x.ndim)
+    return reduce_groups(ctx, plan.reduction, grouping, x, where, weights, by)
 
 
 def _check_values(plan: Plan, result: ArraySpec, **arrays: Array) -> ArraySpec:

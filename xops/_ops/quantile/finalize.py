@@ -107,7 +107,8 @@ class Finalizer:
         rows = len(self.quantiles.q)
         low, high = values[:rows, :], values[rows:, :]
         on_host = ctx is HOST
-        if always_fuses(ctx) or (on_host and self.quantiles.fuse and self.dtype in _KERNEL_DTYPES):
+        has_kernel = on_host and self.dtype in _KERNEL_DTYPES
+        if always_fuses(ctx) or (has_kernel and self.quantiles.fuses_now):
             dtype = _KERNEL_DTYPES[self.dtype] if on_host else self.dtype
             operands = low, high, gamma, has_nan, empty, *self._fill_values(ctx)
             results = evaluate(ctx, _INTERPOLATE_AND_FILL, *operands, dtype=dtype, fuse=True)

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from xops._backends.cpu import has_compiled
 from xops._backends.device import HOST, Array, DeviceContext, context_of
 from xops._fusion import Formula
 from xops._ops.quantile.methods import METHODS, MethodName, locate
@@ -39,6 +40,11 @@ class Quantiles:
     def interpolates(self) -> bool:
         """Whether each result takes two ranks, and not one."""
         return METHODS[self.method].above is not None
+
+    @property
+    def fuses_now(self) -> bool:
+        """Whether `fuse` holds yet: a short program ends before the compiler is repaid."""
+        return self.fuse and has_compiled()
 
     def __call__(self, count: Array) -> Array:
         """Return a row of ranks for each `q`; if the method interpolates, then another for each."""
@@ -92,7 +98,7 @@ def _float32_gammas(ctx: DeviceContext, quantiles: Quantiles, count: Array) -> A
 
 
 def _fuses(ctx: DeviceContext, quantiles: Quantiles, count: Array) -> bool:
-    return quantiles.fuse and ctx is HOST and count.size > 1
+    return quantiles.fuses_now and ctx is HOST and count.size > 1
 
 
 @lru_cache(maxsize=len(METHODS))

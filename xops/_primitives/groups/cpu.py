@@ -1,20 +1,20 @@
-"""Selection within groups on the host: groups of like size become the rows of a matrix.
+"""Selection within groups on the host: a partition, after which groups of like size form rows.
 
-`select` then works on those rows as on any lanes. If many lanes share their ids, the matrices hold
-positions, and tiles of lanes are gathered by them. Otherwise they hold the values themselves.
+`select` then works on those rows as on any lanes. If many lanes share their ids, positions are
+partitioned, and tiles of lanes are gathered by them. Otherwise the values themselves are.
 """
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from math import prod
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from xops._backends.cpu import threads, tiered
 from xops._backends.device import HOST, DeviceContext
-from xops._backends.tiling import split_shape
+from xops._backends.tiling import split_range, split_shape
 from xops._primitives.groups.portable import (
     GroupQuery,
     mark_outside,
@@ -22,47 +22,69 @@ from xops._primitives.groups.portable import (
     pool,
     select_groups,
 )
-from xops._primitives.select.cpu.layout import Array, Index
+from xops._primitives.select.cpu.layout import Array
 from xops._primitives.select.portable import Selected, select
 from xops._primitives.weighted.portable import weighted_select
 
-# The groups of a matrix have at least this share of the values of its largest.
+# The groups of a size class have at least this share of the values of its largest.
 _LEAST_FILL = 0.8
-# Padding up to so many values costs less than one more matrix does.
+# Padding up to so many values costs less than one more class does.
 _FREE_PADDING = 2**14
-# Groups of one size have a matrix to themselves from so many values. It needs no mask.
+# Groups of one size have a class to themselves from so many values. It needs no mask.
 _UNPADDED = 2**18
 # A tile stays in the cache, yet dwarfs the cost of a call of `select`.
 _TILE_BYTES = 2**22
-# What the plain route holds for each value: its id, its place in the order, and its new place.
-_SCRATCH_BYTES = 28
+# What the plain route holds for each value: its id twice, and its place in the order.
+_SCRATCH_BYTES = 20
+# So many ids, evenly spaced, are enough to show of most that they are not sorted.
+_PROBES = 64
 
 
-class SizeClass(NamedTuple):
-    """Groups that make up one matrix, with a row for each."""
+class Segments(NamedTuple):
+    """Where groups that are not empty lie in a partitioned vector, from the largest down."""
 
     groups: Array
-    sizes: Array
-    """They descend, so the first is the length of a row."""
-    start: int
-    """Where the matrix begins in a buffer of all."""
-
-    def matrix(self, buffer: Array) -> Array:
-        rows, length = len(self.sizes), self.sizes[0]
-        return buffer[self.start : self.start + rows * length].reshape(rows, length)
-
-
-class Layout(NamedTuple):
-    """Where the groups lie in a buffer. Values that are in no group come after all matrices."""
-
-    classes: list[SizeClass]
     starts: Array
-    """For each group, and then for those values."""
-    size: int
+    sizes: Array
+
+    @classmethod
+    def between(cls, edges: Array) -> Self:
+        """Return the segments of groups that lie in order of their ids."""
+        sizes = np.diff(edges)
+        groups = np.argsort(-sizes)[: np.count_nonzero(sizes)]
+        return cls(groups, edges[groups], sizes[groups])
+
+    def part(self, span: slice) -> "Segments":
+        return Segments(self.groups[span], self.starts[span], self.sizes[span])
+
+    def rows(self, vector: Array) -> Array:
+        """Return a row for each group, padded with what follows it, or else with what precedes."""
+        first, length = self.starts[0], self.sizes[0]
+        if self.sizes[-1] == length and (np.diff(self.starts) == length).all():
+            return vector[first : first + len(self.starts) * length].reshape(-1, length)
+        windows = sliding_window_view(vector, length)
+        return windows[np.minimum(self.starts, len(windows) - 1)]
+
+    def members(self, total: int) -> Array | None:
+        """Return what is not padding in the rows of a vector of length `total`; None if all."""
+        if self.sizes[-1] == (length := self.sizes[0]):
+            return None
+        prefixes = sliding_window_view(np.repeat([True, False], length), length)[::-1]
+        before = np.maximum(self.starts + length - total, 0)
+        members: Array = prefixes[before + self.sizes]
+        return members ^ prefixes[before] if before.any() else members
 
 
-Partition = Callable[[Array, int, int, Sequence[Array]], tuple[Layout, list[Array]]]
-"""`partition(ids, groups, lanes, vectors)` gives each vector a buffer. `lanes` share the ids."""
+class Tile(NamedTuple):
+    """Some groups of like size, in some lanes."""
+
+    outer: slice
+    segments: Segments
+    inner: slice
+
+
+Partition = Callable[[Array, int, Sequence[Array]], tuple[Segments, list[Array]]]
+"""`partition(ids, groups, vectors)` gives the vectors with each group's values together."""
 
 
 @select_groups.register("numpy")
@@ -78,136 +100,128 @@ def select_groups_cpu(
     lanes, arrays = outer * inner, [x, where, weights]
     if ids.size == length and (lanes > 1 or query.window > 1):
         ids, positions = pool(np, query.window, 0, ids.ravel(), np.arange(length))
-        layout, (positions,) = _partition(ids, groups, lanes, [positions])
+        segments, (positions,) = _partition(ids, groups, [positions])
         take = partial(_gather, positions, arrays)
     else:
-        cells = ids if lanes == 1 else number_cells(HOST, ids, x.shape, groups)
-        cells, *arrays = pool(np, query.window, 1, cells, *arrays)
+        ids = ids if lanes == 1 else number_cells(HOST, ids, x.shape, groups)
+        ids, *arrays = pool(np, query.window, 1, ids, *arrays)
         outer, groups, inner = 1, groups * lanes, 1
-        vectors = [array.ravel() for array in arrays if array is not None]
-        layout, buffers = _partition(cells.ravel(), groups, 1, vectors)
-        take = partial(_slice, [None if array is None else buffers.pop(0) for array in arrays])
-    return _select_in_tiles(query, layout, take, (outer, groups, inner), x.dtype)
+        given = [array.ravel() for array in arrays if array is not None]
+        segments, vectors = _partition(ids.ravel(), groups, given)
+        take = partial(_cut, [None if array is None else vectors.pop(0) for array in arrays])
+    return _select_in_tiles(query, take, segments, ids.size, (outer, groups, inner), x.dtype)
 
 
-def _gather(positions: Array, arrays: list[Any], size_class: SizeClass, tile: Index) -> list[Any]:
+def _gather(positions: Array, arrays: list[Any], tile: Tile) -> list[Any]:
     """Return a tile of each array, as (outer, groups, length, inner)."""
-    outer, rows, inner = tile
-    index = size_class.matrix(positions)[rows]
+    index = tile.segments.rows(positions)
 
     def gather(lanes: Array) -> Array:  # `take` is faster, but would first copy a strided array
         return lanes.take(index, axis=1) if lanes.flags.c_contiguous else lanes[:, index]
 
-    return [None if array is None else gather(array[outer, :, inner]) for array in arrays]
+    return [None if array is None else gather(array[tile.outer, :, tile.inner]) for array in arrays]
 
 
-def _slice(buffers: list[Any], size_class: SizeClass, tile: Index) -> list[Any]:
-    """Return a tile of each buffer, as (1, groups, length, 1)."""
-    index = None, tile[1], slice(None), None
-    return [None if buffer is None else size_class.matrix(buffer)[index] for buffer in buffers]
+def _cut(vectors: list[Any], tile: Tile) -> list[Any]:
+    """Return a tile of each partitioned vector, as (1, groups, length, 1)."""
+    return [
+        None if vector is None else tile.segments.rows(vector)[None, ..., None]
+        for vector in vectors
+    ]
 
 
 def _select_in_tiles(
     query: GroupQuery,
-    layout: Layout,
-    take: Callable[[SizeClass, Index], list[Any]],
+    take: Callable[[Tile], list[Any]],
+    segments: Segments,
+    total: int,
     shape: tuple[int, int, int],
     dtype: np.dtype[Any],
 ) -> Selected:
-    """Select in each row of each matrix, for cells that have `shape`."""
+    """Select in cells that have `shape`, whose groups lie among `total` values."""
     values = np.zeros((len(query.ranks(np.array([1]))), *shape), dtype.newbyteorder("="))
     outputs = values, np.zeros(shape, np.int64), np.zeros(shape, bool)
     weighted = query.weighted._replace(axes=(2,))
 
-    def fill(task: tuple[SizeClass, Index]) -> None:
-        size_class, (outer, rows, inner) = task
-        x, where, weights = take(*task)
-        sizes, length = size_class.sizes[rows], size_class.sizes[0]
-        if sizes[-1] < length:
-            prefixes = sliding_window_view(np.repeat([True, False], length), length)
-            filled = prefixes[length - sizes][:, :, None]
-            where = np.broadcast_to(filled, x.shape) if where is None else where & filled
+    def fill(tile: Tile) -> None:
+        x, where, weights = take(tile)
+        if (members := tile.segments.members(total)) is not None:
+            members = np.broadcast_to(members[..., None], x.shape)
+            where = members if where is None else where & members
         if weights is None:
             selected = select(HOST, x, (2,), where, query.ranks)
         else:
             selected = weighted_select(HOST, weighted, x, where, weights)
-        cells = x.shape[0], x.shape[1], x.shape[3]
         for output, part in zip(outputs, selected, strict=True):
-            part_shape = cells if part.shape[-1] > 1 else (1, 1, 1)
-            output[..., outer, size_class.groups[rows], inner] = part.reshape(
-                *part.shape[:-1], *part_shape
+            cells = (x.shape[0], x.shape[1], x.shape[3]) if part.shape[-1] > 1 else (1, 1, 1)
+            output[..., tile.outer, tile.segments.groups, tile.inner] = part.reshape(
+                part.shape[:-1] + cells
             )
 
     # A group that is much of the work has all threads to itself.
-    tile_size = _TILE_BYTES // dtype.itemsize
-    most = max(layout.size * shape[0] * shape[2] // (2 * threads.available()), tile_size)
-    shared = []
-    for size_class in layout.classes:
-        length, tiled = size_class.sizes[0], (shape[0], len(size_class.sizes), shape[2])
-        for tile in split_shape(tiled, tile_size // length):
-            if length > most:
-                fill((size_class, tile))
-            else:
-                shared.append((size_class, tile))
+    tile_size, shared = _TILE_BYTES // dtype.itemsize, []
+    most = max(total * shape[0] * shape[2] // (2 * threads.available()), tile_size)
+    for tile in _tiles(segments, shape[0], shape[2], tile_size):
+        if tile.segments.sizes[0] > most:
+            fill(tile)
+        else:
+            shared.append(tile)
     threads.parallel_map(fill, shared)
     return Selected(*(output.reshape(*output.shape[:-3], prod(shape)) for output in outputs))
 
 
-def _partition(
-    ids: Array, groups: int, lanes: int, vectors: Sequence[Array]
-) -> tuple[Layout, list[Array]]:
-    """Run a `Partition`. The buffers' padding is zero."""
+def _tiles(segments: Segments, outer: int, inner: int, tile_size: int) -> Iterator[Tile]:
+    """Divide the groups into size classes, and cut each of those into tiles."""
+    while len(sizes := segments.sizes):
+        length, ascending = int(sizes[0]), sizes[::-1]
+        count = len(sizes) - int(ascending.searchsorted(length))
+        if count * length * outer * inner < _UNPADDED:
+            count = len(sizes) - int(ascending.searchsorted(int(length * _LEAST_FILL)))
+            count = min(max(count, _FREE_PADDING // (length * outer * inner)), len(sizes))
+        for before, rows, after in split_shape((outer, count, inner), tile_size // length):
+            yield Tile(before, segments.part(rows), after)
+        segments = segments.part(slice(count, None))
+
+
+def _partition(ids: Array, groups: int, vectors: Sequence[Array]) -> tuple[Segments, list[Array]]:
+    """Run a `Partition`, unless the ids are in order already."""
+    if (edges := _edges_if_sorted(ids, groups)) is not None:
+        return Segments.between(edges), [*vectors]
 
     def compiled() -> Partition:
         from xops._primitives.groups.cpu_kernels import partition
 
         return partition
 
+    plain: Partition = _partition_by_sorting
     widths = [vector.itemsize for vector in vectors]
     if max(widths) > 8:  # no kernel moves longdouble
-        return _partition_by_sorting(ids, groups, lanes, vectors)
+        return plain(ids, groups, vectors)
     kernel, scratch = ("partition groups", ids.dtype, *widths), _SCRATCH_BYTES * ids.size
-    partition = tiered(kernel, ids.size, _partition_by_sorting, compiled, scratch_bytes=scratch)
-    return partition(ids, groups, lanes, vectors)
+    return tiered(kernel, ids.size, plain, compiled, scratch_bytes=scratch)(ids, groups, vectors)
+
+
+def _edges_if_sorted(ids: Array, groups: int) -> Array | None:
+    def descends(vector: Array) -> bool:
+        return bool((vector[1:] < vector[:-1]).any())
+
+    def run_starts(span: slice) -> Array:
+        part = ids[span.start : span.stop + 1]
+        return np.flatnonzero(part[1:] != part[:-1]) + (span.start + 1)
+
+    if descends(ids[:: len(ids) // _PROBES + 1]):
+        return None
+    spans = split_range(len(ids), _TILE_BYTES // ids.itemsize)
+    starts = np.concatenate([[0], *threads.parallel_map(run_starts, spans), [len(ids)]])
+    run_ids = ids[starts[:-1]]
+    return None if descends(run_ids) else starts[run_ids.searchsorted(np.arange(groups + 1))]
 
 
 def _partition_by_sorting(
-    ids: Array, groups: int, lanes: int, vectors: Sequence[Array]
-) -> tuple[Layout, list[Array]]:
-    marked = mark_outside(ids, groups)
-    marked[marked < 0] = groups
-    sizes, narrow = np.bincount(marked, minlength=groups + 1), np.min_scalar_type(groups)
-    layout = lay_out(sizes, lanes)
-    order = marked.astype(narrow).argsort(stable=narrow.itemsize <= 2)  # which is a radix sort
-    places = np.repeat(layout.starts - (sizes.cumsum() - sizes), sizes) + np.arange(len(ids))
-    buffers = [np.zeros(layout.size, vector.dtype) for vector in vectors]
-    for buffer, vector in zip(buffers, vectors, strict=True):
-        buffer[places] = vector[order]
-    return layout, buffers
-
-
-def lay_out(sizes: Array, lanes: int) -> Layout:
-    """Return the layout for groups of `sizes`, of which the last is that of no group."""
-    order = np.argsort(-sizes[:-1])
-    descending = sizes[order]
-    classes, starts, size = [], np.zeros(len(sizes), np.int64), 0
-    for span in _split_by_size(descending, lanes):
-        classes.append(SizeClass(order[span], descending[span], size))
-        length, stop = descending[span.start], size + descending[span.start] * len(order[span])
-        starts[order[span]] = np.arange(size, stop, length)
-        size = int(stop)
-    starts[-1] = size
-    return Layout(classes, starts, size + int(sizes[-1]))
-
-
-def _split_by_size(descending: Array, lanes: int) -> Iterator[slice]:
-    """Yield the span of each size class. Empty groups are in none."""
-    negated, start, last = -descending, 0, np.count_nonzero(descending)
-    while start < last:
-        length = int(descending[start])
-        stop = int(negated.searchsorted(-length, "right"))
-        if (stop - start) * length * lanes < _UNPADDED:
-            stop = int(negated.searchsorted(-int(length * _LEAST_FILL), "right"))
-            stop = min(max(stop, start + _FREE_PADDING // (length * lanes)), last)
-        yield slice(start, stop)
-        start = stop
+    ids: Array, groups: int, vectors: Sequence[Array]
+) -> tuple[Segments, list[Array]]:
+    # What is in no group comes first. NumPy's stable sort of narrow integers is a radix sort.
+    keys = (mark_outside(ids, groups) + 1).astype(np.min_scalar_type(groups))
+    order = keys.argsort(stable=keys.itemsize <= 2)
+    edges = np.bincount(keys, minlength=groups + 1).cumsum()
+    return Segments.between(edges), [vector[order] for vector in vectors]

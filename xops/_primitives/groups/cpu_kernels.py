@@ -9,7 +9,7 @@ from xops._backends.cpu import simd, threads
 from xops._backends.cpu.jit import helper, lean_kernel, read_only
 from xops._backends.cpu.memory import CACHE_LINE
 from xops._backends.tiling import ceil_div, split_range
-from xops._primitives.groups.cpu import Layout, lay_out
+from xops._primitives.groups.cpu import Segments
 from xops._primitives.select.cpu.layout import Array
 
 # A tile keeps a cursor for each group, which must cost little beside its values.
@@ -24,31 +24,32 @@ _CACHED_GROUPS = 4096
 _BATCH = 256
 
 
-def partition(
-    ids: Array, groups: int, lanes: int, vectors: Sequence[Array]
-) -> tuple[Layout, list[Array]]:
+def partition(ids: Array, groups: int, vectors: Sequence[Array]) -> tuple[Segments, list[Array]]:
     """Run a `Partition`. Each tile's counts say where its values go, so tiles need no order."""
-    ids = read_only(np.require(ids, ids.dtype.newbyteorder("="), "CA"))
+    ids = read_only(np.require(ids, ids.dtype.newbyteorder("="), ["C", "A"]))
     share = ceil_div(len(ids), threads.available())
     tiles = split_range(len(ids), max(share, groups * _VALUES_PER_CURSOR, _LEAST_TILE))
     counts = np.zeros((len(tiles), groups + 1 + _PADDING), np.int64)[:, : groups + 1]
     threads.parallel_map(lambda t: _count(ids[tiles[t]], counts[t]), range(len(tiles)))
     ends = counts.cumsum(axis=0)
-    layout = lay_out(ends[-1], lanes)
-    firsts = layout.starts + ends - counts
-    buffers = [np.zeros(layout.size, vector.dtype) for vector in vectors]
+    # Groups go in order of size, as they will be read. What is in no group comes last.
+    order, _, sizes = Segments.between(ends[-1].cumsum() - ends[-1])
+    starts = np.full(groups + 1, sizes.sum())
+    starts[order] = sizes.cumsum() - sizes
+    firsts = starts + ends - counts
+    buffers = [np.zeros(len(ids), vector.dtype) for vector in vectors]
 
     def scatter(t: int) -> None:
         for vector, buffer in zip(vectors, buffers, strict=True):
             words, cursors = f"i{vector.itemsize}", counts[t]
             cursors[:] = firsts[t]
-            source = read_only(np.require(vector[tiles[t]].view(words), requirements="CA"))
+            source = read_only(np.require(vector[tiles[t]].view(words), requirements=["C", "A"]))
             _scatter(
                 ids[tiles[t]], source, cursors, buffer.view(words), np.empty(_BATCH, np.uint64)
             )
 
     threads.parallel_map(scatter, range(len(tiles)))
-    return layout, buffers
+    return Segments(order, starts[order], sizes), buffers
 
 
 @helper

@@ -112,7 +112,7 @@ def prepare_groups(
     if not is_masked(by):
         return prepare(ctx, x, where, weights), by
     ids, mask = split_mask(by)
-    visible = np.ma.MaskedArray(np.ones(ids.shape, bool), mask)
+    visible = np.ma.MaskedArray(np.ones(ids.shape, bool), np.ma.getmask(by))
     ids = ids if mask is None else np.where(mask, -1, ids.astype(np.int64))
     return prepare(ctx, x, visible if where is None else visible & where, weights), ids
 

@@ -156,7 +156,8 @@ class _GroupTasks(PassTasks):
         """Reduce some cells in memory, or one large one in passes over the shards."""
         if not is_large:
             return self._reduce(span.stop - span.start, [shard.part(span) for shard in replay()])
-        tasks, states = self._of_vectors, None
+        tasks = self._of_vectors
+        states: Any = None
         for _ in self.search.steps:
             partials = []
             for _, x, weights, masked in (shard.part(span) for shard in replay()):

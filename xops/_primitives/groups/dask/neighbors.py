@@ -55,7 +55,8 @@ def reduce_neighbors(
     source, reduce = Source(graph, chunked.arrays), Deferred(_reduce_span, reduction, x.dtype)
     parts = parts_of_new_blocks(x.chunks[axis], tuple(sizes))
     local = by.astype(np.int64) - np.repeat(firsts[:-1], sizes).reshape(by.shape)
-    span_ids, gate, done = np.split(local, edges[1:-1], axis), None, []
+    span_ids, gate = np.split(local, edges[1:-1], axis), None
+    done: list[TaskRef] = []
     for column, span in product(chunked.columns(), range(len(sizes))):
         if is_staged and len(done) >= 2 * stage and len(done) % stage == 0:
             gate = graph.barrier("wait", (len(done),), [gate, *done[-2 * stage : -stage]])
@@ -93,11 +94,11 @@ def _reduce_span(
     grid = tuple(len(blocks) if each == axis else 1 for each in range(by.ndim))
 
     def join(arrays: tuple[Array, ...]) -> Array:
+        if arrays[0] is None:
+            return None
         pairs = zip(arrays, cuts, strict=True)
         return concatenate_blocks(grid, *(a[(*[slice(None)] * axis, cut)] for a, cut in pairs))
 
     with ctx.current():
-        operands = [
-            None if arrays[0] is None else join(arrays) for arrays in zip(*loaded, strict=True)
-        ]
-        return reduce_groups(ctx, reduction, grouping, *operands[:3], by)
+        x, where, weights, _ = map(join, zip(*loaded, strict=True))
+        return reduce_groups(ctx, reduction, grouping, x, where, weights, by)
