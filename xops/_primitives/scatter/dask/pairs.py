@@ -17,7 +17,7 @@ from dask.array.core import normalize_chunks
 from dask.task_spec import TaskRef
 
 from xops._backends.dask.blocks import as_array, pack_masked
-from xops._backends.dask.graphs import Graph, Index
+from xops._backends.dask.graphs import Graph, Index, wait_for
 from xops._backends.dask.rechunk import Chunks, rechunk
 from xops._backends.device import Array, DeviceContext, context_of, has_values
 from xops._core import reject_masked
@@ -195,7 +195,8 @@ def _cut_like(index: da.Array, data: da.Array) -> da.Array:
     """Cut the one block of `index` where the blocks of `data` turn out to end."""
     graph = Graph([index, data], "cut like")
     whole, last = TaskRef((index.name, *[0] * index.ndim)), data.numblocks[0] - 1
-    start: Any = 0
+    # Without this, Dask may measure every block of data, and hold it, before it reads the index.
+    start = graph.add("start", (), wait_for, whole, 0)
     for n in range(last + 1):
         block = TaskRef((data.name, n, *[0] * (data.ndim - 1)))
         stop = None if n == last else graph.add("offset", (n,), _add_length, start, block)
