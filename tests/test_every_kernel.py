@@ -157,6 +157,9 @@ def test_check_numerics(dtype, step, rng):
         xops.check_numerics(x)
     error = raised.value
     assert (error.index, error.nan_count, error.neginf_count) == ((40_001,), 1, 1)
+    assert xops.check_numerics(x[:-1], allow_nan=True, min=np.nanmin(x[:-1])) is not None
+    with pytest.raises(xops.NumericsError, match=" above "):
+        xops.check_numerics(x[:40_000], max=np.nextafter(x[:40_000].max(), -np.inf, dtype=dtype))
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])

@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 from functools import partial
+from importlib import import_module
 
 import numpy as np
 
@@ -53,6 +54,15 @@ def _read(x):
     return lambda: threads.parallel_map(np.max, parts)
 
 
+def _wrong(results, check_faulty):
+    """Return the peers that found a fault in clean data, and xops if it misses a real one."""
+    wrong = [name for name, result in results.items() if name != "xops" and not result]
+    with suppress(xops.NumericsError):
+        check_faulty()
+        wrong.append("xops")
+    return wrong
+
+
 class CheckNumerics(_Race):
     cases = {
         "5e7 float32": _values(5e7),
@@ -77,11 +87,90 @@ class CheckNumerics(_Race):
     }
 
     def wrong(self, results):
-        """Return the peers that found a fault in clean data, and xops if it misses a real one."""
-        wrong = [name for name, result in results.items() if name != "xops" and not result]
         x = self.arguments[0].copy()
         x[(-1,) * x.ndim] = np.nan
-        with suppress(xops.NumericsError):
-            xops.check_numerics(x)
-            wrong.append("xops")
-        return wrong
+        return _wrong(results, partial(xops.check_numerics, x))
+
+
+def _field(ocean):
+    """A century of monthly fields, perhaps with a third of the cells NaN, and a mask of the rest."""
+
+    def make():
+        x = np.random.default_rng(0).random((scaled(1200, 3), scaled(200), scaled(200)), "float32")
+        where = np.ones(x.shape[1:], bool)
+        where[:, : x.shape[2] // 3] = False
+        x[:, ~where] = np.nan if ocean else 0
+        return x, where if ocean else None
+
+    return make
+
+
+def _numpy_in_range(x, where):
+    where = True if where is None else where
+    return lambda: x.min(initial=0, where=where) >= 0 and x.max(initial=1, where=where) <= 1
+
+
+def _jax_in_range(x, where):
+    import jax
+
+    array = jax.device_put(x)
+    outside = np.False_ if where is None else ~where
+    in_range = jax.jit(lambda a: ((a >= 0) & (a <= 1) | outside).all())
+    return lambda: bool(in_range(array))
+
+
+class CheckBounds(_Race):
+    cases = {
+        "4.8e7 float32 within min and max": _field(ocean=False),
+        "4.8e7 float32 within min and max, a third NaN and left out by where": _field(ocean=True),
+    }
+    contenders = {
+        "xops": lambda x, where: partial(xops.check_numerics, x, min=0, max=1, where=where),
+        "NumPy": _numpy_in_range,
+        "JAX": _jax_in_range,
+        "floor": lambda x, where: _read(x),
+    }
+
+    def wrong(self, results):
+        x, where = self.arguments[0].copy(), self.arguments[1]
+        x[-1, -1, -1] = 9.97e36
+        return _wrong(results, partial(xops.check_numerics, x, min=0, max=1, where=where))
+
+
+def _state(convert):
+    """The biases, norms and small matrices of a model, by name."""
+
+    def make():
+        rng, shapes = np.random.default_rng(0), [(64,), (256,), (32, 32), (10,), (16, 3, 3, 3)]
+        arrays = (rng.random(shapes[at % 5], "float32") for at in range(scaled(300)))
+        return ({f"layer{at}.weight": convert(array) for at, array in enumerate(arrays)},)
+
+    return make
+
+
+def _tensor(array, dtype="float32", requires_grad=False):
+    torch = import_module("torch")
+    return torch.from_numpy(array).to(getattr(torch, dtype)).requires_grad_(requires_grad)
+
+
+def _loop(state):
+    first = next(iter(state.values()))
+    isfinite = np.isfinite if isinstance(first, np.ndarray) else import_module("torch").isfinite
+    return lambda: all(isfinite(array).all() for array in state.values())
+
+
+class CheckStateDict(_Race):
+    cases = {
+        "a dict of 300 small tensors": _state(_tensor),
+        "a dict of 300 small bfloat16 parameters": _state(lambda x: _tensor(x, "bfloat16", True)),
+        "a dict of 300 small NumPy arrays": _state(np.asarray),
+    }
+    contenders = {
+        "xops": lambda state: partial(xops.check_numerics, state),
+        "a loop of isfinite().all()": _loop,
+    }
+
+    def wrong(self, results):
+        state = dict(self.arguments[0])
+        state["layer7.weight"] = state["layer7.weight"] * np.nan
+        return _wrong(results, partial(xops.check_numerics, state))

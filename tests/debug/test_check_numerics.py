@@ -18,7 +18,7 @@ from xops._primitives.scan import cpu as scan_cpu
 from xops._primitives.scan import portable as scan
 
 nan, inf = np.nan, np.inf
-CHOICES = [(True, True), (True, False), (False, True)]
+CHOICES = [scan.Criteria(*flags) for flags in [(True, True), (True, False), (False, True)]]
 
 
 def failure(*args, **kwargs):
@@ -91,9 +91,9 @@ def test_scan_at_the_borders_of_each_format(dtype, tiny_tiles):
     for value in info.max, info.min, info.smallest_subnormal, -0.0, inf, -inf, nan, -nan:
         x = np.zeros(131, dtype)
         (x.imag if x.dtype.kind == "c" else x)[77] = value
-        for find_nan, find_inf in CHOICES:
-            expected = (find_nan and np.isnan(value)) or (find_inf and np.isinf(value))
-            assert scan.has_bad(HOST, x, find_nan, find_inf) == expected
+        for choice in CHOICES:
+            expected = (choice.nan and np.isnan(value)) or (choice.inf and np.isinf(value))
+            assert scan.has_bad(HOST, x, None, choice) == expected
 
 
 @pytest.mark.parametrize("bits", [0x7F800001, 0x7FFFFFFF, 0xFF800001, 0xFFFFFFFF])
@@ -123,8 +123,8 @@ def test_scan_and_position_in_any_layout(layout, dtype, rng, threads, tiny_tiles
         base.flat[rng.integers(base.size, size=2)] = rng.choice([nan, inf, -inf], 2)
         x = layout(base)
         for choice in CHOICES:
-            portable = scan.has_bad.portable(HOST, x, *choice)
-            assert scan.has_bad(HOST, x, *choice) == portable
+            portable = scan.has_bad.portable(HOST, x, None, choice)
+            assert scan.has_bad(HOST, x, None, choice) == portable
         if len(bad := np.argwhere(~np.isfinite(x))):
             counts = np.isnan(x).sum(), (x == inf).sum(), (x == -inf).sum()
             assert facts(failure(x)) == (*counts, tuple(bad[0]))
@@ -147,7 +147,7 @@ def test_a_mask_in_another_layout_than_its_values(layout, dtype, rng, threads, t
         values = np.broadcast_to(values, (2, *values.shape))
         for mask in rng.random(values.shape) < 0.7, np.ma.nomask:
             shown = (np.isnan(values) & ~mask).any()
-            assert scan.has_bad(HOST, np.ma.array(values, mask=mask), True, True) == shown
+            assert scan.has_bad(HOST, np.ma.array(values, mask=mask), None, CHOICES[0]) == shown
 
 
 @pytest.mark.parametrize(("jit", "limit"), [("always", 2**16), ("never", 2**21)])

@@ -5,7 +5,7 @@ import pytest
 
 import xops
 from xops._backends.device import HOST
-from xops._primitives.scan.portable import has_bad
+from xops._primitives.scan.portable import Criteria, has_bad
 
 
 @pytest.mark.parametrize("dtype", ["float16", "float32", "float64", "complex64"])
@@ -16,14 +16,14 @@ def test_scan_agrees_with_the_portable_one(gpu, dtype, view):
     for at, bad in [(0, np.nan), (2, np.inf), (3, np.nan), (2500, -np.inf), (2500, -np.nan)]:
         x = np.full(2501, np.finfo(dtype).max, dtype)
         (x.imag if x.dtype.kind == "c" else x)[at] = bad
-        for nan, inf in [(True, True), (True, False), (False, True)]:
-            expected = has_bad.portable(HOST, view(x), nan, inf)
-            assert has_bad(gpu.ctx, view(gpu.put(x)), nan, inf) == expected
+        for criteria in Criteria(True, True), Criteria(True, False), Criteria(False, True):
+            expected = has_bad.portable(HOST, view(x), None, criteria)
+            assert has_bad(gpu.ctx, view(gpu.put(x)), None, criteria) == expected
 
 
 def test_scan_of_no_value_and_of_one(gpu):
-    assert not has_bad(gpu.ctx, gpu.put(np.empty((0, 3), "float32")), True, True)
-    assert has_bad(gpu.ctx, gpu.put(np.array(np.nan, "float32")), True, True)
+    assert not has_bad(gpu.ctx, gpu.put(np.empty((0, 3), "float32")), None, Criteria(True, True))
+    assert has_bad(gpu.ctx, gpu.put(np.array(np.nan, "float32")), None, Criteria(True, True))
 
 
 @pytest.mark.parametrize(

@@ -69,3 +69,45 @@ def test_bfloat16_tensors_at_the_border_of_the_format(torch, size):
     assert xops.check_numerics(x, allow_inf=True) is x
     with pytest.raises(xops.NumericsError, match=r"1 -inf .* at \(1, 2\)"):
         xops.check_numerics(x)
+
+
+GRADIENT_TEXT = r"root \[w\] \(gradient\): 1 \+inf in float32 \(2,\); the first is at \(1,\)"
+
+
+def root_of_checked(x, **options):
+    """The values are fine, but at zero the gradient is infinite."""
+    checked = xops.check_numerics({"w": x}, "root", gradient=True, min=0, **options)
+    return (checked["w"] ** 0.5).sum()
+
+
+@pytest.mark.parametrize("names", ["grad", "jit grad", "grad jit", "jit vmap grad"])
+def test_the_gradient_in_jax(jax, names):
+    function, batched = transformed(root_of_checked, names, jax), "vmap" in names
+    good, bad = (jax.numpy.array([[1.0, 4], x] if batched else x) for x in ([1.0, 4], [1.0, 0]))
+    assert function(good).ravel()[-2:].tolist() == [0.5, 0.25]
+    with pytest.raises((xops.NumericsError, jax.errors.JaxRuntimeError), match=GRADIENT_TEXT):
+        jax.block_until_ready(function(bad))
+    masked = transformed(lambda x: root_of_checked(x, where=x > 0), names, jax)
+    assert masked(bad).ravel()[-1] == float("inf")
+
+
+@pytest.mark.parametrize("names", ["grad", "vmap grad"])
+def test_the_gradient_under_torch_func(torch, names):
+    function, batched = transformed(root_of_checked, names, torch.func), "vmap" in names
+    good, bad = (torch.tensor([[1.0, 4], x] if batched else x) for x in ([1.0, 4], [1.0, 0]))
+    assert function(good).ravel()[-2:].tolist() == [0.5, 0.25]
+    with pytest.raises(xops.NumericsError, match=GRADIENT_TEXT):
+        function(bad)
+    masked = transformed(lambda x: root_of_checked(x, where=x > 0), names, torch.func)
+    assert masked(bad).ravel()[-1] == torch.inf
+
+
+def test_only_the_gradient_through_the_call_is_checked(torch):
+    x = torch.tensor([1.0, 0], requires_grad=True)
+    with pytest.raises(xops.NumericsError, match=GRADIENT_TEXT) as caught:
+        root_of_checked(x).backward()
+    assert caught.value.path == ("w",)
+    (xops.check_numerics(x, gradient=True).relu_() + x.sqrt()).sum().backward()
+    assert x.grad.tolist() == [1.5, torch.inf]
+    with torch.no_grad():
+        assert xops.check_numerics(x, gradient=True) is x

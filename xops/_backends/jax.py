@@ -43,9 +43,27 @@ def from_numpy(result: Any, sources: Iterable[Array]) -> Any:
     return jax.device_put(result, next(devices, None))
 
 
-def with_values(work: Callable[[Array], None], x: Array) -> None:
-    """Call `work` on `x`, out of autodiff's sight. Under `jit` and `vmap` it is still a tracer."""
-    work(jax.lax.stop_gradient(x))
+def with_values(work: Callable[..., None], x: Array, *masks: Array) -> None:
+    """Call `work` on arrays, out of autodiff's sight. Under `jit` and `vmap` they stay tracers."""
+    work(jax.lax.stop_gradient(x), *masks)
+
+
+def with_gradient(work: Callable[..., None], x: Array, *others: Array) -> Array:
+    """Return `x`, and in the backward pass call `work` on its gradient and the `others`."""
+    return _watched(work, x, others) if jnp.issubdtype(x.dtype, jnp.inexact) else x
+
+
+@partial(jax.custom_vjp, nondiff_argnums=(0,))
+def _watched(work: Callable[..., None], x: Array, others: Sequence[Array]) -> Array:
+    return x
+
+
+def _watch(work: Callable[..., None], others: Sequence[Array], gradient: Array) -> Any:
+    work(gradient, *others)
+    return gradient, None
+
+
+_watched.defvjp(lambda work, x, others: (x, others), _watch)
 
 
 def is_differentiable(array: Array) -> bool:

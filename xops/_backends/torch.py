@@ -120,30 +120,76 @@ def from_numpy(result: Any, sources: Iterable[Array]) -> Any:
     return torch.from_numpy(array if array.flags.writeable else array.copy())
 
 
-def with_values(work: Callable[[Tensor], None], x: Tensor) -> None:
-    """Call `work` on the values of `x`, out of autograd's sight; under `vmap`, on each example."""
-    if _HAS_PRIVATE_INTERFACES and not torch._C._are_functorch_transforms_active():
-        work(x.detach())
+def join(tensors: Sequence[Tensor]) -> Tensor | None:
+    """Return the values of all the tensors as one vector, or None if they have none to join."""
+    try:
+        with torch.no_grad():
+            joined = torch.cat([tensor.flatten() for tensor in tensors])
+    except RuntimeError:  # several devices, or a sparse layout
+        return None
+    return joined if type(joined) is Tensor and joined.layout is torch.strided else None
+
+
+def _may_be_transformed() -> bool:
+    """Return whether a transform of `torch.func` may be running."""
+    return not _HAS_PRIVATE_INTERFACES or torch._C._are_functorch_transforms_active()
+
+
+def with_values(work: Callable[..., None], x: Tensor, *masks: Array) -> None:
+    """Call `work` on the arrays, out of autograd's sight; under `vmap`, on each example."""
+    if _may_be_transformed():
+        _Unwrap.apply(work, x.detach(), *masks)
     else:
-        _Unwrap.apply(work, x.detach())
+        work(x.detach(), *masks)
 
 
 class _Unwrap(torch.autograd.Function):
     """Under `torch.func`, tensors have no values to read except inside a Function's `forward`."""
 
     @staticmethod
-    def forward(work: Callable[[Tensor], None], x: Tensor) -> None:
-        work(x)
+    def forward(*inputs: Any) -> None:
+        work, *tensors = inputs
+        work(*tensors)
 
     @staticmethod
     def setup_context(context: Any, inputs: Any, output: None) -> None:
         """Save nothing, as there is no backward pass."""
 
     @staticmethod
-    def vmap(info: Any, axes: Any, work: Callable[[Tensor], None], x: Tensor) -> tuple[None, None]:
-        for example in x.unbind(axes[1]):
-            _Unwrap.apply(work, example)
+    def vmap(info: Any, axes: Any, work: Callable[..., None], *tensors: Tensor) -> Any:
+        pairs = list(zip(tensors, axes[1:], strict=True))
+        for at in range(info.batch_size):
+            _Unwrap.apply(work, *(x if axis is None else x.select(axis, at) for x, axis in pairs))
         return None, None
+
+
+def with_gradient(work: Callable[..., None], x: Tensor, *others: Tensor) -> Tensor:
+    """Return `x`, and in the backward pass call `work` on its gradient and the `others`."""
+    is_followed = needs_gradient([x]) or _may_be_transformed()
+    return _Watched.apply(work, x, *others) if is_followed else x
+
+
+class _Watched(torch.autograd.Function):
+    generate_vmap_rule = True
+
+    @staticmethod
+    def forward(*inputs: Any) -> Tensor:
+        return inputs[1].clone()  # autograd would forbid changing a view in place, as ReLU may
+
+    @staticmethod
+    def setup_context(context: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+        context.work, _, *others = inputs
+        context.save_for_backward(*others)
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        others = context.saved_tensors
+        context.work(gradient, *others)
+        return None, gradient, *[None] * len(others)
+
+    @staticmethod
+    def jvp(context: Any, *tangents: Any) -> Tensor:
+        return tangents[1].clone()
 
 
 def is_differentiable(array: Array) -> bool:

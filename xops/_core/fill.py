@@ -24,7 +24,7 @@ def resolve_fill(given: Any, dtype: str) -> Any:
     if given is None:
         return "NaT" if dtype.startswith("datetime") else None
     value, kind = _as_scalar(given), kind_of(dtype)
-    if kind == "other":  # a name does not tell enough of a record, so `fill_array` decides
+    if kind in ("float8", "other"):  # their names do not tell enough, so `fill_array` decides
         return value
     convert = {"text": _convert_text, "time": _convert_time}.get(kind, _convert_number)
     if kind == "time" and (zone := getattr(value, "tzinfo", None)):

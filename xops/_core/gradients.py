@@ -1,12 +1,16 @@
-"""An elementwise op's partial derivatives, handed to PyTorch's autograd or JAX's autodiff."""
+"""What an op declares of gradients, handed to PyTorch's autograd or JAX's autodiff."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from xops._backends import views
-from xops._backends.device import Array, DeviceContext
+from xops._backends.device import Array, DeviceContext, library_of
+
+if TYPE_CHECKING:
+    from xops._core.op import Arguments, Op
 
 Derivative = Callable[..., Array]
 """A partial derivative, as a function of all the op's arrays.
@@ -39,6 +43,25 @@ def call_differentiably(
     return backend.call_elementwise(
         partial(_call, function, constants), tuple(of_operands), *operands.values()
     )
+
+
+def hand_on(op: "Op[Any]", arguments: "Arguments") -> Any:
+    """Return a guard's input, on whose gradient the guard is called too if it asks for that."""
+    assert op.passes_through
+    x = arguments[op.passes_through]
+    changes = op.on_gradient and op.on_gradient(arguments)
+    if changes is None or library_of(type(x)) not in views.LIBRARIES:
+        return x
+    backend = views.backend_of(library_of(type(x)))
+    names = [name for name in op.inputs if backend.is_differentiable(arguments[name])]
+    if op.passes_through not in names:
+        return x
+    constants = arguments | changes | dict.fromkeys(names)  # which does not keep `x` alive
+
+    def guard(*arrays: Array) -> None:
+        op.call(constants | dict(zip(names, arrays, strict=True)))
+
+    return backend.with_gradient(guard, *(arguments[name] for name in names))
 
 
 def _call(function: Callable[..., Array], constants: dict[int, Array], *operands: Array) -> Array:

@@ -7,7 +7,7 @@ import numpy as np
 from xops._backends.device import is_readable, library_of, to_host
 from xops._core.inputs import option_as_array
 from xops._core.specs import spec_of
-from xops.spec import DTypeError
+from xops.spec import DTypeError, ShapeError
 from xops.spec.dtypes import REAL
 
 # bfloat16 is a float32 with this many fewer bits.
@@ -25,6 +25,26 @@ def read_numbers(name: str, given: Any) -> np.ndarray[Any, Any]:
         # Each item has a precision of its own.
         items = [read_numbers(f"{name}[{position}]", item) for position, item in enumerate(given)]
         return option_as_array(name, items, REAL)
+    values, dtype = _read(name, given)
+    if dtype == "bfloat16":
+        shortest = [*map(_shortest_bfloat16, values.astype(np.float32).flat)]
+        return np.reshape(shortest, values.shape)
+    if dtype in ("float16", "float32"):
+        # NumPy's text for a number follows its print options, but this function's does not.
+        return np.reshape([float(np.format_float_scientific(v)) for v in values.flat], values.shape)
+    return values.astype(np.float64)
+
+
+def read_number(name: str, given: Any) -> Any:
+    """Return a number, or an eager array of no axes, as a Python number of the same value."""
+    values, _ = _read(name, given)
+    if values.ndim:
+        raise ShapeError(f"{name} has shape {values.shape}; it must be one number")
+    return values.item()
+
+
+def _read(name: str, given: Any) -> tuple[np.ndarray[Any, Any], str]:
+    """Return real numbers on the host, and the dtype that they came in."""
     array = option_as_array(name, given, REAL)
     if not is_readable(array):
         raise DTypeError(
@@ -33,14 +53,7 @@ def read_numbers(name: str, given: Any) -> np.ndarray[Any, Any]:
         )
     dtype = spec_of(array).dtype
     REAL.require(name, dtype)
-    values = to_host(array)
-    if dtype == "bfloat16":
-        shortest = [*map(_shortest_bfloat16, values.astype(np.float32).flat)]
-        return np.reshape(shortest, values.shape)
-    if dtype in ("float16", "float32"):
-        # NumPy's text for a number follows its print options, but this function's does not.
-        return np.reshape([float(np.format_float_scientific(v)) for v in values.flat], values.shape)
-    return values.astype(np.float64)
+    return to_host(array), dtype
 
 
 def _shortest_bfloat16(value: np.float32) -> float:

@@ -45,7 +45,8 @@ class Op(Generic[Plan]):
     """The array arguments, with the dtypes that each allows. All others are options."""
     dynamic_options: tuple[str, ...] = ()
     """Options that change from call to call, such as a message. A plan may depend only on their
-    types, and the specialized function takes their values after the arrays."""
+    types, and the specialized function takes their values after the arrays. A guard may also list
+    `path` and `coords`, which it gets for an array in a tree or with labels, and else as None."""
     dynamic_shape: str | None = None
     """An input for which one plan serves every shape, if it is a small NumPy array and the call's
     only one. `plan` and `specialize` then get its spec, with the sizes unknown."""
@@ -71,6 +72,9 @@ class Op(Generic[Plan]):
     following its steps. Under their `vmap` the specialized function gets arrays of other shapes."""
     passes_through: str | None = None
     """The input that a guard hands back. Unless it is lazy, the caller gets the very object."""
+    on_gradient: Callable[[Arguments], Arguments | None] | None = None
+    """For a guard: the options that change when it is called again, on the gradient that flows back
+    through a call with these arguments; or None if it is not."""
     numpy_views: bool = True
     """Whether host arrays of PyTorch and JAX may reach `specialize` as NumPy views."""
     function: Callable[..., Any] = field(init=False)
@@ -182,7 +186,7 @@ class Op(Generic[Plan]):
         result = function(*arrays, *map(arguments.get, self.dynamic_options))
         if self.passes_through is not None:
             unchanged = result is arrays[[*self.inputs].index(self.passes_through)]
-            return arguments[self.passes_through] if unchanged else result
+            return gradients.hand_on(self, arguments) if unchanged else result
         if caller is HOST:  # NumPy's functions give a scalar for no axes
             return map_outputs(_unwrap_scalar, result)
         if caller is None:
@@ -195,7 +199,7 @@ class Op(Generic[Plan]):
             return handle(self, arguments, True)
         ctx, arrays, plan, result = self._prepare(arguments, specs=True)
         if self.check_values is not None:
-            dynamic = {name: arguments[name] for name in self.dynamic_options}
+            dynamic = {name: arguments.get(name) for name in self.dynamic_options}
             with ctx.current():
                 result = self.check_values(plan, result, **arrays, **dynamic)
         return list(result) if isinstance(result, list) else result  # the cache keeps its own

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from xops._backends.masked import is_masked
-from xops._core import tables
+from xops._core import tables, trees
 from xops._core.categories import category_of
 from xops._core.inputs import each
 from xops._core.refusals import reworded
@@ -27,6 +27,8 @@ Handler = Callable[["Op[Any]", dict[str, Any], bool], Any]
 
 def find(op: "Op[Any]", arguments: dict[str, Any]) -> Handler | None:
     """Return what handles the outermost wrapper among a call's inputs, or None if all are bare."""
+    if op.passes_through and trees.is_tree(arguments[op.passes_through]):
+        return trees.apply_to_tree
     categories = {category_of(type(arguments[name])) for name in op.inputs}
     if "labeled" in categories and op.dims is not None:
         from xops._core.labeled.apply import apply_labeled

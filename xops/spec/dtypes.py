@@ -8,7 +8,7 @@ import numpy as np
 
 from xops.spec.errors import DTypeError
 
-Kind = Literal["bool", "signed", "unsigned", "float", "complex", "time", "text", "other"]
+Kind = Literal["bool", "signed", "unsigned", "float", "float8", "complex", "time", "text", "other"]
 
 _KINDS: dict[str, Kind] = {
     "bool": "bool",
@@ -52,7 +52,7 @@ def _format(dtype: np.dtype[Any]) -> str:
 def kind_of(dtype: str) -> Kind:
     """Return the kind that a dtype belongs to."""
     if dtype.startswith(_STORAGE_ONLY):
-        return "other"
+        return "float8" if dtype.startswith("float8_") else "other"
     return next((kind for prefix, kind in _KINDS.items() if dtype.startswith(prefix)), "other")
 
 
@@ -87,11 +87,12 @@ class DTypes:
 BOOL = DTypes("bool")
 INTEGER = DTypes("signed", "unsigned")
 FLOAT = DTypes("float")
+FLOAT8 = DTypes("float8")
 COMPLEX = DTypes("complex")
 TIME = DTypes("time")
 REAL = INTEGER | FLOAT
 HOLDS_NAN = FLOAT | TIME
-ANY = BOOL | REAL | COMPLEX | TIME | DTypes("text", "other")
+ANY = BOOL | REAL | FLOAT8 | COMPLEX | TIME | DTypes("text", "other")
 
 
 def floating(dtype: str) -> str:

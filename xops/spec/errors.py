@@ -27,10 +27,11 @@ class DomainError(XopsError, ValueError):
 
 
 class NumericsError(XopsError, FloatingPointError):
-    """`check_numerics` met NaN or infinity.
+    """`check_numerics` met NaN, infinity or a value out of range.
 
     The counts cover what was checked, which on Dask is one block. `index` is the position of
-    the first bad value in the whole array, or None where chunk sizes are unknown.
+    the first bad value in the whole array, or None where chunk sizes are unknown. `path` holds
+    the keys that lead to that array in a nested structure or a Dataset.
     """
 
     def __init__(
@@ -40,10 +41,14 @@ class NumericsError(XopsError, FloatingPointError):
         nan_count: int = 0,
         posinf_count: int = 0,
         neginf_count: int = 0,
+        out_of_range_count: int = 0,
         index: tuple[int, ...] | None = None,
+        path: tuple[object, ...] = (),
     ) -> None:
         super().__init__(text)
         self.nan_count = nan_count
         self.posinf_count = posinf_count
         self.neginf_count = neginf_count
+        self.out_of_range_count = out_of_range_count
         self.index = index
+        self.path = path

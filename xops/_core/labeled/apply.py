@@ -4,6 +4,7 @@ The op runs once for each variable, on unlabeled arrays whose axes are in one or
 """
 
 from collections.abc import Hashable, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -11,7 +12,7 @@ import numpy as np
 import xarray as xr
 
 from xops._backends.device import Array
-from xops._core import tables
+from xops._core import tables, trees
 from xops._core.categories import category_of
 from xops._core.dims import GROUPS, Dims, OptionDims, Resized
 from xops._core.inputs import as_array
@@ -22,7 +23,7 @@ from xops._core.labeled.groups import resolve_groups
 from xops._core.numbers import read_numbers
 from xops._core.refusals import inside_data_array, inside_dataset, reworded
 from xops._core.specs import spec_of
-from xops.spec import ArraySpec, DTypeError, ShapeError, XopsError
+from xops.spec import ArraySpec, DTypeError, NumericsError, ShapeError, XopsError
 from xops.spec.dtypes import kind_of, name_of
 from xops.spec.shapes import reduced_axes, whole_number
 
@@ -35,11 +36,13 @@ def apply_labeled(op: "Op[Any]", arguments: dict[str, Any], inferring: bool) -> 
 
     If `inferring`, return the spec of its data; for a Dataset, a dict of them by variable.
     """
-    if not inferring and (name := op.passes_through) and len(op.inputs) == 1:
-        source = arguments[name]  # a guard in a loop should cost little more than its scan
+    given = [name for name in op.inputs if arguments[name] is not None]
+    if not inferring and given == [op.passes_through]:
+        source = arguments[given[0]]  # a guard in a loop should cost little more than its scan
         if type(source) is xr.DataArray and type(data := source.variable.data) is np.ndarray:
-            op.call(arguments | {name: data})
-            return source
+            with suppress(NumericsError):  # it comes again below, with the coordinates
+                op.call(arguments | {given[0]: data})
+                return source
     call = _LabeledCall(op, arguments, inferring)
     results = call.run()
     if not inferring:
@@ -139,6 +142,10 @@ class _LabeledCall:
                 return None
             if self.rule.groups and (ids := variables.get(self.rule.groups[0])) is not None:
                 variables[self.rule.follows] = leader.set_dims({**leader.sizes, **ids.sizes})
+            if self.op.passes_through:  # a value is checked if a mask selects it anywhere
+                for name, mask in variables.items():
+                    if extra_dims := [dim for dim in mask.dims if dim not in leader.dims]:
+                        variables[name] = mask.any(extra_dims)
         return self._run_variables(variables, key)
 
     def _run_variables(self, variables: Labeled, key: Hashable) -> _Result:
@@ -155,9 +162,10 @@ class _LabeledCall:
         if (name := self.rule.per_axis) and isinstance(items := arguments[name], tuple | list):
             lacked = [at for at, dim in enumerate(self.along) if dim not in dims]
             arguments[name] = tuple(item for at, item in enumerate(items) if at not in lacked)
-        caption = self.rule.caption
-        if self.datasets and caption and isinstance(arguments[caption], str):
-            arguments[caption] = f"{arguments[caption]} [{key}]".lstrip()
+        if self.datasets:
+            arguments |= trees.locate(self.op, arguments, (key,))
+        if "coords" in self.op.dynamic_options:
+            arguments["coords"] = self._coord_values(sources[0])
         rewordings = {
             name: partial(inside_dataset, key) if isinstance(x, xr.Dataset) else inside_data_array
             for name, x in self.inputs.items()
@@ -170,6 +178,17 @@ class _LabeledCall:
         guarded = self.op.passes_through
         unchanged = guarded is not None and data is arguments[guarded]
         return _Result(result_dims, data, merge_attrs(sources), unchanged)
+
+    def _coord_values(self, variable: Any) -> dict[str, Array]:
+        """Return a variable's coordinates, with an axis for each of its own. None is computed."""
+        is_lazy = variable.chunks is not None or self.inferring
+        values = {}
+        for name, coord in self.sources[0].coords.variables.items():
+            is_unread = coord.chunks is not None or (is_lazy and compat.may_be_unread(coord))
+            if set(coord.dims) <= set(variable.dims) and not is_unread:
+                ordered = coord.transpose(*variable.dims, missing_dims="ignore").to_numpy()
+                values[str(name)] = ordered.reshape([coord.sizes.get(d, 1) for d in variable.dims])
+        return values
 
     def _data(self, name: str, variable: Any, dims: Dims) -> Array:
         """Return a variable's data, with an axis for each of `dims`."""

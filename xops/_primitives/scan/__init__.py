@@ -1,5 +1,5 @@
-"""Scan: finding NaN and infinity.
+"""Scan: finding NaN, infinity and values out of range, and summarizing the others.
 
-The flags `nan` and `inf` say which values are *bad*; at least one is set. A complex value counts
-for what either part is, and a masked one never counts.
+`Criteria` say which values are *bad*. A complex value counts for what either part is. One that is
+masked, or that `where` excludes, never counts.
 """

@@ -1,4 +1,4 @@
-"""The Numba kernel that scans floats as integers."""
+"""The Numba kernel that scans values as unsigned integers."""
 
 from typing import Any
 
@@ -13,39 +13,50 @@ _MAX_STEP = 4
 
 
 @lean_kernel
-def any_in_range(rows: Any, mask: Any, magnitude: int, low: int, width: int, swap: Any) -> bool:
+def any_in_range(
+    rows: Any, mask: Any, magnitude: int, low: int, width: int, bounds: Any, swap: Any
+) -> bool:
     """Return whether any word is bad, as `BadBits` defines it, where `mask`, if any, is false.
 
-    `swap` is True if bytes are swapped, and otherwise None, which Numba compiles away.
+    `swap` is True if bytes are swapped, and otherwise None. Numba compiles away what is None.
     """
     step, rest = divmod(rows.strides[1], rows.itemsize)
     for i in range(len(rows)):
         # Vectors read a row with its gaps, and without its mask, faster than they could skip them.
         if 0 < step <= _MAX_STEP and not rest:
             with_gaps = _adjacent(rows[i], (rows.shape[1] - 1) * step + 1)
-            if _least_above(with_gaps, None, magnitude, low, swap) > width:
+            if _least_above(with_gaps, None, magnitude, low, bounds, swap) > width:
                 continue
         if mask is None:
-            least = _least_above(rows[i], None, magnitude, low, swap)
+            least = _least_above(rows[i], None, magnitude, low, bounds, swap)
         elif rows.strides[1] == rows.itemsize and mask.strides[1] == 1:
-            least = _least_above(dense(rows[i]), dense(mask[i]), magnitude, low, swap)
+            least = _least_above(dense(rows[i]), dense(mask[i]), magnitude, low, bounds, swap)
         else:
-            least = _least_above(rows[i], mask[i], magnitude, low, swap)
+            least = _least_above(rows[i], mask[i], magnitude, low, bounds, swap)
         if least <= width:
             return True
     return False
 
 
 @helper
-def _least_above(bits: Any, mask: Any, magnitude: int, low: int, swap: Any) -> Any:
-    """Return the least of `(bits & magnitude) - low`, in unsigned arithmetic that wraps around."""
+def _least_above(bits: Any, mask: Any, magnitude: int, low: int, bounds: Any, swap: Any) -> Any:
+    """Return the least of `(bits & magnitude) - low`, in unsigned arithmetic that wraps around.
+
+    With `bounds`, a finite value gives 0 if it is out of them, and else the greatest word.
+    """
     word = bits.dtype.type  # Numba would widen every step to 64 bits, and halve the vectors
-    least = word(~word(0))
+    least = greatest = word(~word(0))
     for i in range(bits.size):
         value = bits[i] if swap is None else bswap(bits[i])
+        distance = word((value & magnitude) - low)
+        if bounds is not None:
+            infinity, start, count = bounds
+            key = word(value ^ magnitude) if value > magnitude else value
+            verdict = greatest if word(key - start) < count else word(0)
+            distance = verdict if word(value & magnitude) < infinity else distance
         if mask is not None:
-            value = word(0) if mask[i] else value
-        least = min(least, word((value & magnitude) - low))
+            distance = greatest if mask[i] else distance
+        least = min(least, distance)
     return least
 
 

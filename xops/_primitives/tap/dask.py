@@ -1,14 +1,17 @@
 """Taps as steps of a Dask graph."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import reduce
 from itertools import accumulate, pairwise, product
 from math import isnan
+from typing import Any
 from uuid import uuid4
 
 import numpy as np
 from dask.base import tokenize
 from dask.task_spec import Task, TaskRef
 
+from xops._backends.dask.align import align
 from xops._backends.dask.blocks import (
     as_array,
     concatenate_blocks,
@@ -20,20 +23,27 @@ from xops._backends.dask.blockwise import has_small_blocks
 from xops._backends.dask.clone import is_recomputing
 from xops._backends.dask.compat import prevent_fusion
 from xops._backends.dask.graphs import Graph, Index, building
+from xops._backends.dask.recompute import Source
 from xops._backends.device import Array, DeviceContext, context_of
 from xops._backends.execution import Deferred, current_op
-from xops._primitives.tap.portable import Block, Observer, tap, tap_excerpt
+from xops._primitives.tap.portable import Block, Observer, tap, tap_excerpt, tap_folded
 
 
 @tap.register("dask")
 def tap_dask(
-    ctx: DeviceContext, x: Array, observer: Observer, *, has_effect: bool = False
+    ctx: DeviceContext,
+    x: Array,
+    observer: Observer,
+    others: Mapping[str, Array] | None = None,
+    *,
+    has_effect: bool = False,
 ) -> Array:
     """Observe each block as it passes, in a step that Dask fuses with its neighbors."""
-    token = uuid4().hex if has_effect else tokenize(x, x.shape, observer)
+    x, *beside = map(pack_masked, align({"x": x, **others}).values()) if others else [x]
+    token = uuid4().hex if has_effect else tokenize(x, x.shape, observer, others)
     starts = None if isnan(x.size) else [np.cumsum((0, *sizes)) for sizes in x.chunks]
-    step = _TapBlock(Deferred(_observe, observer, has_effect), starts)
-    result = x.map_blocks(step, name=f"{current_op()}-{token}", meta=x._meta)
+    step = _TapBlock(Deferred(_observe, observer, has_effect), starts, tuple(others or ()))
+    result = x.map_blocks(step, *beside, name=f"{current_op()}-{token}", meta=x._meta)
     if has_small_blocks([x]):
         prevent_fusion(result)
     return result
@@ -42,22 +52,25 @@ def tap_dask(
 class _TapBlock:
     """The task for a block. Dask passes `block_id` to a function that has such a parameter."""
 
-    def __init__(self, observe: Deferred, starts: list[Array] | None) -> None:
-        self.observe, self.starts = observe, starts
+    def __init__(self, observe: Deferred, starts: list[Array] | None, names: Sequence[str]) -> None:
+        self.observe, self.starts, self.names = observe, starts, names
 
-    def __call__(self, values: Array, block_id: Index) -> Array:
+    def __call__(self, values: Array, *beside: Array, block_id: Index) -> Array:
         origin = None
         if self.starts is not None:
             origin = tuple(int(self.starts[axis][at]) for axis, at in enumerate(block_id))
-        self.observe(values, Block(block_id, origin))
-        return values
+        others = dict(zip(self.names, map(as_array, beside), strict=True))
+        self.observe(values, Block(block_id, origin), **others)
+        return unpack_block(values)
 
 
-def _observe(observer: Observer, has_effect: bool, values: Array, block: Block | None) -> None:
+def _observe(
+    observer: Observer, has_effect: bool, values: Array, block: Any, **others: Array
+) -> None:
     if not (has_effect and is_recomputing()):
         values = as_array(values, drop_unit=True)
         with (ctx := context_of(values)).current():
-            observer(ctx, values, block)
+            observer(ctx, values, block, **others)
 
 
 @tap_excerpt.register("dask")
@@ -81,6 +94,39 @@ def tap_excerpt_dask(
     for index in np.ndindex(x.numblocks):
         graph.output(index, _hand_on, observed, TaskRef((packed.name, *index)))
     return graph.array(x.chunks, x._meta)
+
+
+@tap_folded.register("dask")
+@building()
+def tap_folded_dask(
+    ctx: DeviceContext,
+    x: Array,
+    fold: Callable[..., None],
+    join: Callable[[Any, Any], Any],
+    observer: Callable[..., None],
+) -> Array:
+    """Fold the blocks in a first pass, and hand them on in a second, so that none is held."""
+    packed = pack_masked(x)
+    graph = Graph([packed], uuid4().hex)
+    source, indices = Source(graph, [packed]), list(np.ndindex(x.numblocks))
+    fold_block = Deferred(_fold_block, fold)
+    reports = [graph.add("fold", at, fold_block, source.block(packed, at)) for at in indices]
+    total = graph.tree("join", (), Deferred(_join_reports, join), reports)
+    observed = graph.add("observe", (), Deferred(_observe, observer, True, x._meta), total)
+    for at in indices:
+        graph.output(at, _hand_on, observed, source.block(packed, at, 1, observed))
+    return graph.array(x.chunks, x._meta)
+
+
+def _fold_block(fold: Callable[..., None], block: Array) -> Any:
+    values, reports = as_array(block), list[Any]()
+    with (ctx := context_of(values)).current():
+        fold(ctx, values, reports.append)
+    return reports[0]
+
+
+def _join_reports(join: Callable[[Any, Any], Any], *reports: Any) -> Any:
+    return reduce(join, reports)
 
 
 def _locate(sizes: Sequence[int], parts: Sequence[slice]) -> list[tuple[int, slice]]:
