@@ -93,7 +93,7 @@ class CheckNumerics(_Race):
 
 
 def _field(ocean):
-    """A century of monthly fields, perhaps with a third of the cells NaN, and a mask of the rest."""
+    """A century of monthly fields, perhaps with NaN in a third, and a mask of the rest."""
 
     def make():
         x = np.random.default_rng(0).random((scaled(1200, 3), scaled(200), scaled(200)), "float32")

@@ -1,5 +1,7 @@
 """A guard must not vanish under the transformations of JAX and PyTorch."""
 
+from collections import OrderedDict
+
 import pytest
 
 import xops
@@ -111,3 +113,24 @@ def test_only_the_gradient_through_the_call_is_checked(torch):
     assert x.grad.tolist() == [1.5, torch.inf]
     with torch.no_grad():
         assert xops.check_numerics(x, gradient=True) is x
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_a_tree_and_its_gradients_under_torch_compile(torch):
+    @torch.compile(fullgraph=True, backend="aot_eager")
+    def step(state):
+        xops.check_numerics(state, "state", max=5)
+        return root_of_checked(state["layers"][0])
+
+    def state(last):
+        x = torch.tensor([1.0, last], requires_grad=True)
+        return OrderedDict(layers=[x, None], name="run", step=3, betas=(0.9, 0.99))
+
+    step(good := state(4)).backward()
+    assert good["layers"][0].grad.tolist() == [0.5, 0.25]
+    with pytest.raises(xops.NumericsError, match=r"state \[layers\]\[0\]: 1 above 5") as caught:
+        step(state(9))
+    assert caught.value.path == ("layers", 0)
+    loss = step(state(0))
+    with pytest.raises(xops.NumericsError, match=GRADIENT_TEXT):
+        loss.backward()

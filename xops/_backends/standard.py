@@ -33,6 +33,8 @@ class Namespace:
             raise MissingFunctionError("cubed has no lazy function take, which this call needs")
         if (self._library, name) == ("ndonnx", "sum"):
             return partial(_sum_exactly, self._xp)
+        if (self._library, name) == ("sparse", "count_nonzero"):
+            return lambda x, **options: self._xp.sum(x != 0, **options)
         try:
             return getattr(self._xp, name)
         except AttributeError:

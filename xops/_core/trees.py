@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from xops._backends.execution import is_traced_by_dynamo
 from xops.spec import NumericsError, XopsError
 
 if TYPE_CHECKING:
@@ -123,7 +124,8 @@ def _replace(tree: Any, leaves: dict[Path, Any]) -> Any:
         by_key.setdefault(path[0], {})[path[1:]] = leaf
     new = {key: _replace(tree[key], inner) for key, inner in by_key.items()}
     if isinstance(tree, dict):
-        copied = copy(tree)  # which keeps a state dict's metadata, and a defaultdict's factory
+        # `copy` keeps a subclass and a state dict's metadata, but cannot be traced.
+        copied = tree.copy() if is_traced_by_dynamo() else copy(tree)
         copied.update(new)
         return copied
     kind: Any = type(tree)

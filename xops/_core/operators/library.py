@@ -3,11 +3,13 @@
 from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.library import CustomOpDef, EffectType, custom_op
 
 from xops._backends.execution import run_as
+from xops._core.gradients import hand_on
 from xops._core.op import OPS, Arguments, Op
 from xops._core.operators.batching import call_batched
 from xops._core.operators.fake import fake_outputs, infer_outputs
@@ -17,6 +19,12 @@ from xops._core.specs import list_outputs, map_outputs
 
 def call_under_dynamo(op: Op[Any], arguments: Arguments) -> Any:
     """Put a call into the graph that Dynamo is tracing, or if it has no tensors run it outside."""
+    if op.passes_through and isinstance(
+        x := arguments[op.passes_through], int | float | list | tuple
+    ):
+        # Plain numbers beside the tensors of a tree must not break the graph.
+        call_operator(op.name, {**arguments, op.passes_through: torch.from_numpy(np.asarray(x))})
+        return x
     if OPS.get(op.name) is not op or find_device(arguments) is None:
         return torch.compiler.disable(op.call)(arguments)
     return call_operator(op.name, arguments)
@@ -30,7 +38,7 @@ def call_operator(name: str, arguments: Arguments) -> Any:
     specs = infer_outputs(op, *packed)
     outputs = iter(OPERATORS[name](*packed) or ())
     if op.passes_through:
-        return arguments[op.passes_through]
+        return hand_on(op, arguments)
     return map_outputs(lambda spec: next(outputs), specs)
 
 

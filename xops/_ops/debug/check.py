@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from xops._backends.device import Array, DeviceContext, context_of, has_values
-from xops._backends.execution import is_being_compiled
+from xops._backends.execution import is_traced_by_dynamo
 from xops._backends.masked import exclude_masked, split_mask
 from xops._core import Input, Op, dims, trees
 from xops._core.op import Arguments
@@ -168,7 +168,7 @@ def _on_gradient(arguments: Arguments) -> Arguments | None:
 
 def _find_suspects(arguments: Arguments, leaves: list[Any]) -> Iterable[int]:
     """Check the small arrays of a tree together, and return all but those that passed."""
-    if arguments["gradient"] or arguments["where"] is not None or is_being_compiled():
+    if arguments["gradient"] or arguments["where"] is not None or is_traced_by_dynamo():
         return range(len(leaves))
     suspects = set(range(len(leaves)))
     for positions, joined in join_small(leaves):

@@ -22,6 +22,11 @@ def any_in_range(
     """
     step, rest = divmod(rows.strides[1], rows.itemsize)
     for i in range(len(rows)):
+        if mask is not None and rows.strides[1] == rows.itemsize and mask.strides[1] == 1:
+            row, flags = dense(rows[i]), dense(mask[i])
+            if _least_above(row, flags, magnitude, low, bounds, swap) <= width:
+                return True
+            continue
         # Vectors read a row with its gaps, and without its mask, faster than they could skip them.
         if 0 < step <= _MAX_STEP and not rest:
             with_gaps = _adjacent(rows[i], (rows.shape[1] - 1) * step + 1)
@@ -29,8 +34,6 @@ def any_in_range(
                 continue
         if mask is None:
             least = _least_above(rows[i], None, magnitude, low, bounds, swap)
-        elif rows.strides[1] == rows.itemsize and mask.strides[1] == 1:
-            least = _least_above(dense(rows[i]), dense(mask[i]), magnitude, low, bounds, swap)
         else:
             least = _least_above(rows[i], mask[i], magnitude, low, bounds, swap)
         if least <= width:
@@ -55,7 +58,8 @@ def _least_above(bits: Any, mask: Any, magnitude: int, low: int, bounds: Any, sw
             verdict = greatest if word(key - start) < count else word(0)
             distance = verdict if word(value & magnitude) < infinity else distance
         if mask is not None:
-            distance = greatest if mask[i] else distance
+            # Given a constant here, LLVM would make the minimum conditional, and not vectorize it.
+            distance |= word(~magnitude) if mask[i] else word(0)
         least = min(least, distance)
     return least
 

@@ -35,18 +35,18 @@ class Summary(NamedTuple):
 
 def summarize(ctx: DeviceContext, x: Array, report: Callable[[Summary], None]) -> None:
     """Call `report` with the summary of an array of numbers, as soon as its values exist."""
-    sizes, partials = [], []
+    sizes, fields = [], []
     for values, mask in tiles(ctx, x, None) if 0 not in x.shape else ():
         sizes.append(prod(values.shape))
-        partials += _summarize_tile(ctx, widen(ctx, values), mask)
-    host_callback(partial(_combine, report, sizes), *partials)
+        fields += _summarize_tile(ctx, widen(ctx, values), mask)
+    host_callback(partial(_combine, report, sizes), *fields)
 
 
 def _summarize_tile(ctx: DeviceContext, values: Array, mask: Array | None) -> list[Array]:
-    """Return the counts, the extremes, and the finite values' sum divided by the tile's size."""
+    """Return the fields of a `Summary`, but with a mean that takes all other values for zeros."""
     xp, dtype = ctx.xp, ctx.dtype_name(values.dtype)
     is_finite = exclude_masked(xp.isfinite(values), mask)
-    counts = xp.stack([*count_not_finite(ctx, values, mask), xp.count_nonzero(is_finite)])
+    counts = *count_not_finite(ctx, values, mask), xp.count_nonzero(is_finite)
     values = xp.abs(values) if dtype in COMPLEX else values
     limits = xp.iinfo(values.dtype) if dtype in INTEGER else None
     ends = (limits.max, limits.min, 0) if limits else (xp.inf, -xp.inf, 0)
@@ -55,14 +55,14 @@ def _summarize_tile(ctx: DeviceContext, values: Array, mask: Array | None) -> li
     greatest = xp.max(xp.where(is_finite, values, bottom))
     terms = xp.astype(xp.where(is_finite, values, zero), ctx.dtype("float64"))
     # Dividing first keeps the sum from overflowing.
-    return [counts, xp.stack([least, greatest]), xp.sum(terms / prod(values.shape))]
+    return [*counts, least, greatest, xp.sum(terms / prod(values.shape))]
 
 
-def _combine(report: Callable[[Summary], None], sizes: list[int], *partials: Array) -> None:
-    summaries = []
+def _combine(report: Callable[[Summary], None], sizes: list[int], *fields: Array) -> None:
+    summaries, step = [], len(Summary._fields)
     for tile, size in enumerate(sizes):
-        counts, (least, greatest), share = partials[3 * tile : 3 * tile + 3]
-        nan, posinf, neginf, finite = counts.tolist()
-        mean = float(share) * (size / max(finite, 1))
-        summaries.append(Summary(nan, posinf, neginf, finite, least, greatest, mean))
+        *counts, least, greatest, diluted = fields[step * tile : step * (tile + 1)]
+        nan, posinf, neginf, finite = map(int, counts)
+        mean = float(diluted) * (size / max(finite, 1))
+        summaries.append(Summary(nan, posinf, neginf, finite, least[()], greatest[()], mean))
     report(reduce(Summary.join, summaries, Summary()))
