@@ -18,6 +18,7 @@ EXAMPLE = {
     "partitions": (3, 2),
     "data": (3, 2, 6),
     "size": 10,
+    "window": 3,
     "num_partitions": 2,
 }
 DTYPES = ("float32", "float64", "float16", "int16", "uint8", "bool", "complex64", "datetime64[s]")

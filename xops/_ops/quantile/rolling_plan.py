@@ -112,11 +112,10 @@ def _place_window(
     after = [size - 1 - behind for size, behind in zip(sizes, before, strict=True)]
     most = 1
     for axis, length in enumerate(shape):
+        most *= sizes[axis] if length is None else min(sizes[axis], 2 * length)
         if length is not None and (mode is None or length == 0):
-            before[axis], after[axis] = (
-                min(side[axis], max(length - 1, 0)) for side in (before, after)
-            )
-        most *= min(sizes[axis], 2 * (length or 1))
+            last = max(length - 1, 0)
+            before[axis], after[axis] = min(before[axis], last), min(after[axis], last)
     window = Window(tuple(before), tuple(after), mode)
     if prod(window.sizes) > (limit := max(most, _LARGEST_WINDOW)):
         raise DomainError(

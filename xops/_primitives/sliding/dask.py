@@ -75,7 +75,7 @@ def _working_chunks(x: Array, sizes: Sizes) -> dict[int, Sizes]:
     """Return chunks whose blocks are neither dwarfed by their halos, nor large with them."""
     chunks, joined = dict(enumerate(x.chunks)), list(x.chunksize)
     for axis, size in enumerate(sizes):
-        if size == 1 or x.numblocks[axis] == 1:
+        if size == 1:
             continue
         if isnan(length := x.shape[axis]):
             raise ShapeError(

@@ -28,8 +28,8 @@ from xops._primitives.sliding.window import (
     whole,
 )
 
-# From this length, a wavelet matrix costs less than a copy of each window does.
-_LONG = 200
+LONG_WINDOW = 200
+"""From this length, a wavelet matrix costs less than a copy of each window does."""
 # For each rank of each window, a wavelet matrix holds about as much as so many copied values.
 _WAVELET_VALUES = 16
 # The values that a device may hold at a time. Fewer would make a traced function long.
@@ -110,7 +110,7 @@ def sliding_select(
 
 
 def _is_long(sizes: Sizes) -> bool:
-    return prod(sizes) == max(sizes, default=0) >= _LONG
+    return prod(sizes) == max(sizes, default=0) >= LONG_WINDOW
 
 
 def _copy_windows(ctx: DeviceContext, x: Array, sizes: Sizes) -> Array:

@@ -22,6 +22,7 @@ from xops._primitives.select.portable import Ranks, Selected
 from xops._primitives.select.reduction import Operands, prepare
 from xops._primitives.sliding.cpu.tiles import Found, Tile
 from xops._primitives.sliding.portable import (
+    LONG_WINDOW,
     SlidingReduction,
     cut_portable_tiles,
     reduce_windows,
@@ -33,8 +34,8 @@ from xops._primitives.sliding.window import Region, Sizes, cut_tiles, extend, fr
 _TILE_BYTES = 2**20
 # The windows that a tile spans at least, along one axis and along each of several.
 _TILE_WINDOWS, _TILE_BOXES = 8, 4
-# The values that the plain route copies at a time, and the most that a long window costs it.
-_PLAIN_TILE_VALUES, _PLAIN_MOST_WORK = 2**20, 200
+# The values that the plain route copies at a time.
+_PLAIN_TILE_VALUES = 2**20
 # A larger network takes seconds to compile, and one for more ranks drops too little.
 _NETWORK_SIZE, _NETWORK_RANKS = 361, 2
 # Nanoseconds: insertion's for each vector of a window that it updates; and for a presorted
@@ -77,14 +78,12 @@ def reduce_windows_cpu(
     operands = Operands(x.transpose(order), where, None, masked)
 
     by_route = partial(_reduce_tiles, reduction, operands, region)
-    sizes = reduction.window.sizes
+    sizes, size = reduction.window.sizes, prod(reduction.window.sizes)
     run: Callable[[], Array] = partial(by_route, _plain_route)
-    if x.itemsize <= 8 and prod(sizes) > 1:  # no kernel reads longdouble
-        is_box = prod(sizes) > max(sizes)
-        work = prod(shape_of(region)) * min(
-            prod(sizes), prod(sizes) if is_box else _PLAIN_MOST_WORK
-        )
-        kernel = "sliding", x.itemsize, is_box, prod(sizes) > _PLAIN_MOST_WORK
+    if x.itemsize <= 8 and size > 1:  # no kernel reads longdouble
+        is_box, is_long = size > max(sizes), size >= LONG_WINDOW
+        work = prod(shape_of(region)) * (LONG_WINDOW if is_long and not is_box else size)
+        kernel = "sliding", x.itemsize, is_box, is_long
         run = tiered(kernel, work, run, lambda: partial(by_route, _compiled_route), scratch_bytes=0)
     back = (order.index(axis) + 1 for axis in range(x.ndim))
     return run().transpose(0, *back).reshape(shape)
