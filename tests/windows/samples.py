@@ -27,18 +27,18 @@ LONG = f32(np.random.default_rng(0).permutation(30).reshape(2, 15))
 LONG[1, 3] = nan
 
 GOOD = [
+    median("where", SERIES, 2, f32([4, 4, 8, 5, 4]), where=SERIES > 0, min_count=1),
     median("an infinity is a value", f32([1, inf, 3, 5]), 3, f32([nan, nan, 3, 5])),
     median("an even window, centered", COUNTS, 2, np.array([nan, 2, 4, 5, 4]), center=True),
     median("NaN is skipped", f32([[1], [nan], [3]]), 2, f32([[1], [1], [3]]), axis=0, min_count=1),
-    median("where", SERIES, 2, f32([4, 4, 8, 5, 4]), where=SERIES > 0, min_count=1),
     median("longer than the axis", SERIES, 10**12, f32([4, 2, 4, 3, 4]), min_count=1),
     median("never full", SERIES, 10**12, f32([-1] * 5), fill_value=-1),
     median("no elements", f32([[], []]), 3, f32([[], []]), mode="wrap"),
     Good(
         "rolling_quantile",
         "several q",
-        {"x": SERIES, "q": [0.25, 1], "window": 3},
-        f32([[nan, nan, 2, 1, 4], [nan, nan, 8, 8, 8]]),
+        {"x": SERIES, "q": [0.25, 1], "window": 3, "min_count": 1},
+        f32([[4, 1, 2, 1, 4], [4, 4, 8, 8, 8]]),
     ),
     Good(
         "rolling_quantile",

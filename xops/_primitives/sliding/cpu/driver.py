@@ -38,6 +38,8 @@ _TILE_WINDOWS, _TILE_BOXES = 8, 4
 _PLAIN_TILE_VALUES = 2**20
 # A larger network takes seconds to compile, and one for more ranks drops too little.
 _NETWORK_SIZE, _NETWORK_RANKS = 361, 2
+# A network needs no scratch, so its tiles are sized by their work: so many over the box's size.
+_NETWORK_TILES = 36
 # Nanoseconds: insertion's for each vector of a window that it updates; and for a presorted
 # value's part in the sort, and for its way through each pass.
 _SLOT_TIME, _SORT_TIME, _FLIP_TIME = 0.35, 12, 2
@@ -178,8 +180,11 @@ def _compiled_route(reduction: SlidingReduction, dtype: Array, region: Region) -
 
     # A network is as fast as a copy, so it pays to read the interior where it lies.
     interior = _interior(region, sizes, CACHE_LINE // dtype.itemsize)
-    parts, elements = [interior, *frame(region, interior)], 2 * _TILE_BYTES // dtype.itemsize
-    return _Route([tile for part in parts for tile in tiles(part, elements)], select)
+    elements = _NETWORK_TILES * _TILE_BYTES // (dtype.itemsize * size)
+    first, *others = tiles(interior, elements)
+    edges = [tile for slab in frame(region, interior) for tile in tiles(slab, elements)]
+    # Edges are mostly Python's work, so one thread does them while another is in the network.
+    return _Route([first, *edges, *others], select)
 
 
 def _insertion_is_faster(sizes: Sizes, dtype: Array, ranks: Array) -> bool:

@@ -16,9 +16,10 @@ from xops._backends.cpu import llvm
 from xops._backends.device import Array
 from xops._backends.strides import coalesce
 from xops._primitives.sliding.cpu.tiles import Tile, offsets
+from xops._primitives.sliding.window import Sizes
 
-# The most boxes in a column. More save few steps, and take longer to compile.
-_TALLEST = 4
+# The boxes in a column. More save few steps, and take longer to compile.
+_HEIGHT = 4
 
 Wires = list[str]
 
@@ -66,7 +67,7 @@ class _Network:
         self.rows, self.columns, self.ranks = rows, columns, ranks
         self.steps: dict[tuple[str, str], int] = {}
         """The pairs that are compared, in order. Step `n` gives `%min{n}` and `%max{n}`."""
-        self.results = self._select(range(_height(rows)), range(0), [], 0)
+        self.results = self._select(range(_HEIGHT), range(0), [], 0)
         """For each box, the wire of each rank."""
 
     def _select(self, boxes: range, seen: range, candidates: Wires, dropped: int) -> list[Wires]:
@@ -87,7 +88,7 @@ class _Network:
 
     def _merge_all(self, runs: list[Wires]) -> Wires:
         if not (half := len(runs) // 2):
-            return runs[0]
+            return runs[0] if runs else []
         return self._merge(self._merge_all(runs[:half]), self._merge_all(runs[half:]))
 
     def _merge(self, a: Wires, b: Wires) -> Wires:
@@ -102,11 +103,6 @@ class _Network:
         for at in range(max(len(even), len(odd))):
             merged += self._merge(odd[at : at + 1], even[at : at + 1])
         return merged
-
-
-def _height(rows: int) -> int:
-    """Return the boxes in a column: a power of two, and so few that they share a row."""
-    return min(1 << rows.bit_length() - 1, _TALLEST)
 
 
 @lru_cache(maxsize=32)
@@ -126,7 +122,7 @@ def _compile(dtype: np.dtype[np.generic], rows: int, columns: int, ranks: tuple[
     for column in range(columns):
         entry.append(pointer(f"%offset_at{column}", "%face", str(8 * column)))
         entry.append(f"%offset{column} = load i64, ptr %offset_at{column}")
-    for row in range(rows + _height(rows) - 1):
+    for row in range(rows + _HEIGHT - 1):
         body.append(pointer(f"%row{row + 1}", f"%row{row}", "%row_bytes"))
         for column in range(columns):
             body.append(pointer(f"%at{row}.{column}", f"%row{row}", f"%offset{column}"))
@@ -153,28 +149,36 @@ def select_into(out: Array, tile: Tile, ranks: tuple[int, ...]) -> bool:
     """
     if tile.where is not None:
         return False
-    values, sizes, shape = tile.values, tile.sizes, tile.shape
+    values, sizes = tile.values, tile.sizes
     if values.strides[-1] != values.itemsize:
         values = np.ascontiguousarray(values)
-    axis = next(axis for axis, size in enumerate(sizes) if size > 1)
-    height, strides, out_strides = _height(sizes[axis]), values.strides, out.strides[1:]
-    others = *shape[:axis], 1, *shape[axis + 1 :]
-    *outer, (length, run_strides) = coalesce(others, strides, out_strides) or [(0, ())]
-    length *= values.itemsize
-    is_dense = run_strides == (values.itemsize,) * 2
-    if not is_dense or length < llvm.target().vector_bytes or shape[axis] < height:
+    runs = _plan_runs(tile.shape, sizes, values.itemsize, values.strides, out.strides)
+    if runs is None or (values.dtype.kind == "f" and np.isnan(values.min())):
         return False
-    if values.dtype.kind == "f" and np.isnan(values.min()):
-        return False
+    rows = next(size for size in sizes if size > 1)
+    slide = _compile(values.dtype, rows, prod(sizes) // rows, ranks)
+    slide(values.ctypes.data, out.ctypes.data, *runs)
+    return True
 
-    tops = np.minimum(np.arange(0, shape[axis], height), shape[axis] - height)
-    counts = tuple(count for count, _ in outer)
+
+@lru_cache(maxsize=32)
+def _plan_runs(
+    shape: Sizes, sizes: Sizes, itemsize: int, strides: Sizes, out_strides: Sizes
+) -> tuple[object, ...] | None:
+    """Return the loop's arguments from `starts` on, or None if no vector of columns fits."""
+    axis = next(axis for axis, size in enumerate(sizes) if size > 1)
+    both = strides, out_strides[1:]
+    others = *shape[:axis], 1, *shape[axis + 1 :]
+    *outer, (length, run_strides) = coalesce(others, *both) or [(0, ())]
+    is_long = length * itemsize >= llvm.target().vector_bytes
+    if run_strides != (itemsize, itemsize) or not is_long or shape[axis] < _HEIGHT:
+        return None
+    tops = np.minimum(np.arange(0, shape[axis], _HEIGHT), shape[axis] - _HEIGHT)
+    counts, row_bytes = tuple(count for count, _ in outer), [side[axis] for side in both]
     starts, targets = (
         np.add.outer(offsets(counts, tuple(pair[side] for _, pair in outer)), step * tops)
-        for side, step in enumerate([strides[axis], out_strides[axis]])
+        for side, step in enumerate(row_bytes)
     )
     face = offsets(sizes[axis + 1 :], strides[axis + 1 :])
-    slide = _compile(values.dtype, sizes[axis], prod(sizes[axis + 1 :]), ranks)
-    addresses = [array.ctypes.data for array in (values, out, starts, targets, face)]
-    slide(*addresses, starts.size, length, strides[axis], out_strides[axis], out.strides[0])
-    return True
+    pointers = (array.ctypes.data_as(ctypes.c_void_p) for array in (starts, targets, face))
+    return *pointers, starts.size, length * itemsize, *row_bytes, out_strides[0]
