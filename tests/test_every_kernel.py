@@ -126,8 +126,8 @@ def test_selection_across_dask_chunks(rng):
     assert result == np.median(x)
 
 
-@pytest.mark.parametrize("dtype", ["float32", "uint16"])
-@pytest.mark.parametrize("sizes", [(1, 7), (3, 3), (1, 801)])
+@pytest.mark.parametrize("dtype", ["float32", "int8"])
+@pytest.mark.parametrize("sizes", [(1, 7), (3, 3), (1, 801), (9, 41)])
 def test_moving_windows(sizes, dtype, rng):
     x = sample(rng, (3, 401), dtype)
     for mode in "wrap", None:

@@ -45,7 +45,7 @@ def _polars(x, window, axis, min_count):
 def _scipy_rolling(x, window, axis, min_count):
     from scipy import ndimage
 
-    if x.ndim > 1 or min_count < window:
+    if x.ndim > 1 or min_count < window or window % 2 == 0:
         raise NotImplementedError
 
     def call():

@@ -86,6 +86,18 @@ def test_networks(dtype, shape, size, rng):
     np.testing.assert_array_equal(high, ndimage.maximum_filter(x, size))
 
 
+@pytest.mark.parametrize("dtype", ["uint8", "int8", "bool"])
+@pytest.mark.parametrize("sizes", [(17, 16, 1), (1, 2, 3)])
+@pytest.mark.parametrize("mode", [None, "reflect"])
+def test_histograms(mode, sizes, dtype, rng):
+    x, qs = draw(rng, (20, 30, 3), dtype), [1, 0, 0.25]
+    options = {"mode": mode, "where": rng.random(x.shape) < 0.7, "min_count": 3, "fill_value": 1}
+    for given in options, {"mode": mode, "min_count": 1}:
+        with tuning.force(jit="always", sliding="histogram"):
+            result = xops.rolling_quantile(x, qs, sizes, None, method="lower", **given)
+        np.testing.assert_array_equal(result, rolling_lower(x, qs, sizes, **given), strict=True)
+
+
 SERIES = {
     "alternating": lambda steps: steps % 2,
     "diverging": lambda steps: steps * (-1) ** steps,

@@ -1,6 +1,6 @@
 """Sliding selection on the host: tiles on threads, each by the algorithm that suits the window.
 
-`tuning.force(sliding=name)` overrides the choice, with "insertion" or "presorted".
+`tuning.force(sliding=name)` overrides the choice, with "insertion", "presorted" or "histogram".
 """
 
 from collections.abc import Callable
@@ -37,12 +37,12 @@ _TILE_WINDOWS, _TILE_BOXES = 8, 4
 # The values that the plain route copies at a time.
 _PLAIN_TILE_VALUES = 2**20
 # A larger network takes seconds to compile, and one for more ranks drops too little.
-_NETWORK_SIZE, _NETWORK_RANKS = 361, 2
+_NETWORK_SIZE, _NETWORK_RANKS = 225, 2
 # A network needs no scratch, so its tiles are sized by their work: so many over the box's size.
 _NETWORK_TILES = 36
-# Nanoseconds: insertion's for each vector of a window that it updates; and for a presorted
-# value's part in the sort, and for its way through each pass.
-_SLOT_TIME, _SORT_TIME, _FLIP_TIME = 0.35, 12, 2
+# Nanoseconds for a window: for each vector that insertion updates; for its part in the sort of a
+# block, and for each value that then enters it; and for its histograms.
+_SLOT_TIME, _SORT_TIME, _FLAG_TIME, _HISTOGRAM_TIME = 0.35, 12, 2, 20
 
 _NO_NAN = np.zeros(1, bool)
 
@@ -153,12 +153,13 @@ def _select_plainly(ranks: Ranks, tile: Tile, room: Array | None) -> Found:
 
 
 def _compiled_route(reduction: SlidingReduction, dtype: Array, region: Region) -> _Route:
-    from xops._primitives.sliding.cpu import insertion, network, presorted
+    from xops._primitives.sliding.cpu import histogram, insertion, network, presorted
 
     sizes, size = reduction.window.sizes, prod(reduction.window.sizes)
     ranks = _rank_table(reduction.ranks, min(reduction.min_count, size), size)
-    forced = tuning.forced("sliding", {"insertion": insertion, "presorted": presorted})
-    general = forced or (insertion if _insertion_is_faster(sizes, dtype, ranks) else presorted)
+    algorithms = {"insertion": insertion, "presorted": presorted, "histogram": histogram}
+    forced = tuning.forced("sliding", algorithms)
+    general = forced or algorithms[_fastest(sizes, dtype, ranks)]
     is_box, is_native = size > max(sizes), dtype.kind in "biu" or dtype.char in "fd"
     by_network = is_box and is_native and size <= _NETWORK_SIZE and len(ranks) <= _NETWORK_RANKS
 
@@ -187,11 +188,16 @@ def _compiled_route(reduction: SlidingReduction, dtype: Array, region: Region) -
     return _Route([first, *edges, *others], select)
 
 
-def _insertion_is_faster(sizes: Sizes, dtype: Array, ranks: Array) -> bool:
+def _fastest(sizes: Sizes, dtype: Array, ranks: Array) -> str:
+    """Return the name of the fastest algorithm that can leave values out."""
     size, passes = prod(sizes), len(set((ranks[:, -1] // 32).tolist()))
     face, vectors = size // max(sizes), size * dtype.itemsize / llvm.target().vector_bytes
-    presorted_time = _SORT_TIME + passes * (face + 1) * _FLIP_TIME
-    return size < 2**15 and face * vectors * _SLOT_TIME < presorted_time
+    times: dict[str, float] = {"presorted": _SORT_TIME + passes * (face + 1) * _FLAG_TIME}
+    if size < 2**15:  # the others count in int16
+        times["insertion"] = face * vectors * _SLOT_TIME
+        if dtype.itemsize == 1 and len(sizes) - sizes.count(1) == 2:
+            times["histogram"] = _HISTOGRAM_TIME
+    return min(times, key=times.__getitem__)
 
 
 def _interior(region: Region, sizes: Sizes, margin: int) -> Region:
