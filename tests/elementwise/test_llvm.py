@@ -4,6 +4,9 @@ import ctypes
 import gc
 import platform
 import re
+import time
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
 
 import numpy as np
 import pytest
@@ -13,6 +16,7 @@ from tests import processes
 from xops import _fusion as fusion
 from xops._backends.cpu import llvm
 from xops._backends.device import HOST
+from xops._fusion.cpu import loop
 
 ANSWER = "define i64 @answer() { ret i64 42 }"
 on_x86 = pytest.mark.skipif(platform.machine() not in ("x86_64", "AMD64"), reason="needs x86")
@@ -97,6 +101,22 @@ def test_machine_code_lives_as_long_as_its_function():
     addresses = {llvm.compile_function(ANSWER, "answer", prototype).address for _ in range(20)}
     assert len(addresses) < 20
     assert kept() == 42
+
+
+def test_threads_that_meet_a_layout_together_share_its_gather_function(monkeypatch):
+    """Loops hold only its address, so a second copy would be freed while they use it."""
+
+    def slowly(*args, **kwargs):
+        time.sleep(0.05)
+        return compile_function(*args, **kwargs)
+
+    compile_function, strided = llvm.compile_function, np.ones(8)[::2]
+    monkeypatch.setattr(llvm, "compile_function", slowly)
+    monkeypatch.setattr(loop, "_gather_function", cache(loop._gather_function.__wrapped__))
+    with ThreadPoolExecutor(2) as pool:
+        first, second = pool.map(lambda _: loop._stride_descriptor(strided, (4,), (0,)), range(2))
+    assert first == second
+    assert loop._gather_function.cache_info().misses == 1
 
 
 @pytest.mark.skipif(platform.system() != "Linux", reason="forks")

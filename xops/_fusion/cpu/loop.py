@@ -108,7 +108,8 @@ def _stride_descriptor(operand: Array, shape: tuple[int, ...], order: tuple[int,
     if is_usable and [stride for _, stride in axes] in ([], [operand.itemsize]):
         return []
     axes += [(1, 0)] * (2 - len(axes))
-    gather = _gather_function(operand.itemsize, operand.dtype.isnative)
+    with llvm.lock:  # a copy that lost the race for the cache would be freed while in use
+        gather = _gather_function(operand.itemsize, operand.dtype.isnative)
     return [gather.address, is_usable, len(axes), *(word for axis in axes for word in axis)]
 
 
