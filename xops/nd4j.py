@@ -199,6 +199,8 @@ def _check_numerics(call: _Call) -> list[Any]:
     if call.inplace or call.inferring:
         return [call.forward(call.inputs[0], message)]
     checked = call.forward(x, message)
+    if context_of(checked).library == "dask":  # which is a new array already
+        return [checked]
     return [context_of(checked).xp.astype(checked, checked.dtype, copy=True)]
 
 

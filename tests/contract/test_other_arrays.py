@@ -7,8 +7,7 @@ import pytest
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
 import xops
-from tests import processes
-from tests.backends import BACKENDS, import_netcdf4
+from tests.backends import import_netcdf4
 from tests.contract.advice import follow_advice
 from tests.contract.samples import assert_right, collect, listed, one_of_each_form
 
@@ -148,15 +147,3 @@ def test_tensors_that_are_not_plain_are_refused_with_advice_that_works(torch):
     for x in tensors:
         result, (_,) = follow_advice(xops.median, {"x": x}, i=0, fill_value=2)
         assert result == 2
-
-
-def test_every_op_refuses_dasks_expression_arrays():
-    BACKENDS["dask"].require()
-    script = """
-    import dask.array as da, pytest, xops
-    from tests.contract.samples import collect, one_of_each_form
-    for sample in one_of_each_form(collect("GOOD")):
-        with pytest.raises(xops.DTypeError, match=f"^{sample.op}: .*array.query-planning"):
-            sample.function(**sample.with_arrays(da.from_array))
-    """
-    processes.run(script, DASK_ARRAY__QUERY_PLANNING="True")

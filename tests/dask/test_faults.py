@@ -3,11 +3,8 @@
 import errno
 import os
 import re
-import subprocess
-import sys
 import time
 from pathlib import Path
-from textwrap import dedent
 
 import dask
 import dask.array as da
@@ -197,31 +194,6 @@ def test_a_client_that_is_not_the_default_is_seen(cluster, way):
         with dask.config.set(scheduler=scheduler) if scheduler else client.as_current():
             result = CALLS["median"](source())
         assert_exact(["median"], [result.compute(scheduler=client.get)])
-
-
-def test_expression_arrays_are_refused_by_every_op():
-    script = dedent(
-        """
-        import dask
-        dask.config.set({"array.query-planning": True})
-        import dask.array as da, pytest, xops
-        x = da.ones(4, chunks=2)
-        arguments = {
-            "dynamic_stitch": ([[0, 1, 2, 3]], [x]),
-            "dynamic_partition": (x, [0, 1, 0, 1], 2),
-            "rolling_quantile": (x, 1, 2),
-            "rolling_median": (x, 2),
-            "median_filter": (x, 2),
-            "polygamma": (1, x),
-            "betaln": (x, 2),
-        }
-        for name in xops.list_ops():
-            given = (x, 1) if name.endswith(("percentile", "quantile")) else (x,)
-            with pytest.raises(xops.DTypeError, match=f"^{name}: .*array.query-planning"):
-                getattr(xops, name)(*arguments.get(name, given))
-        """
-    )
-    subprocess.run([sys.executable, "-c", script], check=True)
 
 
 # print_variable has a new name for each call, since each must print.

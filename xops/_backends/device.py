@@ -126,9 +126,10 @@ def context_of(array: Array) -> DeviceContext:
     if library == "numpy":
         return HOST
     if kind not in _namespaces:
-        if library == "dask":
-            import_module("xops._backends.dask.compat")  # raises for a Dask that is not supported
-        _namespaces[kind] = array_api_compat.array_namespace(array)
+        is_dask = library == "dask"
+        _namespaces[kind] = (
+            _dask_namespace() if is_dask else array_api_compat.array_namespace(array)
+        )
     xp = _namespaces[kind]
     # Dask has no device. JAX moves an array that names none to wherever it is needed, and its
     # dtypes follow a switch that users may flip at any time.
@@ -138,6 +139,13 @@ def context_of(array: Array) -> DeviceContext:
         namespace = xp if library in BACKENDS else standard.Namespace(library, xp)
         _contexts.setdefault(key, DeviceContext(library, namespace, device))
     return _contexts[key]
+
+
+def _dask_namespace() -> Any:
+    import_module("xops._backends.dask.compat")  # raises for a Dask that is not supported
+    if sys.modules["dask.array"].array_expr_enabled():
+        return import_module("xops._backends.dask.expressions").namespace
+    return import_module("array_api_compat.dask.array")
 
 
 def jax_has_64_bits() -> bool:

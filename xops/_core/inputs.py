@@ -81,7 +81,8 @@ def as_array(label: str, value: Any, declared: Input) -> Any:
         reject_masked(label, value)
     if category == "numpy":
         return value if is_masked(value) else np.asarray(value)
-    if category == "array" and not is_array_api_obj(value):
+    # Beside Dask's expression arrays, array_api_compat does not know its classic ones.
+    if category == "array" and not (is_array_api_obj(value) or hasattr(value, "numblocks")):
         raise refusals.not_an_array(label, value)
     if library_of(type(value)) == "torch":
         refusals.reject_tensor_layout(label, value)

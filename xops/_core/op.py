@@ -139,6 +139,13 @@ class Op(Generic[Plan]):
             return operators.call_operator(self.name, arguments)
 
         ctx, arrays, plan, result = self._prepare(arguments, specs=False)
+        if ctx.library == "dask" and self._has_expressions(arrays):
+            from xops._backends.dask.expressions import from_classic, to_classic
+
+            arrays = map_arrays(to_classic, arrays)
+            function = self.specialize(ctx, plan, result, **arrays)
+            outputs = self._run(None, function, [*arrays.values()], arguments)
+            return map_outputs(from_classic, outputs)
         # Beside another array, a list may have taken a dtype that the signature does not show.
         reusable = key is not None and all(map(same_specs, host_arrays, arrays.values()))
         working_ctx = ctx
@@ -154,6 +161,10 @@ class Op(Generic[Plan]):
                 function = partial(gradients.call_differentiably, ctx, function, derivatives)
             caller = ctx if working_ctx is HOST else None
             return self._run(caller, function, [*arrays.values()], arguments)
+
+    def _has_expressions(self, arrays: Arguments) -> bool:
+        """Return whether a call on Dask has an expression array (`array.query-planning`)."""
+        return any(hasattr(array, "expr") for *_, array in each(self.inputs, arrays))
 
     def _needs_operator(self, arguments: Arguments) -> bool:
         """Return whether the call has tensors that only its `torch.library` operator runs well.

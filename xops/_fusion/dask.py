@@ -7,12 +7,13 @@ from math import prod
 from pickle import PicklingError
 
 import cloudpickle  # type: ignore[import-untyped]
-import dask.array as da
+import dask.array.core as da
 import numpy as np
 from dask.utils import format_bytes
 
 from xops._backends.dask.blocks import reject_hidden
 from xops._backends.dask.blockwise import blockwise
+from xops._backends.dask.compat import meta_from_array
 from xops._backends.dask.settings import holding_limit
 from xops._backends.device import HOST, Array, DeviceContext, common_context, context_of
 from xops._backends.execution import Deferred, current_op
@@ -69,7 +70,7 @@ def _map_blocks(work: Callable[..., Array], arrays: Sequence[Array], dtype: str)
             indexed += array, None
         else:
             indexed += _align_chunks(array, lazy), tuple(range(ndim - array.ndim, ndim))
-    meta = da.utils.meta_from_array(_dominant_meta(arrays), ndim, dtype)
+    meta = meta_from_array(_dominant_meta(arrays), ndim, dtype)
     task = Deferred(_call_on_blocks, work)
     try:
         return blockwise(task, tuple(range(ndim)), *indexed, meta=meta, token=current_op())

@@ -5,7 +5,7 @@ from itertools import pairwise
 from math import isnan, nan
 from typing import Any
 
-import dask.array as da
+import dask.array.core as da
 
 from xops._backends.dask.blockwise import blockwise
 from xops._backends.dask.graphs import Index

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from math import prod
 from typing import Any
 
-import dask.array as da
+import dask.array.core as da
 
 from xops._backends.dask.blocks import pack_masked, unpack_block
 from xops._backends.dask.compat import prevent_fusion

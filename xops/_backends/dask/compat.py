@@ -1,6 +1,9 @@
 """Dask's private interfaces. They are checked when an op first meets a Dask array and imports this.
 
 No public interface can stand in for them, so a failed check is an error.
+
+xops takes arrays and their functions from `dask.array.core`, where they are the classic ones even
+if `array.query-planning` has replaced those in `dask.array`.
 """
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
@@ -11,7 +14,7 @@ from math import isnan, prod
 from typing import Any
 
 import dask
-import dask.array as da
+import dask.array.core as da
 from dask.blockwise import Blockwise
 from dask.highlevelgraph import HighLevelGraph
 from dask.task_spec import GraphNode, Task, TaskRef
@@ -25,11 +28,6 @@ _UNSUPPORTED = (
 
 
 def _check_supported() -> None:
-    if da.array_expr_enabled():
-        raise DTypeError(
-            "Dask's expression arrays are not supported; set the Dask setting "
-            "array.query-planning to False before dask.array is first imported"
-        )
     if not (
         hasattr(Task, "block_fusion")
         and "_data_producer" in signature(Task).parameters
@@ -38,19 +36,25 @@ def _check_supported() -> None:
         raise DTypeError(_UNSUPPORTED)
 
 
-def _find(module: str, name: str) -> Any:
+def find(module: str, name: str, *attributes: str) -> Any:
+    """Return a private function or class, which must have `attributes`."""
     try:
-        return getattr(import_module(module), name)
+        found = getattr(import_module(module), name)
+        for attribute in attributes:
+            getattr(found, attribute)
     except (ImportError, AttributeError) as error:
         raise DTypeError(_UNSUPPORTED) from error
+    return found
 
 
 _check_supported()
-_convert_legacy_graph = _find("dask._task_spec", "convert_legacy_graph")
-concatenate3 = _find("dask.array.core", "concatenate3")
-reshapelist = _find("dask.array.core", "reshapelist")
-old_to_new = _find("dask.array.rechunk", "old_to_new")
-disable_gc: Callable[[], ContextDecorator] = _find("dask.utils", "disable_gc")
+_convert_legacy_graph = find("dask._task_spec", "convert_legacy_graph")
+concatenate3 = find("dask.array.core", "concatenate3")
+reshapelist = find("dask.array.core", "reshapelist")
+optimize = find("dask.array.optimization", "optimize")
+meta_from_array = find("dask.array.utils", "meta_from_array")
+old_to_new = find("dask.array.rechunk", "old_to_new")
+disable_gc: Callable[[], ContextDecorator] = find("dask.utils", "disable_gc")
 
 
 class Unfused(Task):

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property, partial
 from typing import Any
 
-import dask.array as da
+import dask.array.core as da
 from dask import get_annotations
 from dask.base import tokenize
 from dask.highlevelgraph import HighLevelGraph, MaterializedLayer
@@ -84,17 +84,17 @@ class Graph:
         """Return the array whose blocks were given to `output`."""
         general = get_annotations()
         by_task = {
-            kind: partial(_annotation, _LazyMapping({}, [make]), general.get(kind))
+            kind: partial(_annotation, LazyMapping({}, [make]), general.get(kind))
             for kind, make in self.annotations.items()
         }
-        tasks = _LazyMapping(self.tasks, self.later) if self.later else self.tasks
+        tasks = LazyMapping(self.tasks, self.later) if self.later else self.tasks
         layer = MaterializedLayer(tasks, general | by_task)
         graph = HighLevelGraph.from_collections(self.name, layer, self.sources)
         graph.dependencies[self.name] |= self.ancestors
         return da.Array(graph, self.name, chunks, meta=meta)
 
 
-class _LazyMapping(Mapping[Any, Any]):
+class LazyMapping(Mapping[Any, Any]):
     """Entries of which some are made on first use, as the tasks of Dask's own layers are."""
 
     def __init__(self, ready: dict[Any, Any], makers: list[Callable[[], dict[Any, Any]]]) -> None:

@@ -5,7 +5,7 @@ from itertools import product
 from math import isnan, prod
 from typing import Any, NamedTuple, TypeAlias
 
-import dask.array as da
+import dask.array.core as da
 from dask.task_spec import TaskRef
 
 from xops._backends.dask.blocks import as_array, concatenate_blocks, pack_block, pack_masked

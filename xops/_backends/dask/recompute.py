@@ -11,7 +11,6 @@ from math import isnan
 from typing import Any, NamedTuple
 
 import dask
-import dask.array as da
 import numpy as np
 from dask.base import tokenize
 from dask.core import istask
@@ -20,7 +19,7 @@ from dask.task_spec import Alias, TaskRef
 
 from xops._backends import tuning
 from xops._backends.dask.clone import as_repeat, clone_key, clone_tasks, shared_keys, upstream
-from xops._backends.dask.compat import array_sizes, materialize
+from xops._backends.dask.compat import array_sizes, materialize, optimize
 from xops._backends.dask.graphs import Graph, Index, wait_for
 from xops._backends.dask.streaming import Pass, Read, enable_streaming, take_block
 from xops._backends.device import Array
@@ -154,7 +153,7 @@ class _Clones:
         keys += [[*self.graph.layers[name].get_output_keys()] for name in self.small]
         # Fusing single tasks would lose the layers, and their annotations.
         with dask.config.set({"optimization.fuse.active": False} if self.annotated else {}):
-            return da.optimize(self.graph, keys)
+            return optimize(self.graph, keys)
 
 
 def stream(array: Array, among: Sequence[Array]) -> Array:

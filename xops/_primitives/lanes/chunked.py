@@ -9,7 +9,7 @@ from itertools import product
 from math import isnan, prod
 from typing import Any, Self, TypeAlias
 
-import dask.array as da
+import dask.array.core as da
 import numpy as np
 from dask.task_spec import Task
 

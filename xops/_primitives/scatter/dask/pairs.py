@@ -11,7 +11,7 @@ from math import isnan, nan, prod
 from operator import add
 from typing import Any, NamedTuple
 
-import dask.array as da
+import dask.array.core as da
 import numpy as np
 from dask.array.core import normalize_chunks
 from dask.task_spec import TaskRef

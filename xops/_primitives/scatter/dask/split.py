@@ -6,7 +6,7 @@ from itertools import product
 from math import nan
 from typing import Any
 
-import dask.array as da
+import dask.array.core as da
 import numpy as np
 from dask.task_spec import Task, TaskRef
 
