@@ -49,7 +49,7 @@ def reduce_neighbors(
     # Left to itself, Dask takes the spans in a scattered order, and holds a third of the blocks for
     # their neighbors. So on one machine they go in stages, each read once the last but one is done.
     is_staged = x.nbytes > limit and not on_cluster()
-    stage = int(np.clip(limit // (_COPIES * span_bytes), 1, CPU_COUNT))
+    stage = int(np.clip(limit // (2 * span_bytes), 1, CPU_COUNT))
     has_where, at = chunked.arguments["where"] is not None, len(reduction.leading_shape) + axis
     graph = Graph(chunked.arrays, reduction, grouping, by, has_where, is_staged and stage)
     source, reduce = Source(graph, chunked.arrays), Deferred(_reduce_span, reduction, x.dtype)
