@@ -12,7 +12,7 @@ from xops._backends import tuning
 from xops._backends.device import HOST
 from xops._ops.quantile.ranks import Quantiles
 from xops._primitives.select.cpu import algorithms, floyd_rivest, histogram, passes
-from xops._primitives.select.cpu.layout import GROUP_BYTES
+from xops._primitives.select.cpu.layout import BATCH_BYTES
 from xops._primitives.select.portable import as_lanes, select
 
 FOR_LONG_LANES = "floyd_rivest", "histogram"
@@ -182,7 +182,7 @@ def test_channels_of_an_image(channels, dtype, rng):
 
 
 @pytest.mark.parametrize("layout", ["C", "Fortran", "cropped", "big-endian"])
-def test_lanes_of_several_groups_or_segments(shape, layout, threads, rng):
+def test_lanes_of_several_batches_or_segments(shape, layout, threads, rng):
     lanes, length = shape
     sizes = (lanes, 12 * length) if length > 1000 else (10 * lanes, length)
     x = rng.standard_normal(sizes)
@@ -337,7 +337,7 @@ def test_a_mapped_file_is_read_in_place(mapped, threads, shape, axis, q, masked)
     result = xops.percentile(x, q, axis)
     peak = peak_memory(lambda: xops.percentile(x, q, axis))
     peak -= result.nbytes + masked * result.size
-    assert peak < (x.nbytes / 10 if axis is None else threads * 4 * GROUP_BYTES)
+    assert peak < (x.nbytes / 10 if axis is None else threads * 4 * BATCH_BYTES)
 
 
 @pytest.mark.parametrize("name", ["constant", "tied", "mostly zero", "mostly NaN"])

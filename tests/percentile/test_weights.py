@@ -224,7 +224,7 @@ def test_negative_zero_comes_first(route, rng):
 
 @pytest.mark.parametrize("jit", ["never", "always"])
 @pytest.mark.parametrize(("shape", "axis"), [((40, 50, 60), 1), ((70_000, 4), 0)])
-def test_many_groups_of_lanes(shape, axis, jit, threads, rng):
+def test_many_batches_of_lanes(shape, axis, jit, threads, rng):
     x, w = np.asfortranarray(rng.normal(size=shape)), rng.random(shape)
     expected = np.quantile(x, [0.1, 0.7], axis, weights=w, method="inverted_cdf")
     with tuning.force(jit=jit):

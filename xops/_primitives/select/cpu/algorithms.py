@@ -13,7 +13,7 @@ from xops._backends.cpu import threads
 from xops._backends.cpu.lowering import VECTOR_BYTES
 from xops._backends.cpu.memory import CACHE_LINE
 from xops._primitives.select.cpu import floyd_rivest, histogram, network, quickselect
-from xops._primitives.select.cpu.layout import GROUP_BYTES, Lanes, Route
+from xops._primitives.select.cpu.layout import BATCH_BYTES, Lanes, Route
 from xops._primitives.select.portable import Ranks
 
 # The network's cost per value grows as the square of log(length), and quickselect's with a power
@@ -29,10 +29,10 @@ _LARGEST_TABLE = 2**19
 # A longer lane is not copied: sampling it takes less time, let alone memory.
 _LONG_BYTES = 2**21
 # Interleaved lanes share cache lines, so it pays to copy more of them at a time.
-_INTERLEAVED_GROUP_BYTES = 2**22
-# Groups that are not copied may be so many times larger, if each thread still gets several.
+_INTERLEAVED_BATCH_BYTES = 2**22
+# Batches that are not copied may be so many times larger, if each thread still gets several.
 _IN_PLACE_FACTOR = 6
-_GROUPS_PER_THREAD = 4
+_BATCHES_PER_THREAD = 4
 # Each bracket takes two comparisons of every key: with more, histograms are faster.
 _MOST_BRACKETS = 24
 # The share of a long lane that brackets may keep, or else so many bytes. It is held twice.
@@ -56,7 +56,7 @@ def choose_route(lanes: Lanes, ranks: Ranks, no_missing: bool) -> Route:
 
     fits = lanes.lane_bytes <= _LONG_BYTES or lanes.length < wanted * quickselect.KEYS_PER_RANK
     side_by_side = min(lanes.number, 2 * _lanes_per_line(lanes))
-    if not fits or side_by_side * lanes.lane_bytes > _INTERLEAVED_GROUP_BYTES:
+    if not fits or side_by_side * lanes.lane_bytes > _INTERLEAVED_BATCH_BYTES:
         most_kept = _WORTH_KEEPING if fits else max(_MOST_KEPT, _KEPT_BYTES / lanes.lane_bytes)
         estimate = floyd_rivest.estimate(lanes, ranks, most_kept)
         if estimate.brackets <= _MOST_BRACKETS and estimate.kept <= most_kept:
@@ -84,10 +84,10 @@ def _lanes_per_line(lanes: Lanes) -> int:
 
 
 def _lanes_in_cache(lanes: Lanes, ranks: Ranks, factor: int = 1) -> int:
-    """Return how many lanes make a group, if their values may take `factor` times the room."""
+    """Return how many lanes make a batch, if their values may take `factor` times the room."""
     # Each rank takes as much room as two values do: it is found, interpolated and stored.
     room = max(lanes.length // factor, 2 * _rank_count(lanes, ranks)) * lanes.x.itemsize
-    return max(GROUP_BYTES // room, 1)
+    return max(BATCH_BYTES // room, 1)
 
 
 def _by_network(lanes: Lanes, ranks: Ranks, no_missing: bool) -> Route:
@@ -95,14 +95,14 @@ def _by_network(lanes: Lanes, ranks: Ranks, no_missing: bool) -> Route:
     size = _lanes_in_cache(lanes, ranks)
     if lanes.kept == 1 and lanes.x.T.flags.c_contiguous and lanes.x.dtype.isnative:
         # Such lanes are read in place, so that only what is found in them need stay in the cache.
-        share = lanes.number // (_GROUPS_PER_THREAD * threads.available())
+        share = lanes.number // (_BATCHES_PER_THREAD * threads.available())
         size = max(size, min(share, _lanes_in_cache(lanes, ranks, _IN_PLACE_FACTOR)))
     return Route(select, max(size, CACHE_LINE // lanes.x.itemsize))
 
 
 def _by_copying(lanes: Lanes, ranks: Ranks, no_missing: bool, pick: quickselect.Pick) -> Route:
     select = quickselect.specialize(lanes.dtype, lanes.length, ranks, no_missing, pick)
-    together = min(_lanes_per_line(lanes), _INTERLEAVED_GROUP_BYTES // lanes.lane_bytes)
+    together = min(_lanes_per_line(lanes), _INTERLEAVED_BATCH_BYTES // lanes.lane_bytes)
     return Route(select, max(_lanes_in_cache(lanes, ranks), together))
 
 

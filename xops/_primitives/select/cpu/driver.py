@@ -1,7 +1,7 @@
 """Selection on the host, from an array to the algorithm that suits its lanes and back.
 
 Work starts on the plain route, and moves to the compiled `algorithms` once that pays. On both,
-lanes go in groups that fit the cache, and threads share out the groups.
+lanes go in batches that fit the cache, and threads share out the batches.
 """
 
 from collections.abc import Callable, Sequence
@@ -18,7 +18,7 @@ from xops._backends.device import HOST, DeviceContext
 from xops._backends.masked import attach_mask, is_masked, split_mask
 from xops._backends.tiling import ceil_div
 from xops._primitives.select.cpu import plain
-from xops._primitives.select.cpu.layout import GROUP_BYTES, Arrangement, Array, Index, Lanes, Route
+from xops._primitives.select.cpu.layout import BATCH_BYTES, Arrangement, Array, Index, Lanes, Route
 from xops._primitives.select.portable import Ranks, Selected, select
 from xops._primitives.select.reduction import Reduction, prepare, specialize_reduction
 from xops.spec.dtypes import HOLDS_NAN, name_of
@@ -29,7 +29,7 @@ ChooseRoute = Callable[[Lanes, Ranks, bool], Route]
 
 # The plain route holds up to two copies of a lane.
 _COPIES = 2
-# Threads share out groups up to this size, and beyond it the segments of each, to heed Ctrl-C.
+# Threads share out batches up to this size, and beyond it the segments of each, to heed Ctrl-C.
 _HUGE_BYTES = 2**24
 # So few results are finalized together, since each call has a fixed cost, under Python's lock.
 _FEW_RESULTS = 2**14
@@ -41,8 +41,10 @@ def select_cpu(
 ) -> Selected:
     if x.size <= plain.SMALL and cpu.jit_mode() != "always":
         return plain.select(x, axes, where, ranks)
-    in_numpy = plain.select if x.nbytes <= GROUP_BYTES else partial(_select_in_groups, _plain_route)
-    compiled = partial(_select_in_groups, _compiled_route)
+    in_numpy = (
+        plain.select if x.nbytes <= BATCH_BYTES else partial(_select_in_batches, _plain_route)
+    )
+    compiled = partial(_select_in_batches, _compiled_route)
     return _tiered(x, axes, in_numpy, compiled)(x, axes, where, ranks)
 
 
@@ -67,9 +69,9 @@ def specialize_reduction_cpu(
         return reduction.result(HOST, selected, masked, shape)
 
     arrangement = Arrangement(x, reduction.axes)
-    in_groups = partial(_GroupedReduction, reduction, arrangement, shape, masked, no_missing)
-    in_numpy = at_once if x.nbytes <= GROUP_BYTES else in_groups(_plain_route)
-    return _tiered(x, reduction.axes, in_numpy, in_groups(_compiled_route))
+    in_batches = partial(_BatchedReduction, reduction, arrangement, shape, masked, no_missing)
+    in_numpy = at_once if x.nbytes <= BATCH_BYTES else in_batches(_plain_route)
+    return _tiered(x, reduction.axes, in_numpy, in_batches(_compiled_route))
 
 
 def _tiered(
@@ -84,12 +86,12 @@ def _tiered(
 
 
 def _plain_route(lanes: Lanes, ranks: Ranks, no_missing: bool) -> Route:
-    def select_group(group: Lanes) -> Selected:
-        x, where, kept, _ = group.unmasked()
+    def select_batch(batch: Lanes) -> Selected:
+        x, where, kept, _ = batch.unmasked()
         return plain.select(x, tuple(range(kept, x.ndim)), where, ranks)
 
     keep_freed_memory()
-    return Route(select_group, max(GROUP_BYTES // lanes.lane_bytes, 1))
+    return Route(select_batch, max(BATCH_BYTES // lanes.lane_bytes, 1))
 
 
 def _compiled_route(lanes: Lanes, ranks: Ranks, no_missing: bool) -> Route:
@@ -99,7 +101,7 @@ def _compiled_route(lanes: Lanes, ranks: Ranks, no_missing: bool) -> Route:
     return algorithms.choose_route(lanes, ranks, no_missing)
 
 
-def _select_in_groups(
+def _select_in_batches(
     choose_route: ChooseRoute, x: Array, axes: tuple[int, ...], where: Array | None, ranks: Ranks
 ) -> Selected:
     arrangement = Arrangement(x, axes)
@@ -114,38 +116,38 @@ def _select_in_groups(
 
 
 def _select_lanes(route: Route, lanes: Lanes, ranks: Ranks) -> Selected:
-    """Select in any number of lanes, group by group."""
+    """Select in any number of lanes, batch by batch."""
     number = lanes.number
     if number <= route.size:
         return route.select(lanes)
     values = np.empty((len(ranks(np.array([lanes.length]))), number), lanes.dtype)
     selected = Selected(values, np.empty(number, np.int64), np.empty(number, bool))
-    _fill_by_groups(selected, lanes, route.size, route.select)
+    _fill_by_batches(selected, lanes, route.size, route.select)
     return selected
 
 
-def _fill_by_groups(
+def _fill_by_batches(
     outputs: Sequence[Array], lanes: Lanes, size: int, work: Callable[[Lanes], Sequence[Array]]
 ) -> None:
-    """Fill `outputs`, whose last axis runs over the lanes, with what `work` makes of each group."""
+    """Fill `outputs`, whose last axis runs over the lanes, with what `work` makes of each batch."""
 
-    def fill(group: tuple[Index, slice]) -> None:
-        index, numbers = group
+    def fill(batch: tuple[Index, slice]) -> None:
+        index, numbers = batch
         for output, part in zip(outputs, work(lanes.part(index)), strict=True):
             output[..., numbers] = part
 
-    # Groups of one size leave no thread idle at the end.
-    group_count = ceil_div(lanes.number, size)
-    groups = lanes.groups(ceil_div(lanes.number, group_count))
+    # Batches of one size leave no thread idle at the end.
+    batch_count = ceil_div(lanes.number, size)
+    batches = lanes.batches(ceil_div(lanes.number, batch_count))
     if size * lanes.lane_bytes <= _HUGE_BYTES:
-        threads.parallel_map(fill, groups)
+        threads.parallel_map(fill, batches)
     else:
-        for group in groups:
-            fill(group)
+        for batch in batches:
+            fill(batch)
 
 
-class _GroupedReduction:
-    """A reduction that finalizes each group of lanes while it is in the cache, if they are many.
+class _BatchedReduction:
+    """A reduction that finalizes each batch of lanes while it is in the cache, if they are many.
 
     It chooses its route at the first call, so that nothing keeps the arrays alive until then.
     """
@@ -174,27 +176,27 @@ class _GroupedReduction:
             selected = _select_lanes(self.route, lanes, self.reduction.ranks)
             results = self.reduction.finalize(HOST, selected, self.masked)
         else:
-            results = self._reduce_groups(self.route, lanes)
+            results = self._reduce_batches(self.route, lanes)
         results = self.arrangement.restore(results, self.shape)
         return results[()] if self.masked else results
 
-    def _reduce_group(self, route: Route, lanes: Lanes) -> Any:
+    def _reduce_batch(self, route: Route, lanes: Lanes) -> Any:
         return self.reduction.finalize(HOST, route.select(lanes), self.masked)
 
-    def _reduce_groups(self, route: Route, lanes: Lanes) -> Any:
+    def _reduce_batches(self, route: Route, lanes: Lanes) -> Any:
         shape = prod(self.reduction.leading_shape), lanes.number
         values = aligned_empty(shape, np.dtype(self.reduction.dtype))
         if not self.masked:
-            _fill_by_groups(
-                [values], lanes, route.size, lambda group: [self._reduce_group(route, group)]
+            _fill_by_batches(
+                [values], lanes, route.size, lambda batch: [self._reduce_batch(route, batch)]
             )
             return values
         mask, fill_values = np.empty(shape, bool), []
 
-        def reduce_masked(group: Lanes) -> tuple[Array, Array]:
-            results = self._reduce_group(route, group)
+        def reduce_masked(batch: Lanes) -> tuple[Array, Array]:
+            results = self._reduce_batch(route, batch)
             fill_values.append(results.fill_value)
             return results.data, results.mask
 
-        _fill_by_groups([values, mask], lanes, route.size, reduce_masked)
+        _fill_by_batches([values, mask], lanes, route.size, reduce_masked)
         return attach_mask(values, mask, fill_values[0])

@@ -93,7 +93,7 @@ def select(lanes: Lanes, ranks: Ranks, estimate: Estimate) -> Selected:
     dtype = lanes.dtype
     values = from_keys(HOST, keys.astype(key_type(dtype)), dtype)
     for number in missed.nonzero()[0]:
-        lane = lanes.part(lanes.groups(1)[number][0])
+        lane = lanes.part(lanes.batches(1)[number][0])
         again = histogram.select(lane, ranks)
         values[:, number], count[number], has_nan[number] = (field[..., 0] for field in again)
     return Selected(values, count, has_nan)

@@ -1,4 +1,4 @@
-"""An array seen as lanes, in the order that it lies in memory, and cut into groups or segments."""
+"""An array seen as lanes, in the order that it lies in memory, and cut into batches or segments."""
 
 from collections.abc import Callable
 from functools import lru_cache
@@ -15,8 +15,8 @@ from xops._primitives.select.portable import Selected
 Array: TypeAlias = np.ndarray[Any, Any]
 Index: TypeAlias = tuple[slice, ...]
 
-GROUP_BYTES = 2**20
-"""A group of this size stays in the cache, and is worth its turns with Python's lock."""
+BATCH_BYTES = 2**20
+"""A batch of this size stays in the cache, and is worth its turns with Python's lock."""
 
 
 class Lanes(NamedTuple):
@@ -69,13 +69,13 @@ class Lanes(NamedTuple):
         """Return a view of what lies at `index`."""
         return self.map(lambda array: array[index])
 
-    def groups(self, size: int) -> list[tuple[Index, slice]]:
-        """Cut into groups of at most `size` lanes: the index of each, and its lanes' numbers."""
-        groups, stop = [], 0
+    def batches(self, size: int) -> list[tuple[Index, slice]]:
+        """Cut into batches of at most `size` lanes: the index of each, and its lanes' numbers."""
+        batches, stop = [], 0
         for index in split_shape(self.x.shape[: self.kept], size):
             start, stop = stop, stop + prod([cut.stop - cut.start for cut in index])
-            groups.append((index, slice(start, stop)))
-        return groups
+            batches.append((index, slice(start, stop)))
+        return batches
 
     def segments(self, size: int) -> list[Index]:
         """Cut all lanes at the same places, into segments of at most `size` values in all."""

@@ -1,4 +1,4 @@
-"""Weighted selection on the host: short lanes in groups that fit the cache, long ones in passes."""
+"""Weighted selection on the host: short lanes in cache-sized batches, long ones in passes."""
 
 from collections.abc import Callable
 from functools import lru_cache, partial
@@ -24,8 +24,8 @@ Select = Callable[[Tile], Selected]
 
 # Up to this length a lane's keys and limbs, which take 48 bytes a value, stay near the cache.
 _MAX_SHORT_LENGTH = 2**16
-# Values in a group of lanes: its copies stay in the cache, yet dwarf the cost of a call.
-_GROUP_SIZE = 2**16
+# Values in a batch of lanes: its copies stay in the cache, yet dwarf the cost of a call.
+_BATCH_SIZE = 2**16
 # A lane, however short, takes the room of this many values, and of one more for each q.
 _MIN_LANE_SIZE = 8
 # With so many long lanes to a thread, they share out evenly enough to spare doing so for each pass.
@@ -40,7 +40,7 @@ def weighted_select_cpu(
     length = prod([x.shape[axis] for axis in query.axes])
     operands, sort = Tile(x, where, weights), partial(_sort, query)
     if x.itemsize > 8:  # longdouble has no keys
-        return _in_groups(sort, query, length, operands)
+        return _in_batches(sort, query, length, operands)
     fixed = FixedPoint.for_lanes(HOST, length)
     algorithm = tuning.forced("weighted", _ALGORITHMS)
     if algorithm is None:
@@ -66,9 +66,9 @@ def _by_quickselect(
     def compiled() -> Select:
         from xops._primitives.weighted.cpu import quickselect
 
-        return partial(_in_groups, partial(quickselect.select, query, fixed), query, length)
+        return partial(_in_batches, partial(quickselect.select, query, fixed), query, length)
 
-    plain: Select = partial(_in_groups, partial(_sort, query), query, length)
+    plain: Select = partial(_in_batches, partial(_sort, query), query, length)
     select = tiered("weighted quickselect", operands.x.size, plain, compiled, scratch_bytes=0)
     return select(operands)
 
@@ -90,17 +90,17 @@ def _by_histogram(query: WeightedQuery, fixed: FixedPoint, length: int, operands
 _ALGORITHMS = {"quickselect": _by_quickselect, "histogram": _by_histogram}
 
 
-def _sort(query: WeightedQuery, group: Tile) -> Selected:
-    return weighted_select.portable(HOST, query, *group)
+def _sort(query: WeightedQuery, batch: Tile) -> Selected:
+    return weighted_select.portable(HOST, query, *batch)
 
 
-def _in_groups(select: Select, query: WeightedQuery, length: int, operands: Tile) -> Selected:
-    """Call `select` on groups of whole lanes, which threads share out."""
-    size = _GROUP_SIZE // (max(length, _MIN_LANE_SIZE) + len(query.fractions))
-    groups = _split_lanes(operands.x.shape, query.axes, size)
-    if len(groups) == 1:
+def _in_batches(select: Select, query: WeightedQuery, length: int, operands: Tile) -> Selected:
+    """Call `select` on batches of whole lanes, which threads share out."""
+    size = _BATCH_SIZE // (max(length, _MIN_LANE_SIZE) + len(query.fractions))
+    batches = _split_lanes(operands.x.shape, query.axes, size)
+    if len(batches) == 1:
         return select(operands)
-    return _join(threads.parallel_map(lambda group: select(operands.part(group)), groups))
+    return _join(threads.parallel_map(lambda batch: select(operands.part(batch)), batches))
 
 
 def _lane_by_lane(select: Select, query: WeightedQuery, operands: Tile) -> Selected:
@@ -117,9 +117,9 @@ def _lane_by_lane(select: Select, query: WeightedQuery, operands: Tile) -> Selec
 
 @lru_cache(maxsize=32)
 def _split_lanes(shape: tuple[int, ...], axes: tuple[int, ...], size: int) -> list[Index]:
-    """Return the index of each group of at most `size` lanes, in the lanes' order."""
+    """Return the index of each batch of at most `size` lanes, in the lanes' order."""
     return split_shape(shape, size, [axis for axis in range(len(shape)) if axis not in axes])
 
 
-def _join(groups: list[Selected]) -> Selected:
-    return Selected(*(np.concatenate(field, axis=-1) for field in zip(*groups, strict=True)))
+def _join(batches: list[Selected]) -> Selected:
+    return Selected(*(np.concatenate(field, axis=-1) for field in zip(*batches, strict=True)))

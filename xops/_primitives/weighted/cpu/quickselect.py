@@ -32,11 +32,11 @@ _MIN_KEY, _MAX_KEY = np.iinfo(np.int64).min, np.iinfo(np.int64).max
 _HIGH, _LOW, _ROW = range(3)
 
 
-def select(query: WeightedQuery, fixed: FixedPoint, group: Tile) -> Selected:
-    """Select in each of a group of lanes."""
-    values, where, weights, coding = loading.as_rows(query.axes, group)
+def select(query: WeightedQuery, fixed: FixedPoint, batch: Tile) -> Selected:
+    """Select in each of a batch of lanes."""
+    values, where, weights, coding = loading.as_rows(query.axes, batch)
     lanes, length = values.shape
-    repeats = None if query.ranks is None else summarize(HOST, query, *group)[2].count
+    repeats = None if query.ranks is None else summarize(HOST, query, *batch)[2].count
     q, exceeds = query.levels(repeats)
     buffers = np.empty((2, 3, length + WIDTH), np.int64)
     targets, stack = np.empty((len(q), 3), np.int64), np.empty((len(q), 5), np.int64)
@@ -49,7 +49,7 @@ def select(query: WeightedQuery, fixed: FixedPoint, group: Tile) -> Selected:
     )
     check_bounds(*bounds)
     count = count if repeats is None else repeats
-    return Selected(selected.view(wide_type(group.x.dtype)), count, has_nan)
+    return Selected(selected.view(wide_type(batch.x.dtype)), count, has_nan)
 
 
 @simd.kernel
