@@ -21,7 +21,7 @@ EXAMPLES = ROOT / "docs/examples"
 SMALL = {
     "cloud_free_composite.py": ["--size", "8"],
     "dirichlet_fit.py": ["--size", "10"],
-    "normalise_stack.py": [],
+    "normalize_stack.py": [],
     "tour.py": ["--pixels", "1"],
 }
 

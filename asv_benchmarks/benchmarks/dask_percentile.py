@@ -159,7 +159,7 @@ class Footprint:
     track_reads.unit, track_tasks.unit = "reads", "tasks"
 
 
-class Normalise:
+class Normalize:
     """`(x - low) / (high - low)` with lazy percentiles, stored in the same graph."""
 
     timeout = 600

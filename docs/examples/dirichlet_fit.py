@@ -22,7 +22,7 @@ def fit(mean_log, alpha, ops=xops, steps=8):
     return alpha
 
 
-def summarise(shares):
+def summarize(shares):
     """From (sample, ..., category) shares: their mean log, and a first guess from the moments."""
     mean = shares.mean(0)
     total = (mean * (1 - mean)).sum(-1, keepdims=True) / shares.var(0).sum(-1, keepdims=True) - 1
@@ -33,7 +33,7 @@ if __name__ == "__main__":
     rng = np.random.default_rng(0)
     truth = rng.uniform(0.5, 8, (size_option(__doc__, "groups to fit", 20_000), 20))
     draws = rng.gamma(truth, size=(30, *truth.shape))
-    summary = summarise(draws / draws.sum(-1, keepdims=True))
+    summary = summarize(draws / draws.sum(-1, keepdims=True))
     compare(lambda: fit(*summary), lambda: fit(*summary, special), "SciPy")
     error = xops.median(abs(fit(*summary) / truth - 1))
     print(f"Median error against the true parameters: {error:.0%}")

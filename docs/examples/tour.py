@@ -53,8 +53,8 @@ def relief_within_bands(heights, ops):
     band = sum((flat > border).astype("int8") for border in borders)
     parts = ops.dynamic_partition(flat, band, BANDS)
     places = ops.dynamic_partition(xp.arange(flat.size), band, BANDS)
-    centred = [part - ops.median(part) for part in parts]
-    return ops.dynamic_stitch(places, centred, size=flat.size).reshape(heights.shape)
+    centered = [part - ops.median(part) for part in parts]
+    return ops.dynamic_stitch(places, centered, size=flat.size).reshape(heights.shape)
 
 
 def gamma_fits(heights, ops):
@@ -151,8 +151,8 @@ def draw(heights, results, path):
         "Height above the median of its band": (results["relief"], "cividis"),
         "Evenness: log10 of the local gamma shape": (np.log10(results["local shape"]), "viridis"),
     }
-    for axes, (title, (image, colours)) in zip(maps, pictures.items(), strict=True):
-        figure.colorbar(axes.imshow(image, cmap=colours), shrink=0.8)
+    for axes, (title, (image, colors)) in zip(maps, pictures.items(), strict=True):
+        figure.colorbar(axes.imshow(image, cmap=colors), shrink=0.8)
         axes.set(title=title, xticks=[], yticks=[])
     _, edges, _ = histogram.hist(heights.ravel(), 60, density=True, color="0.75")
     fit = stats.gamma(results["shape"], base_line(heights), results["scale"])

@@ -13,7 +13,7 @@ from xops._primitives.select.cpu import positions
 from xops._primitives.weighted import portable as weights
 
 GRADIENTS = {
-    "shared by neighbours": ([5, 1, 3, 9], partial(xops.quantile, q=0.25), [0, 0.25, 0.75, 0]),
+    "shared by neighbors": ([5, 1, 3, 9], partial(xops.quantile, q=0.25), [0, 0.25, 0.75, 0]),
     "whole on a value": ([5, 1, 3, inf, -inf], xops.median, [0, 0, 1, 0, 0]),
     "picked": ([5, 1, 3, 9], partial(xops.quantile, q=0.5, method="higher"), [1, 0, 0, 0]),
     "past NaN": (

@@ -29,7 +29,7 @@ def shares(function, orders, x):
 def draw(path, orders=ORDERS, cells=42, samples=6):
     edges = np.linspace(-2, 5, cells + 1)
     size = 10 ** np.random.default_rng(0).uniform(edges[:-1], edges[1:], (samples, cells)).T
-    colours = colormaps["viridis"].with_extremes(over="crimson", bad="0.92")
+    colors = colormaps["viridis"].with_extremes(over="crimson", bad="0.92")
     figure = Figure(figsize=(9, 6), layout="constrained")
     panels = figure.subplots(2, 2, sharex="col", sharey=True)
     for row, (name, function) in zip(panels, LIBRARIES.items(), strict=True):
@@ -37,7 +37,7 @@ def draw(path, orders=ORDERS, cells=42, samples=6):
             result = shares(function, orders, sign * size)
             shown = np.where(result == 0, np.nan, np.clip(result, 1e-3, 2))
             rows = np.arange(len(orders) + 1) - 0.5
-            mesh = panel.pcolormesh(10**edges, rows, shown, cmap=colours, norm=LogNorm(1e-3, 1))
+            mesh = panel.pcolormesh(10**edges, rows, shown, cmap=colors, norm=LogNorm(1e-3, 1))
             side = "x < 0" if sign < 0 else "x > 0"
             panel.set(xscale="log", xlim=(10 ** edges[[0, -1]])[::sign], title=f"{name}, {side}")
             print(f"{name}, {side}: at most {result.max():.3g} of the bound")

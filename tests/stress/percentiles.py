@@ -38,7 +38,7 @@ def case(draw):
     x = maybe_masked(draw, "x", x)
     name = draw.pick("function", ("percentile", "percentile", "quantile", "quantile", "median"))
     skip_nan = draw.chance("skip NaN", 0.5)
-    axis, axes = _spelt_axis(draw, axes, len(shape))
+    axis, axes = _spelled_axis(draw, axes, len(shape))
     options, controls = {"axis": axis}, {}
     options["keepdims"] = draw.pick("keepdims", (False, False, True, np.True_))
     options["fill_value"] = None if dtype.kind in "mM" else fill_value(draw)
@@ -49,7 +49,7 @@ def case(draw):
     k, d, weights = np.array(1), 2, None
     if name != "median":
         k, d = _fractions(draw, prod(shape[axis] for axis in axes), x.size)
-        options["q"] = _spelt_q(draw, k * (100 if name == "percentile" else 1) / d)
+        options["q"] = _spelled_q(draw, k * (100 if name == "percentile" else 1) / d)
         options["method"] = draw.pick("method", _METHODS)
         if draw.chance("weights", 0.15) and not (draw.narrow and x.size >= 10_000):
             options["method"] = "inverted_cdf"
@@ -78,7 +78,7 @@ def _lanes(draw):
     return tuple(sizes[at] for at in order), tuple(map(order.index, range(reduced)))
 
 
-def _spelt_axis(draw, axes, ndim):
+def _spelled_axis(draw, axes, ndim):
     """The `axis` option, and the axes in the order that it names them."""
     spelling = draw.pick("axis spelling", weighted(short=14, negative=6, tuple=6, numpy=3, float=1))
     if spelling == "short" and len(axes) == ndim:
@@ -103,7 +103,7 @@ def _fractions(draw, length, size):
     return k.reshape(()) if count == 1 and form != "rising" else k, d
 
 
-def _spelt_q(draw, q):
+def _spelled_q(draw, q):
     spelling = draw.pick("q spelling", weighted(python=4, numpy=2, whole=2))
     if spelling == "whole" and (q == np.floor(q)).all():
         q = q.astype(int)

@@ -32,7 +32,7 @@ _SHARES = weighted(
 )
 _THREADS = 1, 2, 2, 3, 5
 _FENCES = *[None] * 12, "before", "after", "after"
-# Traits that are part of a signature but easily left out of its key. Twins favour them.
+# Traits that are part of a signature but easily left out of its key. Twins favor them.
 _SUBTLE = "oddity", "order", "gaps", "masked", "spelling", "broadcast", "dtype"
 
 

@@ -66,8 +66,8 @@ def numbers(draw, size, dtype):
 def _plain(draw, size, dtype):
     if dtype.kind != "f":
         return noise(draw, size, dtype)
-    centred = draw.rng.random(size, "float32" if dtype.itemsize < 8 else "float64") - 0.3
-    return centred.astype(dtype, copy=False)
+    centered = draw.rng.random(size, "float32" if dtype.itemsize < 8 else "float64") - 0.3
+    return centered.astype(dtype, copy=False)
 
 
 def _skewed(draw, size, dtype):

@@ -14,7 +14,7 @@ from ._interfaces import INTERFACES
 from ._pointwise import Pointwise
 
 
-def _normalised_difference(xp, x, y):
+def _normalized_difference(xp, x, y):
     return (x - y) / (x + y)
 
 
@@ -37,7 +37,7 @@ def _wave(xp, x, y):
 
 FORMULAS = {
     one.__name__[1:].replace("_", " "): one
-    for one in (_normalised_difference, _huber, _gaussian, _softplus, _wave)
+    for one in (_normalized_difference, _huber, _gaussian, _softplus, _wave)
 }
 DTYPES = (*FLOATS, *("float32", "float64") * 3)
 

@@ -2,7 +2,7 @@
 // compare as zero under CuPy's compiler flags, keep their order that way.
 //
 // Macros: BITS of a value; SIGNED; INFINITY_BITS, 0 for integers; MASKED, if there is a `where`;
-// KEPT and REDUCED, the ranks of the two layouts; ADJACENT, if a lane's values are neighbours.
+// KEPT and REDUCED, the ranks of the two layouts; ADJACENT, if a lane's values are neighbors.
 
 #define GLUE(a, b) a##b
 #define UNSIGNED(bits) GLUE(u, bits)

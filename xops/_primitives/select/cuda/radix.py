@@ -1,4 +1,4 @@
-"""Selection in lanes of any length, in a few reads and with no synchronisation. See radix.cu."""
+"""Selection in lanes of any length, in a few reads and with no synchronization. See radix.cu."""
 
 from collections.abc import Iterator
 

@@ -1,4 +1,4 @@
-// Lanes that fit in registers. GROUP neighbouring threads hold HELD keys each of one lane, so that
+// Lanes that fit in registers. GROUP neighboring threads hold HELD keys each of one lane, so that
 // a warp's reads are coalesced whether it is a lane's values or the lanes that lie side by side.
 
 struct Group {

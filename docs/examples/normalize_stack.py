@@ -1,6 +1,6 @@
 """Stretch a Zarr stack so that its 0.1 and 99.9 percentiles become 0 and 1, and write it back.
 
-    python docs/examples/normalise_stack.py [stack.zarr normalised.zarr]
+    python docs/examples/normalize_stack.py [stack.zarr normalized.zarr]
 
 The stack may be far larger than memory. With no arguments, a small one is made up.
 """
@@ -17,7 +17,7 @@ from dask.diagnostics import ProgressBar
 import xops
 
 
-def normalise(source, target):
+def normalize(source, target):
     stack = da.from_zarr(source)
     low, high = xops.nanpercentile(stack, [0.1, 99.9])
     stretched = ((stack - low) / (high - low)).clip(0, 1).astype("float32")
@@ -47,13 +47,13 @@ def main():
     if paths.source is None:
         with tempfile.TemporaryDirectory() as folder:
             make_up_stack(Path(folder, "stack.zarr"))
-            normalise(Path(folder, "stack.zarr"), Path(folder, "normalised.zarr"))
+            normalize(Path(folder, "stack.zarr"), Path(folder, "normalized.zarr"))
     elif not paths.source.exists():
         parser.error(f"{paths.source} does not exist")
     elif paths.target is None or paths.target.exists():
         parser.error("give a target that does not exist yet")
     else:
-        normalise(paths.source, paths.target)
+        normalize(paths.source, paths.target)
 
 
 if __name__ == "__main__":
