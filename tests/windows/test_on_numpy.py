@@ -74,7 +74,8 @@ def test_random_calls(dtype, route, monkeypatch, rng):
         ("uint64", (6, 7, 70), 3),
     ],
 )
-def test_networks(dtype, shape, size, rng):
+def test_networks(dtype, shape, size, monkeypatch, rng):
+    monkeypatch.setattr("xops._primitives.sliding.cpu.driver._TILE_BYTES", 2**13)
     x = rng.integers(-100 * (dtype[0] != "u"), 250, shape).astype(dtype)
     with tuning.force(jit="always"):
         result = xops.median_filter(x, size)
@@ -84,6 +85,19 @@ def test_networks(dtype, shape, size, rng):
     np.testing.assert_array_equal(result, ndimage.median_filter(x, size))
     np.testing.assert_array_equal(low, ndimage.minimum_filter(x, size))
     np.testing.assert_array_equal(high, ndimage.maximum_filter(x, size))
+
+
+@pytest.mark.parametrize("sizes", [(3, 3), (2, 3)])
+def test_a_network_sees_a_nan_anywhere(sizes, rng):
+    x = rng.random((4, 17), "float32")
+    for position in np.ndindex(x.shape):
+        holed = x.copy()
+        holed[position] = np.nan
+        with tuning.force(jit="always"):
+            result = xops.rolling_quantile(
+                holed, 0.5, sizes, None, method="lower", mode="wrap", min_count=1
+            )
+        np.testing.assert_array_equal(result, rolling_lower(holed, [0.5], sizes, mode="wrap")[0])
 
 
 @pytest.mark.parametrize("dtype", ["uint8", "int8", "bool"])

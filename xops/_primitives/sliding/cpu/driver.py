@@ -180,7 +180,8 @@ def _compiled_route(reduction: SlidingReduction, dtype: Array, region: Region) -
         return general.select(tile, ranks)
 
     # A network is as fast as a copy, so it pays to read the interior where it lies.
-    interior = _interior(region, sizes, CACHE_LINE // dtype.itemsize)
+    is_large = prod(shape_of(region)) * dtype.itemsize > _TILE_BYTES
+    interior = _interior(region, sizes, CACHE_LINE // dtype.itemsize if is_large else 0)
     elements = _NETWORK_TILES * _TILE_BYTES // (dtype.itemsize * size)
     first, *others = tiles(interior, elements)
     edges = [tile for slab in frame(region, interior) for tile in tiles(slab, elements)]

@@ -23,10 +23,11 @@ _HEIGHT = 4
 
 Wires = list[str]
 
-_PROTOTYPE = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 5, *[ctypes.c_int64] * 5)
-# For each run, and each vector in it. The last vector overlaps the one before.
+_PROTOTYPE = ctypes.CFUNCTYPE(ctypes.c_int8, *[ctypes.c_void_p] * 5, *[ctypes.c_int64] * 5)
+# For each run, and each vector in it. The last vector overlaps the one before. It returns 0 as
+# soon as it has read a NaN.
 _LOOPS = """
-define void @slide(ptr %values, ptr %out, ptr %starts, ptr %targets, ptr %face,
+define i8 @slide(ptr %values, ptr %out, ptr %starts, ptr %targets, ptr %face,
                    i64 %runs, i64 %length, i64 %row_bytes, i64 %out_row_bytes, i64 %rank_bytes) {{
 entry:
   %last = sub i64 %length, {vector_bytes}
@@ -40,7 +41,7 @@ run:
   %target = load i64, ptr %target_at
   br label %vector
 vector:
-  %position = phi i64 [0, %run], [%next_position, %vector]
+  %position = phi i64 [0, %run], [%next_position, %vector_end]
   %is_inside = icmp slt i64 %position, %last
   %at = select i1 %is_inside, i64 %position, i64 %last
   %source_at = add i64 %start, %at
@@ -48,6 +49,8 @@ vector:
   %out_at = add i64 %target, %at
   %out0.0 = getelementptr i8, ptr %out, i64 %out_at
   {body}
+  br i1 %has_nan, label %failed, label %vector_end
+vector_end:
   %next_position = add i64 %position, {vector_bytes}
   br i1 %is_inside, label %vector, label %run_end
 run_end:
@@ -55,7 +58,9 @@ run_end:
   %has_more = icmp slt i64 %next_number, %runs
   br i1 %has_more, label %run, label %done
 done:
-  ret void
+  ret i8 1
+failed:
+  ret i8 0
 }}
 """
 
@@ -113,12 +118,12 @@ def _compile(dtype: np.dtype[np.generic], rows: int, columns: int, ranks: tuple[
     element = {32: "float", 64: "double"}[bits] if dtype.kind == "f" else f"i{bits}"
     vector = f"<{vector_bytes // dtype.itemsize} x {element}>"
     flags = vector.replace(element, "i1")
-    less = {"f": "fcmp nnan olt", "i": "icmp slt"}.get(dtype.kind, "icmp ult")
+    less = {"f": "fcmp olt", "i": "icmp slt"}.get(dtype.kind, "icmp ult")
 
     def pointer(name: str, base: str, offset: str) -> str:
         return f"{name} = getelementptr i8, ptr {base}, i64 {offset}"
 
-    entry, body = [], []
+    entry, body, loaded = [], [], []
     for column in range(columns):
         entry.append(pointer(f"%offset_at{column}", "%face", str(8 * column)))
         entry.append(f"%offset{column} = load i64, ptr %offset_at{column}")
@@ -126,7 +131,14 @@ def _compile(dtype: np.dtype[np.generic], rows: int, columns: int, ranks: tuple[
         body.append(pointer(f"%row{row + 1}", f"%row{row}", "%row_bytes"))
         for column in range(columns):
             body.append(pointer(f"%at{row}.{column}", f"%row{row}", f"%offset{column}"))
-            body.append(f"%value{row}.{column} = load {vector}, ptr %at{row}.{column}, align 1")
+            loaded.append(f"%value{row}.{column}")
+            body.append(f"{loaded[-1]} = load {vector}, ptr %at{row}.{column}, align 1")
+    nans, lanes = "zeroinitializer", f"i{vector_bytes // dtype.itemsize}"
+    for n in range(0, len(loaded) if dtype.kind == "f" else 0, 2):
+        body.append(f"%is_nan{n} = fcmp uno {vector} {loaded[n - 1]}, {loaded[n]}")
+        body.append(f"%nans{n} = or {flags} {nans}, %is_nan{n}")
+        nans = f"%nans{n}"
+    body += [f"%nans = bitcast {flags} {nans} to {lanes}", f"%has_nan = icmp ne {lanes} %nans, 0"]
     for (a, b), n in network.steps.items():
         for name, first, second in ("min", a, b), ("max", b, a):
             body.append(f"%is_{name}{n} = {less} {vector} {first}, {second}")
@@ -145,7 +157,7 @@ def _compile(dtype: np.dtype[np.generic], rows: int, columns: int, ranks: tuple[
 def select_into(out: Array, tile: Tile, ranks: tuple[int, ...]) -> bool:
     """Write the values at `ranks` to the rows of `out`, or return False if the tile is unfit.
 
-    The dtype is bool, an integer, float32 or float64.
+    It is if it lacks a value, or is too small. The dtype is bool, an integer, float32 or float64.
     """
     if tile.where is not None:
         return False
@@ -153,12 +165,11 @@ def select_into(out: Array, tile: Tile, ranks: tuple[int, ...]) -> bool:
     if values.strides[-1] != values.itemsize:
         values = np.ascontiguousarray(values)
     runs = _plan_runs(tile.shape, sizes, values.itemsize, values.strides, out.strides)
-    if runs is None or (values.dtype.kind == "f" and np.isnan(values.min())):
+    if runs is None:
         return False
     rows = next(size for size in sizes if size > 1)
     slide = _compile(values.dtype, rows, prod(sizes) // rows, ranks)
-    slide(values.ctypes.data, out.ctypes.data, *runs)
-    return True
+    return bool(slide(values.ctypes.data, out.ctypes.data, *runs))
 
 
 @lru_cache(maxsize=32)
