@@ -112,6 +112,14 @@ def test_histograms(mode, sizes, dtype, rng):
         np.testing.assert_array_equal(result, rolling_lower(x, qs, sizes, **given), strict=True)
 
 
+def test_masks_across_tiles(route, monkeypatch, rng):
+    monkeypatch.setattr("xops._primitives.sliding.cpu.driver._TILE_BYTES", 2**11)
+    x = np.ma.masked_less(rng.integers(0, 99, (70, 60), "int16"), 20).T
+    result = xops.rolling_quantile(x, 0.5, (2, 3), None, method="lower", min_count=4)
+    expected = rolling_lower(x.data, [0.5], (2, 3), where=~x.mask, min_count=4, fill_value=-1)
+    np.testing.assert_array_equal(result.filled(-1), expected[0], strict=True)
+
+
 SERIES = {
     "alternating": lambda steps: steps % 2,
     "diverging": lambda steps: steps * (-1) ** steps,

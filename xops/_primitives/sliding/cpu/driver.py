@@ -11,6 +11,7 @@ from math import prod
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from xops._backends import tuning
 from xops._backends.cpu import llvm, threads, tiered
@@ -18,7 +19,7 @@ from xops._backends.cpu.memory import CACHE_LINE, aligned_empty, keep_freed_memo
 from xops._backends.device import HOST, Array, DeviceContext
 from xops._backends.masked import attach_mask
 from xops._backends.strides import memory_order
-from xops._primitives.select.portable import Ranks, Selected
+from xops._primitives.select.portable import Ranks, Selected, select
 from xops._primitives.select.reduction import Operands, prepare
 from xops._primitives.sliding.cpu.tiles import Found, Tile
 from xops._primitives.sliding.portable import (
@@ -28,12 +29,23 @@ from xops._primitives.sliding.portable import (
     reduce_windows,
     sliding_select,
 )
-from xops._primitives.sliding.window import Region, Sizes, cut_tiles, extend, frame, shape_of, whole
+from xops._primitives.sliding.window import (
+    Region,
+    Sizes,
+    Window,
+    cut_tiles,
+    extend,
+    frame,
+    shape_of,
+    whole,
+)
 
 # A tile of this size stays near the processor, and is worth its turns with Python's lock.
 _TILE_BYTES = 2**20
 # The windows that a tile spans at least, along one axis and along each of several.
 _TILE_WINDOWS, _TILE_BOXES = 8, 4
+# Up to so many values in all windows, Python takes longer to cut tiles than NumPy to sort.
+_FEW_VALUES = 2**13
 # The values that the plain route copies at a time.
 _PLAIN_TILE_VALUES = 2**20
 # A larger network takes seconds to compile, and one for more ranks drops too little.
@@ -66,29 +78,56 @@ def reduce_windows_cpu(
     where: Array | None = None,
     region: Region | None = None,
 ) -> Array:
-    x, where, _, masked = prepare(HOST, x, where)
-    region = region or whole(x.shape)
-    shape = reduction.leading_shape + shape_of(region)
+    operands, window = prepare(HOST, x, where), reduction.window
+    inside = region or whole(x.shape)
+    shape = reduction.leading_shape + shape_of(inside)
     if 0 in shape:
-        return (np.ma.empty if masked else np.empty)(shape, reduction.dtype)
+        return (np.ma.empty if operands.masked else np.empty)(shape, reduction.dtype)
+    size, longest = prod(window.sizes), max(window.sizes, default=1)
+    is_box, is_long = size > longest, size >= LONG_WINDOW
+    work = prod(shape_of(inside)) * (LONG_WINDOW if is_long and not is_box else size)
 
-    # The axes are taken in the order of memory, which the result then has too.
-    order = memory_order(x.shape, x.strides)
-    reduction = replace(reduction, window=reduction.window.transpose(order))
-    region = tuple(region[axis] for axis in order)
-    where = None if where is None else where.transpose(order)
-    operands = Operands(x.transpose(order), where, None, masked)
-
-    by_route = partial(_reduce_tiles, reduction, operands, region)
-    sizes, size = reduction.window.sizes, prod(reduction.window.sizes)
+    by_route = partial(_reduce_in_memory_order, reduction, operands, inside)
     run: Callable[[], Array] = partial(by_route, _plain_route)
+    if region is None and x.size * size <= _FEW_VALUES:
+        run = partial(_reduce_at_once, reduction, operands)
     if x.itemsize <= 8 and size > 1:  # no kernel reads longdouble
-        is_box, is_long = size > max(sizes), size >= LONG_WINDOW
-        work = prod(shape_of(region)) * (LONG_WINDOW if is_long and not is_box else size)
         kernel = "sliding", x.itemsize, is_box, is_long
         run = tiered(kernel, work, run, lambda: partial(by_route, _compiled_route), scratch_bytes=0)
-    back = (order.index(axis) + 1 for axis in range(x.ndim))
-    return run().transpose(0, *back).reshape(shape)
+    return run().reshape(shape)
+
+
+def _reduce_at_once(reduction: SlidingReduction, operands: Operands) -> Array:
+    """Gather all windows of a small array, by positions that are worked out once for its shape."""
+    x, where, _, masked = operands
+    positions, valid = _window_positions(reduction.window, x.shape)
+    if where is not None:
+        valid = where.take(positions) if valid is None else where.take(positions) & valid
+    selected = select(HOST, x.take(positions), (1,), valid, reduction.ranks)
+    return reduction.finalize(HOST, selected, masked)
+
+
+@lru_cache(maxsize=64)
+def _window_positions(window: Window, shape: Sizes) -> tuple[Array, ...]:
+    """Return a row for each window: where its values are, and which of them count (or None)."""
+    extended = extend(HOST, window, np.arange(prod(shape)).reshape(shape), None, whole(shape))
+    return tuple(
+        None if array is None else sliding_window_view(array, window.sizes).reshape(prod(shape), -1)
+        for array in extended
+    )
+
+
+def _reduce_in_memory_order(
+    reduction: SlidingReduction, operands: Operands, region: Region, choose_route: _ChooseRoute
+) -> Array:
+    """Take the axes in the order of memory, which the result then has too."""
+    x, where, _, masked = operands
+    order = memory_order(x.shape, x.strides)
+    reduction = replace(reduction, window=reduction.window.transpose(order))
+    where = None if where is None else where.transpose(order)
+    operands = Operands(x.transpose(order), where, None, masked)
+    rows = _reduce_tiles(reduction, operands, tuple(region[axis] for axis in order), choose_route)
+    return rows.transpose(0, *(order.index(axis) + 1 for axis in range(x.ndim)))
 
 
 def _reduce_tiles(
@@ -173,7 +212,7 @@ def _compiled_route(reduction: SlidingReduction, dtype: Array, region: Region) -
             tiles(region, _TILE_BYTES // room), lambda tile, _: general.select(tile, ranks)
         )
 
-    def select(tile: Tile, room: Array | None) -> Found:
+    def try_network(tile: Tile, room: Array | None) -> Found:
         room = np.empty((len(ranks), *tile.shape), tile.values.dtype) if room is None else room
         if network.select_into(room, tile, tuple(ranks[:, -1].tolist())):
             return Found(room, None)
@@ -186,7 +225,7 @@ def _compiled_route(reduction: SlidingReduction, dtype: Array, region: Region) -
     first, *others = tiles(interior, elements)
     edges = [tile for slab in frame(region, interior) for tile in tiles(slab, elements)]
     # Edges are mostly Python's work, so one thread does them while another is in the network.
-    return _Route([first, *edges, *others], select)
+    return _Route([first, *edges, *others], try_network)
 
 
 def _fastest(sizes: Sizes, dtype: Array, ranks: Array) -> str:
