@@ -26,6 +26,7 @@ nav:
       - percentiles.md
       - groups.md
       - windows.md
+      - ranks.md
       - routing.md
       - gamma.md
       - guards.md

@@ -194,6 +194,17 @@ def test_a_formula(dtype, rng):
     np.testing.assert_allclose(xops.elementwise(formula)(x, y), expected, 8 * np.finfo(dtype).eps)
 
 
+@pytest.mark.parametrize("dtype", ["float32", "int64"])
+def test_order_statistics(dtype, rng):
+    x = sample(rng, (3, 301), dtype)
+    ordered, ranks = np.sort(x), np.argsort(np.argsort(x)) + 1
+    for k in 5, 200:
+        np.testing.assert_array_equal(xops.top_k(x, k, mode="smallest").values, ordered[:, :k])
+    np.testing.assert_array_equal(xops.rankdata(x, 1), ranks)
+    for count in 2, 301:
+        np.testing.assert_array_equal(xops.ecdf(x, x[:, :count]), ranks[:, :count] / 301)
+
+
 def test_the_default_floating_point_mode_can_be_set():
     library, default = float_mode._c_library()
     assert library.fesetenv(default) == 0

@@ -1,6 +1,6 @@
 """Every op under torch.compile, torch.export, vmap and autocast, by way of its operator."""
 
-from inspect import Parameter, signature
+from inspect import signature
 
 import numpy as np
 import pytest
@@ -51,14 +51,8 @@ def tensors_of(sample, requires_grad=False):
 
 def as_function(sample):
     """Return a function that takes the sample's arguments as one dict."""
-    function, parameters = sample.function, signature(sample.function).parameters.values()
-    first = [each.name for each in parameters if each.kind is Parameter.POSITIONAL_ONLY]
-
-    def call(arguments):
-        by_name = {name: value for name, value in arguments.items() if name not in first}
-        return function(*[arguments[name] for name in first], **by_name)
-
-    return call
+    function = sample.function
+    return lambda arguments: function(**arguments)
 
 
 def to_numpy(result):

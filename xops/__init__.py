@@ -5,6 +5,7 @@ from xops._backends.cpu.threads import get_num_threads, set_num_threads
 from xops._core.registry import get_op, infer, list_ops
 from xops._ops.debug import check_numerics, print_variable
 from xops._ops.elementwise import elementwise
+from xops._ops.order import ecdf, rankdata, top_k
 from xops._ops.quantile import (
     median,
     nanmedian,
@@ -13,6 +14,7 @@ from xops._ops.quantile import (
     percentile,
     quantile,
 )
+from xops._ops.quantile.along_axis import quantile_along_axis
 from xops._ops.quantile.rolling import median_filter, rolling_median, rolling_quantile
 from xops._ops.routing import dynamic_partition, dynamic_stitch
 from xops._ops.special import betaln, digamma, gammaln, inverse_digamma, polygamma
@@ -32,6 +34,7 @@ __all__ = [
     "digamma",
     "dynamic_partition",
     "dynamic_stitch",
+    "ecdf",
     "elementwise",
     "gammaln",
     "get_num_threads",
@@ -49,7 +52,10 @@ __all__ = [
     "polygamma",
     "print_variable",
     "quantile",
+    "quantile_along_axis",
+    "rankdata",
     "rolling_median",
     "rolling_quantile",
     "set_num_threads",
+    "top_k",
 ]

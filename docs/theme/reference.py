@@ -11,6 +11,7 @@ from xops import ArraySpec
 EXAMPLE = {
     "x": (None, 5, 6),
     "b": (6,),
+    "k": 2,
     "n": (6,),
     "q": [0.25, 0.75],
     "axis": 1,
@@ -99,7 +100,7 @@ def dtype_rule(op, main, dtypes):
     changed = defaultdict(list)
     for dtype in dtypes:
         spec = xops.infer(op.name, **example(op, main, dtype))
-        if (result := (spec[0] if isinstance(spec, list) else spec).dtype) != dtype:
+        if (result := (spec[0] if isinstance(spec, list | tuple) else spec).dtype) != dtype:
             changed[result].append(dtype)
     but = (
         f"; by default {to} for {', '.join(given)} and the like" for to, given in changed.items()
@@ -115,7 +116,10 @@ def example(op, main, dtype):
         if declared and not declared.optional:
             allowed = next(one for one in ("int32", *DTYPES) if one in declared.dtypes)
             is_data = name == main or name in op.derivatives
-            spec = ArraySpec(EXAMPLE.get(name, EXAMPLE["x"]), dtype if is_data else allowed)
+            shape = EXAMPLE.get(name, EXAMPLE["x"])
+            if op.dims and name == op.dims.queries:
+                shape, is_data = (1, 5, 2), name != "q"
+            spec = ArraySpec(shape, dtype if is_data else allowed)
             arguments[name] = [spec] if declared.many else spec
         elif name in EXAMPLE:
             arguments[name] = EXAMPLE[name]
@@ -123,6 +127,6 @@ def example(op, main, dtype):
 
 
 def shown(value):
-    if isinstance(value, list):
+    if isinstance(value, list) or hasattr(value, "_fields"):
         return f"[{', '.join(map(shown, value))}]"
     return f"{value.dtype}{value.shape}" if isinstance(value, ArraySpec) else repr(value)

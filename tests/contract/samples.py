@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from importlib import import_module
+from inspect import signature
 from pathlib import Path
 from typing import Any
 
@@ -23,7 +24,16 @@ class Sample:
 
     @property
     def function(self):
-        return getattr(xops, self.op)
+        """The op's function, which here takes all its arguments by name."""
+        function = getattr(xops, self.op)
+        parameters = signature(function).parameters.values()
+        first = [each.name for each in parameters if each.kind is each.POSITIONAL_ONLY]
+
+        def call(**arguments):
+            by_name = {name: value for name, value in arguments.items() if name not in first}
+            return function(*[arguments[name] for name in first], **by_name)
+
+        return call
 
     def arrays(self, only=None):
         """Return the NumPy arrays among the inputs, or in the one named."""

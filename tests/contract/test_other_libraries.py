@@ -1,5 +1,7 @@
 """On a library with a part of the standard, every op is right or names what the library lacks."""
 
+import re
+
 import numpy as np
 import pytest
 
@@ -46,7 +48,7 @@ def test_percentiles_and_checks_run(name):
 def test_bad_values_never_pass(library, op):
     samples = [sample for sample in IN_VALUES if sample.op == op and library.takes(sample)]
     if library.name == "marray":  # it masks an empty lane
-        samples = [sample for sample in samples if "fill_value" not in sample.match]
+        samples = [sample for sample in samples if not re.search("fill_value|no NaN", sample.match)]
     for sample in samples[:1] if library.slow else samples:
         arguments = sample.with_arrays(library.put)
         with library.computing_nothing(), pytest.raises(xops.XopsError) as caught:

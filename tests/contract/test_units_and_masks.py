@@ -117,8 +117,9 @@ def check_unit(sample, name, wrap):
     with DASK.computing_nothing():
         result, refusals = follow_advice(sample.function, arguments, unit="km", name="a")
     parts = [take_apart(part) for part in listed(result)]
-    if keeps_unit(sample, name):
-        assert {unit for _, unit in parts} == {"km"}
+    if keeps_unit(sample, name) or xops.get_op(sample.op).inputs[name].ignores_unit:
+        units = ["km" if keeps_unit(sample, name) else None] * len(parts)
+        assert [unit for _, unit in parts] == (["km", None] if isinstance(result, tuple) else units)
         assert_right([values for values, _ in parts], sample)
         return
     assert any("has the unit 'k" in text for text in refusals)
@@ -136,7 +137,7 @@ def test_a_unit_is_kept_or_refused_with_advice_that_works(sample, name, kind):
     if "xarray" in kind or "dataset" in kind:
         if op.dims is not None and op.dims.follows not in (None, name):
             pytest.skip("this input can have labels only beside others")
-        if "dataset" in kind and isinstance(sample.arguments.get("axis"), int | tuple):
+        if "dataset" in kind and isinstance(op.bind(**sample.arguments).get("axis"), int | tuple):
             pytest.skip("a Dataset's axes have no positions")
         if op.dims is not None and not op.dims.follows and len(sample.array_inputs()) > 1:
             pytest.skip("the other inputs would need labels too")
@@ -198,6 +199,8 @@ def test_a_mask_counts_or_is_refused_with_advice_that_works(sample, name, kind):
     )
     with DASK.computing_nothing():
         result, _ = follow_advice(sample.function, arguments, unit="km")
+    if isinstance(result, tuple):
+        result, expected = result[0], expected[0]
     values, unit = take_apart(result)
     assert unit == ("km" if has_unit and keeps_unit(sample, name) else None)
     np.testing.assert_array_equal(np.ma.getmaskarray(values), np.ma.getmaskarray(expected))

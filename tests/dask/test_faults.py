@@ -36,6 +36,10 @@ CALLS = {
     "rolling_quantile": lambda x: xops.rolling_quantile(x, [0.1, 0.5], 25, axis=0),
     "rolling_median": lambda x: xops.rolling_median(x, 3, axis=0),
     "median_filter": lambda x: xops.median_filter(x, 3, mode="wrap"),
+    "top_k": lambda x: xops.top_k(x, 1, axis=0).indices,
+    "rankdata": lambda x: xops.rankdata(x, axis=0),
+    "ecdf": lambda x: xops.ecdf(x, x[:3], axis=0),
+    "quantile_along_axis": lambda x: xops.quantile_along_axis(x, 0.3, axis=0),
     "dynamic_stitch": lambda x: xops.dynamic_stitch([ids_of(x)], [x]),
     "dynamic_partition": lambda x: xops.dynamic_partition(x, ids_of(x) % 2, 2)[1],
     "polygamma": lambda x: xops.polygamma(2, x),
@@ -108,7 +112,7 @@ def test_a_worker_dies_with_its_share_of_a_shuffle(client, scratch):
 @pytest.mark.parametrize("sample", [one for one in collect("BAD") if one.in_values], ids=str)
 def test_errors_reach_the_client(client, sample):
     with pytest.raises(sample.error, match=rf"(?s)^{sample.op}: ") as caught:
-        dask.compute(getattr(xops, sample.op)(**sample.with_arrays(BACKENDS["dask"].put)))
+        dask.compute(sample.function(**sample.with_arrays(BACKENDS["dask"].put)))
     assert re.search(sample.match, str(caught.value))
 
 

@@ -66,6 +66,11 @@ def _watch(work: Callable[..., None], others: Sequence[Array], gradient: Array) 
 _watched.defvjp(lambda work, x, others: (x, others), _watch)
 
 
+def detach(array: Array) -> Array:
+    """Return `array`, out of autodiff's sight."""
+    return jax.lax.stop_gradient(array)
+
+
 def is_differentiable(array: Array) -> bool:
     """Return whether `array` must be passed to `call_elementwise` as an operand."""
     return is_traced(array)

@@ -45,6 +45,14 @@ def attach_mask(values: Array, mask: Array, fill_value: Array) -> Array:
     return np.ma.MaskedArray(values, mask, fill_value=fill_value.copy())
 
 
+def attach_missing(values: Array, missing: Array) -> Array:
+    """Mask a new array where `missing`, which broadcasts to it, and put NaN there if it can."""
+    mask = np.broadcast_to(missing, values.shape).copy()
+    if values.dtype.kind in "fmM":
+        values[mask] = np.nan if values.dtype.kind == "f" else "NaT"
+    return np.ma.MaskedArray(values, mask, fill_value=default_fill(values.dtype))
+
+
 @cache
 @np.errstate(all="ignore")
 def default_fill(dtype: np.dtype[Any]) -> Any:

@@ -192,6 +192,11 @@ class _Watched(torch.autograd.Function):
         return tangents[1].clone()
 
 
+def detach(tensor: Tensor) -> Tensor:
+    """Return `tensor`, out of autograd's sight."""
+    return tensor.detach()
+
+
 def is_differentiable(array: Array) -> bool:
     """Return whether `array` must be passed to `call_elementwise` as an operand."""
     return isinstance(array, Tensor)

@@ -55,3 +55,9 @@ def _viewer(kind: type) -> Callable[[Sequence[Array]], list[Array] | None] | Non
 def from_numpy(ctx: DeviceContext, result: Any, sources: Iterable[Array] = ()) -> Array:
     """Return a result that was computed from views of `sources`, in their library."""
     return backend_of(ctx.library).from_numpy(result, sources)
+
+
+def without_gradient(array: Array) -> Array:
+    """Return an array of any library as one that autodiff does not follow."""
+    library = library_of(type(array))
+    return backend_of(library).detach(array) if library in LIBRARIES else array

@@ -49,6 +49,9 @@ class DimsRule(NamedTuple):
     """The option that names the dimensions to work along. The op gets their positions."""
     per_axis: str | None = None
     """An option that may hold an item for each of those, of which a variable may lack some."""
+    queries: str | None = None
+    """An input that has a length and labels of its own along `axis`, which the result takes. It may
+    add dimensions too."""
     caption: str | None = None
     """A text option to which the name of a Dataset's variable is added."""
     groups: tuple[str, str] | None = None
@@ -84,3 +87,17 @@ def windowed(of: str, window: str, axis: str, leading: OptionDims | None = None)
     """Return the rule of an op that has a result for the window at each element of input `of`."""
     added = [] if leading is None else [leading]
     return DimsRule(lambda dims, *_: [*added, *dims], follows=of, axis=axis, per_axis=window)
+
+
+def resized(of: str) -> DimsRule:
+    """Return the rule of an op that gives input `of` another length along `axis`."""
+    return DimsRule(_resized, follows=of, axis="axis")
+
+
+def queried(of: str, queries: str) -> DimsRule:
+    """Return the rule of an op that answers `queries` about the lanes of input `of`."""
+    return resized(of)._replace(queries=queries)
+
+
+def _resized(dims: Dims, along: Dims, arguments: Mapping[str, Any]) -> list[Hashable]:
+    return [Resized(dim) if dim in along else dim for dim in dims]

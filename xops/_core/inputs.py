@@ -38,7 +38,9 @@ class Input:
     """It may be a masked array."""
     keeps_unit: bool = False
     """The result is made of its values, and so has its unit; of a named tuple, the first item does.
-    A guard's input keeps its unit anyway. Any other input refuses one."""
+    A guard's input keeps its unit anyway. Any other input refuses one, unless it ignores it."""
+    ignores_unit: bool = False
+    """No unit could change the result, which has none."""
     partial_read: bool = False
     """Only a few of its values are read, so it may be of any size."""
 

@@ -106,8 +106,13 @@ class Op(Generic[Plan]):
         return map_outputs(attrgetter("dtype"), self.infer(self.bind(*args, **kwargs)))
 
     def bind(self, *args: Any, **kwargs: Any) -> Arguments:
-        """Return the arguments of a call by name, with their defaults."""
-        bound = signature(self.function).bind(*args, **kwargs)
+        """Return the arguments of a call by name, with their defaults. Any may be given by name."""
+        declared = signature(self.function)
+        parameters = [
+            each.replace(kind=max(each.kind, each.POSITIONAL_OR_KEYWORD))
+            for each in declared.parameters.values()
+        ]
+        bound = declared.replace(parameters=parameters).bind(*args, **kwargs)
         bound.apply_defaults()
         return bound.arguments
 

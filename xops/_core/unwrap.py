@@ -41,6 +41,10 @@ class Layer(NamedTuple):
             return result.map_blocks(self.rewrap, meta=self.rewrap(result._meta))
         return self.rewrap(result)
 
+    def without_unit(self) -> "Layer":
+        """Return the layer for a result that has no unit."""
+        return self if self.unit is None else self._replace(rewrap=_as_it_is, holds_dask=True)
+
     def reject_unit(self, label: str) -> None:
         """Raise if the layer has a unit."""
         if self.unit is not None:

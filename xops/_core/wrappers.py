@@ -59,7 +59,9 @@ def _apply_unwrapped(op: "Op[Any]", arguments: dict[str, Any], inferring: bool) 
     if is_masked(result) and result.ndim == 0:  # NumPy's `masked` is always float64
         result = np.ma.MaskedArray(result, dtype=op.infer(bare).dtype)
     if isinstance(result, tuple):
-        return type(result)(kept[0].around(result[0]), *result[1:])
+        return type(result)(
+            kept[0].around(result[0]), *map(kept[0].without_unit().around, result[1:])
+        )
     return map_outputs(kept[0].around, result)
 
 
@@ -78,6 +80,8 @@ def _unwrap(op: "Op[Any]", arguments: dict[str, Any]) -> tuple[dict[str, Any], d
             value = layer.inner
             if name == op.passes_through:
                 bare |= _caption_with_unit(op, arguments, layer)
+            elif declared.ignores_unit:
+                layers[label] = layer.without_unit()
             elif not declared.keeps_unit:
                 layer.reject_unit(label)
         if declared.many:

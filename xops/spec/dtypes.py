@@ -91,6 +91,7 @@ FLOAT8 = DTypes("float8")
 COMPLEX = DTypes("complex")
 TIME = DTypes("time")
 REAL = INTEGER | FLOAT
+ORDERED = BOOL | REAL | TIME
 HOLDS_NAN = FLOAT | TIME
 ANY = BOOL | REAL | FLOAT8 | COMPLEX | TIME | DTypes("text", "other")
 

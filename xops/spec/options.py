@@ -1,5 +1,6 @@
 """Rules for the kinds of option that ops share."""
 
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,13 @@ def switch(name: str, value: Any) -> bool:
     if not isinstance(value, int | np.integer | np.bool) or value not in (0, 1):
         raise DomainError(f"{name} is {value!r}; it must be True or False")
     return bool(value)
+
+
+def choice(name: str, value: Any, allowed: Collection[str]) -> str:
+    """Validate an option that is one of some names."""
+    if not isinstance(value, str) or value not in allowed:
+        raise DomainError(f"{name} is {value!r}; it must be one of {', '.join(allowed)}")
+    return value
 
 
 def text(name: str, value: Any) -> str:

@@ -1,6 +1,7 @@
 """Shape rules that ops share. A size of None is unknown, and fits any other."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from math import prod
 from operator import index
 from typing import Any
@@ -55,6 +56,12 @@ def broadcasts_to(shape: Shape, target: Shape) -> bool:
     )
 
 
+def require_where_fits(where: Any, x: Any) -> None:
+    """Raise unless the spec `where` is None, or broadcasts to the spec `x`."""
+    if where is not None and not broadcasts_to(where.shape, x.shape):
+        raise ShapeError(f"where has shape {where.shape}; it must broadcast to x's, {x.shape}")
+
+
 def reduced_axes(axis: Any, ndim: int) -> tuple[int, ...]:
     """Return the axes that an `axis` option names, counted from the front, in the order given."""
     if axis is None:
@@ -78,3 +85,32 @@ def reduce(shape: Shape, axes: tuple[int, ...], keepdims: bool = False) -> Shape
     if keepdims:
         return tuple(1 if axis in axes else size for axis, size in enumerate(shape))
     return tuple(size for axis, size in enumerate(shape) if axis not in axes)
+
+
+def one_axis(axis: Any, ndim: int) -> int:
+    """Return the one axis that an `axis` option names, counted from the front."""
+    given = axis[0] if isinstance(axis, tuple | list) and len(axis) == 1 else axis
+    if whole_number(given) is None:
+        raise ShapeError(f"axis is {axis!r}; it must be one axis")
+    return reduced_axes(given, ndim)[0]
+
+
+def resize(shape: Shape, axis: int, length: int | None) -> Shape:
+    """Return `shape` with another length along `axis`."""
+    return *shape[:axis], length, *shape[axis + 1 :]
+
+
+def along_axis(x: Shape, name: str, queries: Shape, axis: int) -> Shape:
+    """Return the shape of the answers to `queries` about the lanes of `x`, as `take_along_axis`.
+
+    A scalar drops the axis.
+    """
+    if not queries:
+        return reduce(x, (axis,))
+    if len(queries) == len(x):
+        with suppress(ShapeError):
+            return broadcast({"x": resize(x, axis, 1), name: queries})
+    raise ShapeError(
+        f"{name} has shape {queries}; it must be a scalar, or have x's rank and broadcast with {x} "
+        f"on all axes but {axis}"
+    )

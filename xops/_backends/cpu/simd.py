@@ -126,8 +126,13 @@ shift_unsigned = _binary(ir.IRBuilder.lshr)
 total, least, greatest = map(_reduction, ["add", "smin", "smax"])
 
 
+def unrolled_size(itemsize: int) -> int:
+    """Return `unrolled_width` outside a kernel."""
+    return min(_UNROLL * lowering.VECTOR_BYTES // itemsize, _MASK_BITS)
+
+
 def _unrolled(array: Any) -> Vector:
-    return Vector(array.dtype, min(_UNROLL * Vector(array.dtype).width, _MASK_BITS))
+    return Vector(array.dtype, unrolled_size(array.dtype.bitwidth // 8))
 
 
 @intrinsic

@@ -4,15 +4,18 @@ from typing import Any
 
 import xarray as xr
 
-from xops._core.dims import DimsRule
+from xops._core.dims import Dims, DimsRule
 from xops.spec import DTypeError, ShapeError
 
 Labeled = dict[str, Any]
 """xarray objects, by the name of their argument."""
 
 
-def align_inputs(rule: DimsRule, inputs: Labeled) -> Labeled:
-    """Return the inputs aligned to the one that `rule` follows, or else as in arithmetic."""
+def align_inputs(rule: DimsRule, inputs: Labeled, along: Dims = ()) -> Labeled:
+    """Return the inputs aligned to the one that `rule` follows, or else as in arithmetic.
+
+    Queries keep their own labels `along` the dimensions that the op works on.
+    """
     if rule.follows is None:
         return _join(inputs, xr.get_options()["arithmetic_join"])
     if rule.follows not in inputs:
@@ -20,28 +23,34 @@ def align_inputs(rule: DimsRule, inputs: Labeled) -> Labeled:
         raise DTypeError(
             f"{name} has labels but {leader} has none; label {leader}, or pass {name}.data"
         )
-    return {name: _align_to(inputs, rule.follows, name) for name in inputs}
+    return {
+        name: _align_to(inputs, rule.follows, name, along if name == rule.queries else ())
+        for name in inputs
+    }
 
 
-def _align_to(inputs: Labeled, leader_name: str, name: str) -> Any:
+def _align_to(inputs: Labeled, leader_name: str, name: str, exclude: Dims) -> Any:
     """Return an input with the leader's labels, in their order. It may have more, but not fewer."""
     leader, follower = inputs[leader_name], inputs[name]
     if isinstance(follower, xr.Dataset) and not isinstance(leader, xr.Dataset):
         raise DTypeError(f"{name} is a Dataset; beside one array it must be a DataArray")
     if name == leader_name or _are_aligned(leader, follower):
         return follower
-    shared = _join({leader_name: leader.coords, name: follower.coords}, "inner")[leader_name]
+    shared = _join({leader_name: leader.coords, name: follower.coords}, "inner", exclude)[
+        leader_name
+    ]
     for dim, size in shared.sizes.items():
         if missing := leader.sizes[dim] - size:
             raise ShapeError(f"{name} lacks {missing} of {leader_name}'s labels along {dim!r}")
-    return _join({leader_name: leader, name: follower}, "left")[name]
+    return _join({leader_name: leader, name: follower}, "left", exclude)[name]
 
 
-def _join(inputs: Labeled, join: str) -> Labeled:
+def _join(inputs: Labeled, join: str, exclude: Dims = ()) -> Labeled:
     if _are_aligned(*inputs.values()):
         return inputs
     try:
-        return dict(zip(inputs, xr.align(*inputs.values(), join=join, copy=False), strict=True))
+        aligned = xr.align(*inputs.values(), join=join, copy=False, exclude=exclude)
+        return dict(zip(inputs, aligned, strict=True))
     except ValueError as error:
         raise ShapeError(f"{' and '.join(inputs)} do not align: {error}") from None
 

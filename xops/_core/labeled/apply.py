@@ -3,7 +3,7 @@
 The op runs once for each variable, on unlabeled arrays whose axes are in one order.
 """
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -25,7 +25,7 @@ from xops._core.refusals import inside_data_array, inside_dataset, reworded
 from xops._core.specs import spec_of
 from xops.spec import ArraySpec, DTypeError, NumericsError, ShapeError, XopsError
 from xops.spec.dtypes import kind_of, name_of
-from xops.spec.shapes import reduced_axes, whole_number
+from xops.spec.shapes import reduce, reduced_axes, whole_number
 
 if TYPE_CHECKING:
     from xops._core.op import Op
@@ -76,12 +76,13 @@ class _LabeledCall:
         if op.dims.groups and arguments[op.dims.groups[0]] is not None:
             arguments, self.groups = resolve_groups(op.dims, arguments)
         self.op, self.rule, self.arguments, self.inferring = op, op.dims, arguments, inferring
-        self.inputs = align_inputs(self.rule, _labeled_inputs(op, arguments))
+        inputs, axis = _labeled_inputs(op, arguments), self.rule.axis
+        leader = inputs.get(self.rule.follows or next(iter(inputs)))
+        self.along = _axis_dims(arguments[axis], leader) if axis and leader is not None else ()
+        self.inputs = align_inputs(self.rule, inputs, self.along)
         self.sources = self._sources(self.inputs)
         self.datasets = [source for source in self.sources if isinstance(source, xr.Dataset)]
         self.dims = tuple(dict.fromkeys(dim for source in self.sources for dim in source.dims))
-        axis = self.rule.axis
-        self.along = _axis_dims(arguments[axis], self.sources[0]) if axis else ()
         self.result_dims = self.rule.result(self.dims, self.along, arguments)
         self.options = {
             dim.option: _labeled_option(dim.option, arguments[dim.option])
@@ -152,6 +153,8 @@ class _LabeledCall:
         """Run the op on one variable of each labeled input."""
         sources = self._sources(variables)
         sizes = {dim: size for source in sources for dim, size in source.sizes.items()}
+        if (queries := variables.get(self.rule.queries or "")) is not None:
+            sizes |= queries.sizes
         dims = tuple(sizes)
         along = tuple(dim for dim in self.along if dim in dims)
         arguments = self.arguments | {
@@ -174,6 +177,8 @@ class _LabeledCall:
             data = self.op.infer(arguments) if self.inferring else self.op.call(arguments)
         if self.rule.follows is None:
             _require_labels_cover(data.shape, sizes)
+        if self.rule.queries:
+            data, dims = _fit_answers(data, sizes, along[0], queries)
         result_dims = self._dim_names(self.rule.result(dims, along, self.arguments))
         guarded = self.op.passes_through
         unchanged = guarded is not None and data is arguments[guarded]
@@ -242,12 +247,13 @@ class _LabeledCall:
         lost_dims = [dim for dim in self.dims if dim not in self.result_dims]
         coords = Coords.merge(*self.sources).drop_dims(lost_dims)
         coords = coords if self.groups is None else coords.assign(self.groups.coords)
+        if (queries := self.inputs.get(self.rule.queries or "")) is not None:
+            coords = _with_labels_of(queries, coords, taken=coords.variables)
         for dim in self.result_dims:
             if not isinstance(dim, OptionDims):
                 continue
             if (option := self.options.get(dim.option)) is not None:
-                taken = {*self.dims, *coords.variables} - {*option.dims}
-                coords = coords.assign(Coords.merge(option.drop_vars(taken, errors="ignore")))
+                coords = _with_labels_of(option, coords, taken=[*self.dims, *coords.variables])
             values = read_numbers(dim.option, self.arguments[dim.option])
             coords = coords.assign(
                 Coords.from_values(dim.coordinate, self._option_dims(dim), values)
@@ -263,6 +269,28 @@ class _LabeledCall:
             return variable
         name, *other_names = {source.name for source in self.sources}
         return self._result_coords().to_data_array(variable, None if other_names else name)
+
+
+def _with_labels_of(source: Any, coords: Coords, taken: Iterable[Hashable]) -> Coords:
+    """Add the coordinates of `source`: those of its dimensions, and others that are not `taken`."""
+    clashes = set(taken) - {*source.dims, *source.xindexes}
+    return coords.assign(Coords.merge(source.drop_vars(clashes, errors="ignore")))
+
+
+def _fit_answers(
+    data: Any, sizes: dict[Hashable, int], along: Hashable, queries: Any
+) -> tuple[Any, Dims]:
+    """Return an op's answers and their dimensions, which lack `along` if the queries do."""
+    dims, axis = tuple(sizes), [*sizes].index(along)
+    if data.ndim == len(dims):
+        _require_labels_cover(data.shape, sizes | {along: data.shape[axis]})
+        if queries is None or along in queries.dims:
+            return data, dims
+        if isinstance(data, ArraySpec):
+            data = ArraySpec(reduce(data.shape, (axis,)), data.dtype)
+        else:
+            data = data[*[slice(None)] * axis, 0, ...]
+    return data, tuple(dim for dim in dims if dim != along)
 
 
 def _is_labeled(value: Any) -> bool:

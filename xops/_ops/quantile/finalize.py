@@ -104,7 +104,7 @@ class Finalizer:
     def _interpolate(
         self, ctx: DeviceContext, values: Array, gamma: Array, has_nan: Array, empty: Array
     ) -> Array:
-        rows = len(self.quantiles.q)
+        rows = values.shape[0] // 2
         low, high = values[:rows, :], values[rows:, :]
         on_host = ctx is HOST
         has_kernel = on_host and self.dtype in _KERNEL_DTYPES

@@ -56,8 +56,7 @@ def make_plan(
 ) -> Plan:
     """Validate a call whose `q` runs from 0 to `q_max`, and describe it as a reduction."""
     keepdims = options.switch("keepdims", keepdims)
-    if where is not None and not shapes.broadcasts_to(where.shape, x.shape):
-        raise ShapeError(f"where has shape {where.shape}; it must broadcast to x's, {x.shape}")
+    shapes.require_where_fits(where, x)
     axes = shapes.reduced_axes(axis, x.ndim)
     q_shape, fractions = read_q(q, q_max)
     shape = q_shape + shapes.reduce(x.shape, axes, keepdims)

@@ -80,21 +80,25 @@ Rule = Callable[[DeviceContext, Quantiles, Array], Array]
 def _ranks(ctx: DeviceContext, quantiles: Quantiles, count: Array) -> Array:
     sides = [False, True] if quantiles.interpolates else [False]
     q, is_upper = np.tile(quantiles.q, len(sides)), np.repeat(sides, len(quantiles.q))
-    formula, _ = _formulas(quantiles.method)
+    formula, _ = formulas_of(quantiles.method)
     operands = q[:, None], count, is_upper[:, None]
     return evaluate(ctx, formula, *operands, dtype="int64", fuse=_fuses(ctx, quantiles, count))
 
 
 def _gammas(ctx: DeviceContext, quantiles: Quantiles, count: Array) -> Array:
-    _, formula = _formulas(quantiles.method)
+    _, formula = formulas_of(quantiles.method)
     q = np.array(quantiles.q)[:, None]
     return evaluate(ctx, formula, q, count, dtype="float64", fuse=_fuses(ctx, quantiles, count))
 
 
 def _float32_gammas(ctx: DeviceContext, quantiles: Quantiles, count: Array) -> Array:
+    return inside_float32(_gammas(ctx, quantiles, count))
+
+
+def inside_float32(gammas: Array) -> Array:
     """Return gammas that will not round to 0 or 1 in float32."""
     limits = np.finfo(np.float32)
-    return np.clip(_gammas(ctx, quantiles, count), limits.tiny, 1 - limits.epsneg)
+    return np.clip(gammas, limits.tiny, 1 - limits.epsneg)
 
 
 def _fuses(ctx: DeviceContext, quantiles: Quantiles, count: Array) -> bool:
@@ -102,7 +106,7 @@ def _fuses(ctx: DeviceContext, quantiles: Quantiles, count: Array) -> bool:
 
 
 @lru_cache(maxsize=len(METHODS))
-def _formulas(name: MethodName) -> tuple[Formula, Formula]:
+def formulas_of(name: MethodName) -> tuple[Formula, Formula]:
     """Return `locate` as a formula for either neighbor, and one for gamma."""
 
     def neighbor(xp: Any, q: Array, count: Array, is_upper: Array) -> Array:

@@ -47,8 +47,7 @@ def _plan_rolling(
     option: str = "window",
 ) -> Plan:
     """Validate a call. `option` is what the function calls its `window`."""
-    if where is not None and not shapes.broadcasts_to(where.shape, x.shape):
-        raise ShapeError(f"where has shape {where.shape}; it must broadcast to x's, {x.shape}")
+    shapes.require_where_fits(where, x)
     sizes = _read_sizes(option, window, shapes.reduced_axes(axis, x.ndim), x.ndim)
     box = _place_window(option, sizes, options.switch("center", center), _read_mode(mode), x.shape)
     min_count = prod(sizes) if min_count is None else options.count("min_count", min_count, 0)

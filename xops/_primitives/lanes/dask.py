@@ -42,13 +42,25 @@ def map_lanes_dask(
     chunked = ChunkedLanes(function, align(arrays, free))
     if all(array.numblocks[axis] == 1 for array in chunked.arrays for axis in chunked.axes):
         return map_blocks(_with_whole_lanes(chunked, {}))
-    lane_bytes, limit = chunked.lane_length * chunked.x.itemsize, max(memory_limit(), LARGE_BYTES)
-    if lane_bytes > limit:
+    if not lanes_fit(chunked):
         raise DomainError(
-            f"a lane of {lane_bytes:,} bytes must be held whole, which exceeds the limit of "
-            f"{limit:,}; raise the Dask setting xops.memory-limit"
+            f"a lane of {_lane_bytes(chunked):,} bytes must be held whole, which exceeds the limit "
+            f"of {_lane_limit():,}; raise the Dask setting xops.memory-limit"
         )
     return join(chunked) if has_small_columns(chunked) else transpose(chunked)
+
+
+def lanes_fit(chunked: ChunkedLanes) -> bool:
+    """Return whether a task may hold a whole lane, as it must if that has an unknown length."""
+    return not _lane_bytes(chunked) > _lane_limit()
+
+
+def _lane_bytes(chunked: ChunkedLanes) -> Any:
+    return chunked.lane_length * chunked.x.itemsize
+
+
+def _lane_limit() -> int:
+    return max(memory_limit(), LARGE_BYTES)
 
 
 def has_small_columns(chunked: ChunkedLanes) -> bool:
@@ -64,12 +76,16 @@ def join(chunked: ChunkedLanes) -> Array:
 
 def transpose(chunked: ChunkedLanes) -> Array:
     """Shuffle each column into blocks of fewer lanes that are whole, and apply the function."""
+    return chunked.restore_chunks(map_blocks(transposed(chunked)))
+
+
+def transposed(chunked: ChunkedLanes) -> ChunkedLanes:
+    """Return the arrays as `transpose` shuffles them."""
     source = chunked
     if max(map(estimate_nbytes, chunked.arrays)) > holding_limit():  # or else all is held anyway
         source = source.map(pack_masked)
         source = source.map(partial(stream, among=source.arrays))
-    transposed = _with_whole_lanes(source, _transposed_chunks(chunked))
-    return chunked.restore_chunks(map_blocks(transposed))
+    return _with_whole_lanes(source, _transposed_chunks(chunked))
 
 
 def map_blocks(chunked: ChunkedLanes) -> Array:

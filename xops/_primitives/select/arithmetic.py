@@ -1,6 +1,6 @@
 """Arithmetic on ranks and selected values, which must give the same bits on every device."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from xops import _fusion as fusion
@@ -44,10 +44,14 @@ def evaluate(
 
 @primitive(jax=".jax")
 def compute_on_host(
-    ctx: DeviceContext, work: Callable[[Any], Any], counts: Array, most: int | None = None
+    ctx: DeviceContext,
+    work: Callable[..., Any],
+    counts: Array,
+    most: int | None = None,
+    others: Sequence[Array] = (),
 ) -> Array:
-    """Return `work(counts)`, done in NumPy for a device that has no float64.
+    """Return `work(counts, *others)`, done in NumPy for a device that has no float64.
 
     If `most` is given, counts reach that at most, and each decides one column of the result.
     """
-    return ctx.to_device(work(to_host(counts)))
+    return ctx.to_device(work(*map(to_host, (counts, *others))))

@@ -5,7 +5,7 @@ sort of floats, which is slow there; only a gather is left to differentiate. A c
 host's kernels would be faster still, but could be neither exported nor sharded.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -28,20 +28,27 @@ _PASSES_PER_BIT, _GATHER_BITS = 12, 4
 
 @compute_on_host.register("jax")
 def compute_on_host_jax(
-    ctx: DeviceContext, work: Callable[[Any], Any], counts: Array, most: int | None = None
+    ctx: DeviceContext,
+    work: Callable[..., Any],
+    counts: Array,
+    most: int | None = None,
+    others: Sequence[Array] = (),
 ) -> Array:
-    if not is_traced(counts):
+    arrays = counts, *others
+    if not any(map(is_traced, arrays)):
         return NotImplemented
     if most is not None and most <= _LONGEST_TABLE:
         return ctx.to_device(work(np.arange(most + 1)))[:, counts]
-    model = work(np.zeros(counts.shape, counts.dtype))
+    model = work(*(np.zeros(array.shape, array.dtype) for array in arrays))
     result = jax.ShapeDtypeStruct(model.shape, ctx.dtype(model.dtype.name))
-    return jax.pure_callback(
-        lambda known: work(np.asarray(known)).astype(result.dtype),
-        result,
-        counts,
-        vmap_method="sequential",
-    )
+
+    def call(*known: Array) -> Array:
+        # NumPy's own arrays go by way of the closure, since JAX would narrow them.
+        pairs = zip(arrays, known, strict=True)
+        on_host = (old if isinstance(old, np.ndarray) else np.asarray(new) for old, new in pairs)
+        return work(*on_host).astype(result.dtype)
+
+    return jax.pure_callback(call, result, *arrays, vmap_method="sequential")
 
 
 @at_ranks.register("jax")

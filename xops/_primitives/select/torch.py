@@ -62,7 +62,9 @@ def select_in_tensor(
     if not (x.is_cpu and x.is_floating_point()):
         return NotImplemented
     try:
-        view, *other_views = [None if array is None else _view(array) for array in (x, *others)]
+        view, *other_views = [
+            None if array is None else detached_view(array) for array in (x, *others)
+        ]
     except views.NoView:
         return NotImplemented
     values, count, has_nan = select_in(HOST, view, *other_views)
@@ -77,7 +79,7 @@ def select_in_tensor(
     return Selected(gathered, count, has_nan)
 
 
-def _view(tensor: Array) -> Array:
+def detached_view(tensor: Array) -> Array:
     """Return a NumPy view of a tensor's values, or of a copy in a dtype that NumPy has."""
     tensor = tensor.detach()
     return views.as_numpy(tensor.float() if tensor.dtype == torch.bfloat16 else tensor)

@@ -45,7 +45,8 @@ def select(x: Array, axes: tuple[int, ...], where: Array | None, ranks: Ranks) -
 def at_ranks_cpu(ctx: DeviceContext, lanes: Array, ranks: Array) -> Array:
     rows = lanes.astype(sort_type(lanes.dtype), order="C")
     length = rows.shape[1]
-    distinct = sorted(set(ranks.ravel().tolist())) if length >= _LONG else []
+    may_be_few = length >= _LONG and len(ranks) <= 2 * _MOST_RANKS
+    distinct = sorted(set(ranks.ravel().tolist())) if may_be_few else []
     partitions_well = _has_feature("AVX2", "X86_V3") or rows.itemsize > 8  # longdouble sorts slowly
     most = min(length // _VALUES_PER_RANK, _MOST_RANKS) if partitions_well else 0
     if 0 < len(distinct) <= max(most, 2):

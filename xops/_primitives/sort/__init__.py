@@ -1,0 +1,1 @@
+"""What takes a sort of whole rows: their order, ranks, shares, and other values for each row."""

@@ -1,0 +1,54 @@
+"""The choice between the portable definitions, which are the plain route, and the kernels."""
+
+from collections.abc import Callable
+from functools import partial
+from types import ModuleType
+from typing import Any
+
+from xops._backends import cpu
+from xops._backends.device import Array, DeviceContext
+from xops._primitives.sort.portable import Ties, rank_rows, select_each, share_at_most
+
+# What the plain routes hold at once, for each rank and for each bound.
+_RANK_BYTES, _BOUND_BYTES = 64, 40
+
+
+@rank_rows.register("numpy")
+def rank_rows_cpu(ctx: DeviceContext, rows: Array, where: Array | None, ties: Ties) -> Any:
+    if not has_words(rows):
+        return NotImplemented
+    plain, name = partial(rank_rows.portable, ctx), ("rank", rows.itemsize)
+    scratch = _RANK_BYTES * rows.size
+    rank = cpu.tiered(name, rows.size, plain, lambda: _compiled().rank, scratch_bytes=scratch)
+    return rank(rows, where, ties)
+
+
+@share_at_most.register("numpy")
+def share_at_most_cpu(ctx: DeviceContext, rows: Array, where: Array | None, bounds: Array) -> Any:
+    if rows.itemsize > 8:
+        return NotImplemented
+    plain, name = partial(share_at_most.portable, ctx), ("share", rows.itemsize)
+    size, scratch = rows.size + bounds.size, 3 * rows.nbytes + _BOUND_BYTES * bounds.size
+    share = cpu.tiered(name, size, plain, lambda: _compiled().share, scratch_bytes=scratch)
+    return share(rows, where, bounds)
+
+
+@select_each.register("numpy")
+def select_each_cpu(
+    ctx: DeviceContext, rows: Array, where: Array | None, ranks: Callable[[Array], Array]
+) -> Any:
+    if rows.itemsize > 8:
+        return NotImplemented
+    plain, name = partial(select_each.portable, ctx), ("select", rows.itemsize)
+    return cpu.tiered(name, rows.size, plain, lambda: _compiled().select)(rows, where, ranks)
+
+
+def has_words(rows: Array) -> bool:
+    """Return whether two words can hold the key of a value, each beside its position."""
+    return bool(rows.itemsize <= 8 and rows.shape[1] < 2**29)
+
+
+def _compiled() -> ModuleType:
+    from xops._primitives.sort.cpu import compiled
+
+    return compiled

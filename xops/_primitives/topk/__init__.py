@@ -1,0 +1,1 @@
+"""The best `k` values of each lane, and where they are."""

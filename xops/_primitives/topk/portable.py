@@ -1,0 +1,77 @@
+"""The definition of top-k, in the array API alone: the start of each lane's stable order."""
+
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from xops._backends.device import HOST, Array, DeviceContext
+from xops._backends.masked import default_fill
+from xops._core import primitive
+from xops._primitives.lanes.rows import RowFunction, map_rows
+from xops._primitives.select.keys import from_keys, to_keys
+from xops._primitives.select.portable import find_valid
+from xops._primitives.select.reduction import prepare
+from xops._primitives.sort.portable import argsort_rows
+from xops.spec import DomainError
+from xops.spec.dtypes import kind_of
+
+# Top-k runs at the speed of a read, so it takes large tiles to hide what each call costs.
+_TILE_SIZE = 2**20
+
+
+class Best(NamedTuple):
+    """Which values are wanted of each lane."""
+
+    k: int
+    largest: bool
+    axis: int
+
+    def check_length(self, length: int) -> None:
+        """Raise if a lane of `length` has too few values."""
+        if self.k > length:
+            raise DomainError(f"k is {self.k}; it must be at most the axis's length, {length}")
+
+
+@primitive(dask=".dask")
+def take_best(ctx: DeviceContext, best: Best, x: Array) -> tuple[Array, Array]:
+    """Return the best values, best first, and their indices. Masked values stay masked."""
+    axes, shape = (best.axis,), (*x.shape[: best.axis], best.k, *x.shape[best.axis + 1 :])
+    data, where, _, masked = prepare(ctx, x, None)
+    dtype = ctx.dtype_name(x.dtype)
+    if 0 in shape:
+        nothing = x[*[slice(None)] * best.axis, : best.k, ...]
+        indices = ctx.xp.zeros(shape, dtype=ctx.dtype("int64"), device=ctx.device)
+        return nothing.astype(dtype) if ctx is HOST else nothing, indices
+
+    find = partial(best_positions, k=best.k, largest=best.largest)
+    indices = map_rows(ctx, RowFunction(find, "int64", False, _TILE_SIZE), axes, shape, data, where)
+    take = RowFunction(take_from_rows, dtype, True, _TILE_SIZE)
+    values = map_rows(ctx, take, axes, shape, data, indices)
+    if masked:
+        hidden = False if where is None else ~np.take_along_axis(where, indices, best.axis)
+        values = np.ma.MaskedArray(values, hidden, fill_value=default_fill(values.dtype))
+    return values, indices
+
+
+@primitive(numpy=".cpu", cupy=".threshold", jax=".jax")
+def best_positions(
+    ctx: DeviceContext, rows: Array, where: Array | None, k: int, largest: bool
+) -> Array:
+    """Return the positions of each row's `k` best values, of which there is at least one.
+
+    Of equal values the first comes first, and missing ones come last.
+    """
+    valid, _ = find_valid(ctx, rows, where)
+    order = argsort_rows(ctx, rows, valid, descending=largest)
+    return ctx.xp.astype(order[:, :k], ctx.dtype("int64"))
+
+
+@primitive(numpy=".cpu")
+def take_from_rows(ctx: DeviceContext, rows: Array, positions: Array) -> Array:
+    """Return each row's values at its `positions`."""
+    dtype = ctx.dtype_name(rows.dtype)
+    if ctx.library == "torch" and kind_of(dtype) == "unsigned":  # which it cannot gather from
+        return from_keys(ctx, take_from_rows(ctx, to_keys(ctx, rows), positions), rows.dtype)
+    values = ctx.xp.take_along_axis(rows, positions, axis=1)
+    return values.astype(dtype, copy=False) if ctx is HOST else values
