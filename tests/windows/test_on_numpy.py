@@ -120,6 +120,16 @@ def test_masks_across_tiles(route, monkeypatch, rng):
     np.testing.assert_array_equal(result.filled(-1), expected[0], strict=True)
 
 
+@pytest.mark.parametrize("sizes", [(4, 1), (4, 3)])
+@pytest.mark.parametrize("step", [1, 2, -1])
+def test_long_rows_are_read_in_place(step, sizes, rng):
+    x = rng.random((20, 1500), "float32")[::step, 3:1104]
+    x[5, ::7] = np.nan
+    with tuning.force(jit="always"):
+        result = xops.rolling_quantile(x, [0.5], sizes, None, method="lower", fill_value=0)
+    np.testing.assert_array_equal(result, rolling_lower(x, [0.5], sizes, min_count=np.prod(sizes)))
+
+
 SERIES = {
     "alternating": lambda steps: steps % 2,
     "diverging": lambda steps: steps * (-1) ** steps,

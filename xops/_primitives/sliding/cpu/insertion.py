@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 from numba.extending import intrinsic
+from numpy.lib.stride_tricks import as_strided
 
 from xops._backends.cpu import simd
 from xops._backends.cpu.jit import dense, helper
@@ -32,6 +33,8 @@ from xops._primitives.sliding.window import whole
 _LANES = 64
 # The processor foresees no jump to the next row, so each row is asked for this far ahead.
 _AHEAD_BYTES = 2 * CACHE_LINE
+# Shorter rows that lie apart are copied together first, or each would be a miss in the cache.
+_LONG_ROW_BYTES = 2**12
 
 _ALL = np.empty(0, bool)
 
@@ -49,24 +52,34 @@ def select(tile: Tile, ranks: Array) -> Found:
 
 def _select_across_lanes(ranks: Array, tile: Tile) -> Found:
     last = len(tile.sizes) - 1
-    values, where, (size, *across) = tile = tile.transpose((last, *range(last)))
+    order = last, *range(last)
+    values, where, (size, *across) = tile = tile.transpose(order, copy=not _has_long_rows(tile))
     length, *shape = tile.shape
-    width, stride = VECTOR_BYTES // values.itemsize, values[0].size
-    bits = values.reshape(-1).view(key_type(values.dtype))
+    width, columns = VECTOR_BYTES // values.itemsize, values[0].size
+    stride = steps(values)[0]
+    span = (len(values) - 1) * stride + columns
+    bits = as_strided(values.view(key_type(values.dtype)), (span,), (values.itemsize,))
     face = offsets(tuple(across), steps(values)[1:])
     # Lanes whose windows would run over an edge of the other axes are dropped afterwards.
-    picked = np.empty((len(ranks), length, stride + width), bits.dtype)
-    count = np.empty((length, stride + width), np.int16)
+    lanes = columns - int(face[-1])
+    picked = np.empty((len(ranks), length, columns + width), bits.dtype)
+    count = np.empty((length, columns + width), np.int16)
     slots = aligned_empty(((prod(tile.sizes) + 1) * width,), bits.dtype)
-    where = _ALL if where is None else where.reshape(-1)
-    coding = coding_of(values.dtype)
-    all_count = _slide(bits, where, coding, stride, size, face, ranks, slots, picked, count)
+    source = bits, _ALL if where is None else where.reshape(-1), coding_of(values.dtype)
+    all_count = _slide(*source, stride, lanes, size, face, ranks, slots, picked, count)
 
     def arrange(rows: Array) -> Array:
-        rows = rows[:, :, :stride].reshape(-1, length, *values.shape[1:])
+        rows = rows[:, :, :columns].reshape(-1, length, *values.shape[1:])
         return np.moveaxis(rows[(..., *whole(shape))], 1, -1)
 
     return Found(picked.view(values.dtype), None if all_count else count[None]).map(arrange)
+
+
+def _has_long_rows(tile: Tile) -> bool:
+    """Return whether the values at each step along the last axis can be read where they lie."""
+    row, stride = tile.values[..., 0], tile.values.strides[-1]
+    is_dense = row.flags.c_contiguous and stride > 0 and stride % row.itemsize == 0
+    return tile.where is None and is_dense and row.nbytes >= _LONG_ROW_BYTES
 
 
 @intrinsic
@@ -101,6 +114,7 @@ def _slide(
     where: Array,
     coding: Coding,
     stride: int,
+    lanes: int,
     size: int,
     face: Array,
     ranks: Array,
@@ -110,12 +124,12 @@ def _slide(
 ) -> bool:
     """Fill the last two for windows of `size` rows, and return whether all values count.
 
-    `bits` holds rows of `stride` keys. In each of its rows, a window has those at `face`.
+    The rows of `bits` lie `stride` apart. In each of its rows, a window has those at `face`.
     """
     bits, where, face, ranks = dense(bits), dense(where), dense(face), dense(ranks)
     slots, picked, count = dense(slots), dense(picked), dense(count)
     width, full, last = simd.width(bits), size * len(face), ranks.shape[1] - 1
-    lanes, all_count = stride - face[-1], True
+    all_count = True
     for lane in range(0, lanes, width):
         for at in range(0, len(slots), width):
             simd.store(slots, at, coding.left_out)

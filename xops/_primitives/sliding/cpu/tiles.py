@@ -25,9 +25,10 @@ class Tile(NamedTuple):
         """The number of windows along each axis."""
         return inner_shape(self.values.shape, self.sizes)
 
-    def transpose(self, order: Sizes) -> "Tile":
-        """Return the same windows with their axes in `order`, in contiguous arrays."""
-        values = np.ascontiguousarray(self.values.transpose(order))
+    def transpose(self, order: Sizes, copy: bool = True) -> "Tile":
+        """Return the same windows with their axes in `order`: if `copy`, in contiguous arrays."""
+        values = self.values.transpose(order)
+        values = np.ascontiguousarray(values) if copy else values
         where = None if self.where is None else np.ascontiguousarray(self.where.transpose(order))
         return Tile(values, where, tuple(self.sizes[axis] for axis in order))
 
