@@ -64,12 +64,6 @@ def prefetch(typing: Any, address: Any) -> Any:
 
 
 @intrinsic
-def size_of(typing: Any, like: Any) -> Any:
-    """Return the bytes of an integer of the type of `like`."""
-    return types.int64(like), lambda *_: ir.IntType(64)(like.bitwidth // 8)
-
-
-@intrinsic
 def lowest_bit(typing: Any, bits: Any) -> Any:
     """Return the position of the lowest bit that is set, of which there must be one."""
 

@@ -73,7 +73,7 @@ def tiered(
     if scratch_bytes is None:
         scratch_bytes = 8 * size
     if mode != "auto" or scratch_bytes >= _MAX_SCRATCH_BYTES:
-        if not has_numba():
+        if not numba_compat.is_usable():
             return plain
         _mark_compiled(kernel)
     return compiled() if _ledger[kernel].is_compiled else _Tiered(kernel, size, plain, compiled)
@@ -82,11 +82,6 @@ def tiered(
 def has_compiled() -> bool:
     """Return whether any work has moved to a kernel, which shows that this is no short program."""
     return any(account.is_compiled for account in list(_ledger.values()))
-
-
-def has_numba() -> bool:
-    """Load Numba, which takes a few tenths of a second, and return whether it can compile."""
-    return numba_compat.is_usable()
 
 
 class _Account:
@@ -126,7 +121,7 @@ class _Tiered(Generic[P, R]):
             return self.fast(*args, **kwargs)
         if self._pays(account) and _moving.acquire(blocking=False):
             try:
-                if has_numba():
+                if numba_compat.is_usable():
                     self.fast = self.compiled()
                     result = self.fast(*args, **kwargs)
                     _mark_compiled(self.kernel)

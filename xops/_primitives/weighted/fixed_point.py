@@ -64,8 +64,6 @@ class FixedPoint:
         normalized = rules.normalize(xp, weights, least, greatest, factor, self.resolution)
         return self._split(ctx, normalized)
 
-    digits = to_limbs
-
     def targets(
         self, ctx: DeviceContext, total: Array, count: Array, query: "WeightedQuery"
     ) -> Array:

@@ -187,6 +187,3 @@ def _to_float32(weights: Array, query: WeightedQuery) -> Array:
     scaled = np.maximum(np.ldexp(wide, -exponent if query.ranks is None else 0), tiny)
     not_positive = np.where(wide < 0, np.minimum(wide, -tiny), wide)
     return np.where(wide > 0, scaled, not_positive).astype(np.float32)
-
-
-weigh, reach = summarize, at_targets

@@ -24,7 +24,7 @@ from xops._primitives.lanes.chunked import Blocks, ChunkedLanes, load_blocks
 from xops._primitives.select.dask.chunked import ChunkedReduction
 from xops._primitives.select.portable import Selected, as_lanes, find_valid
 from xops._primitives.select.reduction import Reduction, prepare
-from xops._primitives.weighted.portable import weigh
+from xops._primitives.weighted.portable import summarize
 
 # Each segment makes a device wait for the host a few times, so there they are longer.
 _LONGER_ON_DEVICE = 32
@@ -212,8 +212,8 @@ class PassTasks:
             summary = Summary(length, values.size, bool(has_nan[0]), 1.0, 1.0, checksum(values))
             return Segment(values, None, summary)
         query = self.reduction.weighted_query._replace(axes=(0,))
-        lanes, weights, survey = weigh(ctx, query, x, where, weights)
-        count, has_nan, least, most = (statistic.item() for statistic in survey)
+        lanes, weights, statistics = summarize(ctx, query, x, where, weights)
+        count, has_nan, least, most = (statistic.item() for statistic in statistics)
         values, weights = lanes[0].astype(x.dtype, copy=False), _contiguous(ctx, weights[0])
         if count < length or self.reduction.repeats:
             valid = weights > 0

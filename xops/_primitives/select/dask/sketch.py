@@ -19,7 +19,7 @@ from xops._primitives.select.dask.multipass import Segment, Summary
 from xops._primitives.select.keys import from_keys, to_keys
 from xops._primitives.select.reduction import Reduction
 from xops._primitives.weighted.fixed_point import FixedPoint
-from xops._primitives.weighted.portable import reach
+from xops._primitives.weighted.portable import at_targets
 
 # Each segment needs its own sketch, and several copies of its values and weights.
 _SEGMENT_LENGTH = 2**20
@@ -116,10 +116,10 @@ class QuantileSketch:
             return self._bracket(ctx, total, summary)
         xp = ctx.xp
         if self.weighted:
-            form, limbs = FixedPoint.for_lanes(ctx, summary.length), total.limbs[:, None, :]
+            fixed, limbs = FixedPoint.for_lanes(ctx, summary.length), total.limbs[:, None, :]
             count, query = ctx.to_device(np.array([summary.valid])), self.reduction.weighted_query
-            targets = form.targets(ctx, xp.sum(limbs, axis=2), count, query)
-            keys = reach(ctx, form, total.keys[None], limbs, targets)[:, 0]
+            targets = fixed.targets(ctx, xp.sum(limbs, axis=2), count, query)
+            keys = at_targets(ctx, fixed, total.keys[None], limbs, targets)[:, 0]
         else:
             ranks = ctx.to_device(self._ranks(summary))
             keys = total.keys[xp.searchsorted(xp.cumsum(total.limbs[0]), ranks, side="right")]
@@ -179,7 +179,7 @@ class QuantileSketch:
 def _to_limbs(ctx: DeviceContext, weights: Array, lane: Summary) -> Array:
     """Return a segment's weights in the fixed-point format of its lane."""
     least, most = ctx.to_device(np.array([[lane.min_weight], [lane.max_weight]]))
-    return FixedPoint.for_lanes(ctx, lane.length).digits(ctx, weights[None], least, most)[:, 0]
+    return FixedPoint.for_lanes(ctx, lane.length).to_limbs(ctx, weights[None], least, most)[:, 0]
 
 
 def _tally(ctx: DeviceContext, keys: Array, limbs: Array | None, brackets: _Brackets) -> _Tally:
