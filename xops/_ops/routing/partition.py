@@ -7,7 +7,7 @@ from typing import Any
 from xops._backends.device import HOST, Array, DeviceContext, context_of, has_values
 from xops._core import Input, Op
 from xops._primitives.scatter.checks import Limit, option_limit, row_shape
-from xops._primitives.scatter.portable import count_ids, flatten, specialize_split
+from xops._primitives.scatter.portable import count_ids, flatten, split_rows
 from xops.spec import ArraySpec, DomainError, options
 from xops.spec.dtypes import ANY, INTEGER
 from xops.spec.shapes import Shape
@@ -39,8 +39,7 @@ def _specialize(
     ctx: DeviceContext, plan: _Plan, result: list[ArraySpec], data: Array, partitions: Array
 ) -> Callable[[Array, Array], list[Array]]:
     """Return the function of `data` and `partitions` that gives the outputs."""
-    split = specialize_split(ctx, data, partitions, plan.limit)
-    return lambda data, partitions: split(data, partitions, plan.limit)
+    return lambda data, partitions: split_rows(ctx, data, partitions, plan.limit)
 
 
 def _check_values(

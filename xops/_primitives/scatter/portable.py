@@ -1,7 +1,6 @@
 """The definitions of scatter and split, in the array API standard."""
 
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Sequence
 from itertools import accumulate, pairwise
 from math import prod
 from typing import Any
@@ -47,27 +46,6 @@ def split_rows(ctx: DeviceContext, data: Array, ids: Array, limit: Limit) -> lis
     limit.check_bounds(ids, *index_bounds(ctx, flat))
     rows = ctx.xp.take(as_rows(ctx, data, ids), ctx.xp.argsort(flat, stable=True), axis=0)
     return split_by_sizes(ctx, rows, count_ids(ctx, flat, limit.stop))
-
-
-@primitive(numpy=".cpu")
-def specialize_scatter(
-    ctx: DeviceContext,
-    indices: Sequence[Array],
-    data: Sequence[Array],
-    dtype: Any,
-    size: int | None,
-    fill_value: Any,
-) -> Callable[[Sequence[Array], Sequence[Array]], Array]:
-    """Return `scatter_rows` as a function of pairs with the shapes and dtypes of these."""
-    return lambda indices, data: scatter_rows(ctx, indices, data, dtype, size, fill_value)
-
-
-@primitive(numpy=".cpu")
-def specialize_split(
-    ctx: DeviceContext, data: Array, ids: Array, limit: Limit
-) -> Callable[[Array, Array, Limit], list[Array]]:
-    """Return `split_rows`, less `ctx`, for arguments with the shapes and dtypes of these."""
-    return partial(split_rows, ctx)
 
 
 def gather_last_writes(

@@ -9,12 +9,7 @@ from xops._backends.cpu import structs, tiered
 from xops._backends.device import Array, DeviceContext
 from xops._primitives.scatter.checks import Limit, index_limit
 from xops._primitives.scatter.cpu import plain
-from xops._primitives.scatter.portable import (
-    scatter_rows,
-    specialize_scatter,
-    specialize_split,
-    split_rows,
-)
+from xops._primitives.scatter.portable import scatter_rows, split_rows
 
 # What the plain split holds for each row: its id, narrowed, and its place in the order.
 _SPLIT_SCRATCH_BYTES = 10
@@ -29,19 +24,6 @@ def scatter_rows_cpu(
     size: int | None = None,
     fill_value: Any = None,
 ) -> Array:
-    """Choose a route for this one call, and take it."""
-    return specialize_scatter_cpu(ctx, indices, data, dtype, size, fill_value)(indices, data)
-
-
-@specialize_scatter.register("numpy")
-def specialize_scatter_cpu(
-    ctx: DeviceContext,
-    indices: Sequence[Array],
-    data: Sequence[Array],
-    dtype: Any,
-    size: int | None,
-    fill_value: Any,
-) -> Callable[[Sequence[Array], Sequence[Array]], Array]:
     """Scatter by assignment, or by the kernels of `cpu.scatter`."""
     row = data[0].shape[indices[0].ndim :]
     rows = sum(index.size for index in indices)
@@ -50,28 +32,19 @@ def specialize_scatter_cpu(
     scatter: Callable[[plain.Scatter], Array] = plain.scatter
     if _suits_kernels(dtype):
         scatter = tiered(kernel, rows * prod(row), scatter, _compiled_scatter, scratch_bytes=0)
-    return lambda indices, data: scatter(
-        plain.Scatter(indices, data, rows, row, dtype, size, fill_value, limit)
-    )
+    return scatter(plain.Scatter(indices, data, rows, row, dtype, size, fill_value, limit))
 
 
 @split_rows.register("numpy")
 def split_rows_cpu(ctx: DeviceContext, data: Array, ids: Array, limit: Limit) -> list[Array]:
-    """Choose a route for this one call, and take it."""
-    return specialize_split_cpu(ctx, data, ids, limit)(data, ids, limit)
-
-
-@specialize_split.register("numpy")
-def specialize_split_cpu(
-    ctx: DeviceContext, data: Array, ids: Array, limit: Limit
-) -> Callable[[Array, Array, Limit], list[Array]]:
     """Split by masks or a sort, or by the kernels of `cpu.split`."""
     if not _suits_kernels(data.dtype):
-        return plain.split
+        return plain.split(data, ids, limit)
     row_bytes = prod(data.shape[ids.ndim :]) * data.itemsize
     kernel = "split_rows", ids.dtype, row_bytes, limit.stop.bit_length()
     scratch_bytes = _SPLIT_SCRATCH_BYTES * ids.size
-    return tiered(kernel, data.size, plain.split, _compiled_split, scratch_bytes=scratch_bytes)
+    split = tiered(kernel, data.size, plain.split, _compiled_split, scratch_bytes=scratch_bytes)
+    return split(data, ids, limit)
 
 
 def _suits_kernels(dtype: Any) -> bool:
