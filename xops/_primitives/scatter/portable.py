@@ -13,7 +13,7 @@ from xops._core.fill import fill_array
 from xops._primitives.scatter.checks import Limit, index_bounds, index_limit
 
 
-@primitive(numpy=".cpu", cupy=".cuda.scatter", dask=".dask.scatter", jax=".jax", torch=".torch")
+@primitive(numpy=".cpu", cupy=".cuda", dask=".dask.scatter", jax=".jax", torch=".torch")
 def scatter_rows(
     ctx: DeviceContext,
     indices: Sequence[Array],
@@ -36,7 +36,7 @@ def scatter_rows(
     return gather_last_writes(ctx, flat, rows, length, fill_array(ctx, fill_value, dtype))
 
 
-@primitive(numpy=".cpu", cupy=".cuda.split", dask=".dask.split", jax=".jax", torch=".torch")
+@primitive(numpy=".cpu", cupy=".cuda", dask=".dask.split", jax=".jax", torch=".torch")
 def split_rows(ctx: DeviceContext, data: Array, ids: Array, limit: Limit) -> list[Array]:
     """Return for each id in `range(limit.stop)` a copy of the rows that have it, in their order.
 

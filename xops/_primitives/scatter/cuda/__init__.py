@@ -1,1 +1,0 @@
-"""Scatter and split on a GPU."""
