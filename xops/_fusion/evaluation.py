@@ -9,7 +9,7 @@ import numpy as np
 
 from xops._backends import tuning, views
 from xops._backends.device import HOST, Array, DeviceContext
-from xops._backends.strides import memory_order
+from xops._backends.tiling import memory_order
 from xops._core import primitive
 from xops._fusion.formula import Formula
 

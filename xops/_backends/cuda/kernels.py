@@ -1,21 +1,24 @@
-"""Kernel source, its compile-time constants, and launches."""
+"""Launching kernels: their source, compile-time constants and arguments."""
 
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
+from math import prod
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from xops._backends.cuda import driver
-from xops._backends.cuda.layouts import Layout
+from xops._backends.device import Array
+from xops._backends.tiling import ceil_div, coalesce
 
 # Threads that a grid-stride launch gives each multiprocessor: as many as it can hold at once.
 _RESIDENT_THREADS = 2048
 
 
 def source(beside: str, *names: str) -> str:
-    """The text of the named files, which lie beside the file `beside`, maybe in a zip."""
+    """Return the text of the named files, which lie beside the file `beside`, maybe in a zip."""
     loader: Any = __spec__.loader
     return "\n".join(loader.get_data(str(Path(beside).with_name(name))).decode() for name in names)
 
@@ -44,16 +47,58 @@ class Kernel:
         compiled((blocks,), (threads,), tuple(map(_argument, args)))
 
 
+class Layout(NamedTuple):
+    """Axes that some arrays share. A kernel takes it as `Layout<rank, number of arrays>`."""
+
+    sizes: tuple[int, ...]
+    strides: tuple[tuple[int, ...], ...]
+    """For each array, in elements."""
+
+    @classmethod
+    def of(cls, arrays: Sequence[Array], axes: Iterable[int] | None = None) -> "Layout":
+        """Return some axes (by default all) of arrays of one shape, coalesced."""
+        shape, steps = arrays[0].shape, [(array.strides, array.itemsize) for array in arrays]
+        return _merged(shape, tuple(range(len(shape)) if axes is None else axes), *steps)
+
+    @classmethod
+    def unordered(cls, arrays: Sequence[Array], axes: Iterable[int]) -> "Layout":
+        """Return `Layout.of` with the axes in the order of the first array's memory."""
+        strides = arrays[0].strides
+        return cls.of(arrays, sorted(axes, key=lambda axis: -abs(strides[axis])))
+
+    @property
+    def rank(self) -> int:
+        return len(self.sizes)
+
+    @property
+    def size(self) -> int:
+        return prod(self.sizes)
+
+    @property
+    def dense(self) -> bool:
+        """Whether every array is one run of adjacent elements."""
+        return all(strides == (1,) for strides in self.strides)
+
+
+@lru_cache(maxsize=256)
+def _merged(
+    shape: tuple[int, ...], axes: tuple[int, ...], *arrays: tuple[tuple[int, ...], int]
+) -> Layout:
+    steps = [tuple(strides[axis] // itemsize for axis in axes) for strides, itemsize in arrays]
+    merged = coalesce(tuple(shape[axis] for axis in axes), *steps)
+    sizes, by_axis = zip(*merged or [(1, (1,) * len(arrays))], strict=True)
+    return Layout(sizes, tuple(zip(*by_axis, strict=True)))
+
+
 def by_value(numbers: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:
-    """A small NumPy array as an argument for a struct parameter, which saves an upload."""
+    """Return a small NumPy array as the argument for a struct, which saves an upload."""
     return numbers.ravel().view([("numbers", numbers.dtype, (numbers.size,))])
 
 
 def blocks_for(items: int, per_block: int, threads: int) -> int:
-    """The blocks of a grid-stride launch: enough for the items, or else to fill the device."""
-    return max(
-        1, min(-(-items // per_block), driver.multiprocessors() * _RESIDENT_THREADS // threads)
-    )
+    """Return the blocks of a grid-stride launch: enough for the items, or to fill the device."""
+    resident = driver.multiprocessors() * _RESIDENT_THREADS // threads
+    return max(1, min(ceil_div(items, per_block), resident))
 
 
 @lru_cache(maxsize=512)

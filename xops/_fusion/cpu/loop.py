@@ -10,8 +10,7 @@ import numpy as np
 
 from xops._backends.cpu import llvm, structs
 from xops._backends.device import Array
-from xops._backends.strides import coalesce
-from xops._backends.tiling import ceil_div
+from xops._backends.tiling import ceil_div, coalesce
 from xops._fusion.cpu.codegen import TILE, loop_source
 from xops._fusion.cpu.float16 import convert_halves
 from xops._fusion.cpu.schedule import Schedule

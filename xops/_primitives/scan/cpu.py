@@ -10,8 +10,7 @@ from xops._backends import cpu
 from xops._backends.cpu import threads
 from xops._backends.device import HOST, Array, DeviceContext
 from xops._backends.masked import is_masked
-from xops._backends.strides import coalesce, memory_order
-from xops._backends.tiling import split_shape
+from xops._backends.tiling import coalesce, memory_order, split_shape
 from xops._primitives.scan.bits import bad_bits
 from xops._primitives.scan.portable import (
     HOST_TILE,

@@ -109,7 +109,7 @@ def _describe(
 def _merge_axes(array: int, axes: range, step: int) -> tuple[int, int, bool]:
     """Return the size of some axes, innermost first, their step, and whether it holds throughout.
 
-    This is `strides.coalesce` for a kernel. Axes that are too short to have a step keep `step`.
+    This is `tiling.coalesce` for a kernel. Axes that are too short to have a step keep `step`.
     """
     shape, strides = load(array + ARRAY_SHAPE, 0, 0), load(array + ARRAY_STRIDES, 0, 0)
     size, is_even = 1, True

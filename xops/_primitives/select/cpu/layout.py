@@ -8,8 +8,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from xops._backends.masked import exclude_masked
-from xops._backends.strides import memory_order
-from xops._backends.tiling import split_shape
+from xops._backends.tiling import memory_order, split_shape
 from xops._primitives.select.portable import Selected
 
 Array: TypeAlias = np.ndarray[Any, Any]

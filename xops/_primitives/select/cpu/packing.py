@@ -16,8 +16,7 @@ from xops._backends.cpu import simd
 from xops._backends.cpu.lowering import HAS_AVX512, I64, VECTOR_BYTES, Memory, Vector, shuffle
 from xops._backends.cpu.memory import CACHE_LINE, aligned_empty
 from xops._backends.masked import exclude_masked
-from xops._backends.strides import coalesce, memory_order
-from xops._backends.tiling import ceil_div
+from xops._backends.tiling import ceil_div, coalesce, memory_order
 from xops._primitives.select.cpu.keys import key_type
 from xops._primitives.select.cpu.layout import Array, Lanes
 

@@ -8,8 +8,7 @@ import numpy as np
 
 from xops._backends.cpu import threads
 from xops._backends.device import HOST
-from xops._backends.strides import coalesce
-from xops._backends.tiling import split_range
+from xops._backends.tiling import coalesce, split_range
 from xops._primitives.select.cpu.keys import coding_of
 from xops._primitives.select.cpu.layout import Array, Lanes, sample_positions
 from xops._primitives.select.cpu.packing import pack

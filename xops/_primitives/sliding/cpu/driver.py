@@ -18,7 +18,7 @@ from xops._backends.cpu import llvm, threads, tiered
 from xops._backends.cpu.memory import CACHE_LINE, aligned_empty, keep_freed_memory
 from xops._backends.device import HOST, Array, DeviceContext
 from xops._backends.masked import attach_mask
-from xops._backends.strides import memory_order
+from xops._backends.tiling import memory_order
 from xops._primitives.select.portable import Ranks, Selected, select
 from xops._primitives.select.reduction import Operands, prepare
 from xops._primitives.sliding.cpu.tiles import Found, Tile

@@ -14,7 +14,7 @@ import numpy as np
 
 from xops._backends.cpu import llvm
 from xops._backends.device import Array
-from xops._backends.strides import coalesce
+from xops._backends.tiling import coalesce
 from xops._primitives.sliding.cpu.tiles import Tile, offsets
 from xops._primitives.sliding.window import Sizes
 

@@ -10,8 +10,7 @@ from xops._backends import tuning
 from xops._backends.cpu import threads, tiered
 from xops._backends.cpu.memory import keep_freed_memory
 from xops._backends.device import HOST, Array, DeviceContext
-from xops._backends.strides import memory_order
-from xops._backends.tiling import split_shape
+from xops._backends.tiling import memory_order, split_shape
 from xops._primitives.select.cpu.layout import Index
 from xops._primitives.select.keys import from_keys, to_keys
 from xops._primitives.select.portable import Selected
