@@ -9,22 +9,22 @@ _OPTIONS = ("--std=c++17",)
 
 
 def function(code: str, name: str, subnormals: bool) -> Any:
-    """A compiled kernel, to call as `(grid, block, arguments)` on the current device and stream."""
+    """Return a kernel to call as `(grid, block, arguments)` on the current device and stream."""
     return _function(code, name, subnormals, _current_device())
 
 
 def address(array: Array) -> int:
-    """Where the first element of `array` lies on its device."""
+    """Return where the first element of `array` lies on its device."""
     return array.data.ptr
 
 
 def multiprocessors() -> int:
-    """The number of multiprocessors of the current device."""
+    """Return the number of multiprocessors of the current device."""
     return _properties(_current_device())["multiProcessorCount"]
 
 
 def memory() -> int:
-    """The bytes of memory that the current device has."""
+    """Return the bytes of memory that the current device has."""
     return _properties(_current_device())["totalGlobalMem"]
 
 

@@ -8,8 +8,7 @@ import numpy as np
 from xops._backends.cpu import threads
 from xops._backends.cpu.memory import CACHE_LINE, aligned_empty, keep_freed_memory
 from xops._backends.device import Array, DeviceContext
-from xops._backends.strides import memory_order
-from xops._backends.tiling import split_shape
+from xops._backends.tiling import memory_order, split_shape
 from xops._primitives.lanes.rows import RowFunction, map_rows
 
 # Longer lanes come one at a time, and it is for the function to share each among threads.

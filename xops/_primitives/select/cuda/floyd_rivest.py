@@ -23,7 +23,7 @@ Ints = np.ndarray[Any, Any]
 
 
 def select(lanes: Lanes, ranks: Ranks) -> Selected | None:
-    """The selection; or None where brackets do not pay, or one missed."""
+    """Select in the lane, or return None if brackets do not pay or one missed."""
     if lanes.number > 1 or lanes.x.itemsize == 1:
         return None
     fractions = _fractions(ranks, lanes.length)
@@ -50,25 +50,25 @@ def select(lanes: Lanes, ranks: Ranks) -> Selected | None:
     if edges + kept > pool.size:
         return None
     pool[edges : edges + kept].sort()
-    places = _places(ranks(np.array([count]))[:, 0], under, through)
-    return None if places is None else sorting.take(lanes, pool, places, count, nan)
+    positions = _positions(ranks(np.array([count]))[:, 0], under, through)
+    return None if positions is None else sorting.take(lanes, pool, positions, count, nan)
 
 
 def _width() -> float:
-    """The most of a lane that the margins of one bracket are expected to hold."""
+    """Return the most of a lane that the margins of one bracket are expected to hold."""
     return _DEVIATIONS / _SAMPLED**0.5
 
 
 @lru_cache(maxsize=64)
 def _fractions(ranks: Ranks, length: int) -> np.ndarray[Any, Any]:
-    """Where in the lane each bracket starts and ends. Ranks whose margins touch share one."""
+    """Return where in the lane each bracket starts and ends. Ranks that lie close share one."""
     at = np.unique(ranks(np.array([length]))) / length
     apart = np.diff(at) > _width()
     return np.stack([at[np.r_[True, apart]], at[np.r_[apart, True]]], axis=1).ravel()
 
 
-def _places(ranks: Ints, under: Ints, through: Ints) -> Ints | None:
-    """Each rank's place in the sorted pool, given the keys under and through each edge."""
+def _positions(ranks: Ints, under: Ints, through: Ints) -> Ints | None:
+    """Return each rank's position in the sorted pool, given the keys under and up to each edge."""
     edge = np.searchsorted(through, ranks, side="right")  # the first that is not below the key
     if edge.max() == len(through):
         return None

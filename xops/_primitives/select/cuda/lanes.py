@@ -12,7 +12,7 @@ from xops.spec.dtypes import kind_of, name_of
 
 
 def kernel(file: str, name: str) -> cuda.Kernel:
-    """A kernel of this folder."""
+    """Return a kernel of this folder."""
     return cuda.Kernel(cuda.source(__file__, "keys.cu", file), name)
 
 
@@ -50,11 +50,11 @@ class Lanes:
         return self.number > 1 and abs(self.kept.strides[0][-1]) < abs(self.reduced.strides[0][-1])
 
     def arguments(self, number: int | None = None) -> tuple[Any, ...]:
-        """A kernel's LANES_PARAMETERS, for all lanes or for a batch of `number`."""
+        """Return a kernel's LANES_PARAMETERS, for all lanes or for a batch of `number`."""
         return self.x, self.where, self.kept, self.reduced, number or self.number, self.length
 
     def constants(self) -> dict[str, int | str]:
-        """The macros of keys.cu."""
+        """Return the macros of keys.cu."""
         return _format(self.x.dtype) | {
             "MASKED": self.where is not None,
             "KEPT": self.kept.rank,

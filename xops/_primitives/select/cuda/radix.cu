@@ -57,7 +57,7 @@ KERNEL __launch_bounds__(THREADS) tally_digits(
 }
 
 // A warp finds the digit in which one target's rank falls, and appends it to the prefix.
-KERNEL settle_digits(
+KERNEL extend_prefixes(
     const u64 *histograms, i64 rows, i64 digit_bits, const Key *prefixes, i64 lanes, i64 wanted,
     i64 *ranks, Key *longer, Raw *values
 ) {

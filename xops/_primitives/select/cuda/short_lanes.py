@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from xops._backends.tiling import ceil_div
 from xops._primitives.select.cuda.lanes import Lanes, kernel
 from xops._primitives.select.portable import Ranks, Selected
 
@@ -36,20 +37,20 @@ def select(lanes: Lanes, ranks: Ranks) -> Selected:
 
 
 def _select_listed(lanes: Lanes, table: np.ndarray[Any, Any]) -> Selected:
-    """The ranks that `table` lists for each count; or for any count, if it has one list."""
+    """Select the ranks that `table` lists for each count; or for any count, if it has one list."""
     xp, key_bytes = lanes.ctx.xp, np.dtype(lanes.key_dtype).itemsize
     wanted = table.shape[1]
     stride = wanted if len(table) > 1 else 0
     sorts = lanes.length <= _SORTED_UP_TO_LENGTH or wanted > _SEARCHED_UP_TO_RANKS
     usual = _BYTES_ACROSS if lanes.side_by_side else _BYTES_ALONG
-    group = min(_WARP, _power_of_two(-(-lanes.length * key_bytes // usual)))
-    held = -(-lanes.length // group)
-    held = _power_of_two(max(held, 2)) if sorts else -(-held // 4) * 4
+    group = min(_WARP, _power_of_two(ceil_div(lanes.length * key_bytes, usual)))
+    held = ceil_div(lanes.length, group)
+    held = _power_of_two(max(held, 2)) if sorts else ceil_div(held, 4) * 4
 
     values = xp.empty((wanted, lanes.number), dtype=lanes.x.dtype)
     count, has_nan = xp.empty(lanes.number, dtype="int32"), xp.empty(lanes.number, dtype="bool")
     _SELECT(
-        -(-lanes.number * group // _THREADS),
+        ceil_div(lanes.number * group, _THREADS),
         _THREADS,
         *lanes.arguments(),
         *(lanes.ctx.to_device(table), stride, wanted, values, count, has_nan),
@@ -64,7 +65,7 @@ def _select_listed(lanes: Lanes, table: np.ndarray[Any, Any]) -> Selected:
 
 @lru_cache(maxsize=8)
 def _table(ranks: Ranks, length: int) -> np.ndarray[Any, Any]:
-    """For every count that a lane may have, its ranks in rising order, each with its row."""
+    """Return for every count that a lane may have its ascending ranks, each with its row."""
     by_count = ranks(np.arange(length + 1)).T
     rows = np.argsort(by_count, axis=1)
     return np.stack([np.take_along_axis(by_count, rows, 1), rows], axis=-1).astype(np.int32)

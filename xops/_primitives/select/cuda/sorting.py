@@ -6,6 +6,7 @@ import numpy as np
 
 from xops._backends import cuda
 from xops._backends.device import Array, to_host
+from xops._backends.tiling import ceil_div
 from xops._primitives.select.cuda.lanes import Lanes, kernel
 from xops._primitives.select.portable import Ranks, Selected
 
@@ -27,7 +28,7 @@ def select(lanes: Lanes, ranks: Ranks) -> Selected:
 
 
 def sorted_keys(lanes: Lanes, size: int) -> tuple[Array, Array]:
-    """`size` keys from all over the lane, in order; and how many of them rank, and are NaN."""
+    """Return `size` sorted keys from all over the lane, and how many count and are NaN."""
     xp = lanes.ctx.xp
     keys, totals = xp.empty(size, dtype=lanes.key_dtype), xp.zeros(2, dtype="uint32")
     blocks = cuda.blocks_for(size, _THREADS, _THREADS)
@@ -36,11 +37,13 @@ def sorted_keys(lanes: Lanes, size: int) -> tuple[Array, Array]:
     return keys, totals
 
 
-def take(lanes: Lanes, keys: Array, places: np.ndarray[Any, Any], count: int, nan: int) -> Selected:
-    """The selection, given where the wanted keys stand."""
-    xp, wanted = lanes.ctx.xp, len(places)
-    found = lanes.ctx.to_device(np.concatenate([[count, nan], places], dtype=np.int64))
+def take(
+    lanes: Lanes, keys: Array, positions: np.ndarray[Any, Any], count: int, nan: int
+) -> Selected:
+    """Return the selection, given the positions of the wanted keys."""
+    xp, wanted = lanes.ctx.xp, len(positions)
+    table = lanes.ctx.to_device(np.concatenate([[count, nan], positions], dtype=np.int64))
     values, has_nan = xp.empty((wanted, 1), dtype=lanes.x.dtype), xp.empty(1, dtype="bool")
-    blocks = -(-wanted // _THREADS)
-    _TAKE(blocks, _THREADS, keys, found, wanted, values, has_nan, **lanes.constants())
-    return Selected(values, found[:1], has_nan)
+    blocks = ceil_div(wanted, _THREADS)
+    _TAKE(blocks, _THREADS, keys, table, wanted, values, has_nan, **lanes.constants())
+    return Selected(values, table[:1], has_nan)
