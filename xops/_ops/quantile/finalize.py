@@ -11,9 +11,7 @@ from xops._backends.execution import host_callback
 from xops._backends.masked import attach_mask, default_fill
 from xops._core.fill import fill_array
 from xops._fusion import Formula
-from xops._ops.quantile.interpolation import interpolate, interpolate_times
-from xops._ops.quantile.ranks import Quantiles
-from xops._ops.quantile.scalars import SCALAR_XP
+from xops._ops.quantile.ranks import SCALAR_XP, Quantiles
 from xops._primitives.select.arithmetic import always_fuses, evaluate
 from xops._primitives.select.portable import Selected
 from xops.spec import DomainError
@@ -21,6 +19,39 @@ from xops.spec import DomainError
 _NO_LANE = np.array(False)
 # The dtype in which the host's kernel gives each result. It would round to float16 through float32.
 _KERNEL_DTYPES = {"float16": "float64", "float32": "float32", "float64": "float64"}
+
+
+def interpolate(xp: Any, low: Array, high: Array, gamma: Array) -> Array:
+    """Interpolate, given `low <= high` and `0 < gamma < 1`, in the float dtype of `gamma`.
+
+    The result stays between the two, rises with `gamma`, and never overflows. Every step is rounded
+    by itself: with a fused multiply-add, its bits would depend on whether a kernel ran.
+    """
+    low, high = xp.astype(low, gamma.dtype, copy=False), xp.astype(high, gamma.dtype, copy=False)
+    fall = low - high  # not the rise, which would turn -0.0 into 0.0
+    from_low = low - gamma * fall
+    finite = xp.isfinite(fall)
+    if xp is np and np.count_nonzero(finite) == finite.size:
+        return from_low
+    # Here one is infinite, or their signs differ, so that this sum cannot overflow or wobble.
+    return xp.where(finite, from_low, (1 - gamma) * low + gamma * high)
+
+
+def interpolate_times(low: Array, high: Array, gamma: Array) -> Array:
+    """Interpolate dates or durations, to the nearest tick; halfway goes to the later one.
+
+    float64 cannot count the nanoseconds in a year, so this multiplies in limbs of 32 bits.
+    """
+    start = low.astype(np.int64).view(np.uint64)
+    span_high, span_low = _limbs(high.astype(np.int64).view(np.uint64) - start)
+    gamma_high, gamma_low = _limbs((gamma * 2.0**64).astype(np.uint64))
+    carry, rest = _limbs(span_high * gamma_low + (span_low * gamma_low >> 32))
+    step = span_high * gamma_high + carry + (span_low * gamma_high + rest + 2**31 >> 32)
+    return (start + step).view(low.dtype.newbyteorder("="))
+
+
+def _limbs(bits: Array) -> tuple[Array, Array]:
+    return bits >> 32, bits & (2**32 - 1)
 
 
 def _fill_invalid(

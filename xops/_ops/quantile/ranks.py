@@ -1,8 +1,10 @@
 """The quantiles that a call asks for, as ranks among any number of values, on any device."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache, partial
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -11,7 +13,6 @@ from xops._backends.cpu import has_compiled
 from xops._backends.device import HOST, Array, DeviceContext, context_of
 from xops._fusion import Formula
 from xops._ops.quantile.methods import METHODS, MethodName, locate
-from xops._ops.quantile.scalars import SCALAR_XP
 from xops._primitives.select.arithmetic import compute_on_host, evaluate
 
 # The most entries in a table of ranks for every count. It takes a millisecond to make.
@@ -20,6 +21,19 @@ _MAX_TABLE_SIZE = 2**14
 _MAX_CACHED_Q = 1024
 # Up to so many q are worked out sooner as Python's floats than by NumPy's calls.
 _MAX_SCALAR_Q = 4
+
+SCALAR_XP = SimpleNamespace(
+    abs=abs,
+    astype=lambda number, dtype, copy=False: float(number),
+    ceil=math.ceil,
+    float64=float,
+    floor=math.floor,
+    isfinite=math.isfinite,
+    minimum=min,
+    round=round,
+    where=lambda condition, if_true, if_false: if_true if condition else if_false,
+)
+"""The `xp` for single numbers. Python takes a tenth of NumPy's time on one, and rounds alike."""
 
 
 @dataclass(frozen=True)

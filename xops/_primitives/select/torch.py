@@ -14,6 +14,7 @@ from xops._primitives.select.cpu.positions import positions
 from xops._primitives.select.keys import from_keys, to_keys
 from xops._primitives.select.portable import Ranks, Selected, as_lanes, select
 from xops._primitives.select.reduction import Reduction, specialize_reduction
+from xops._primitives.weighted.portable import WeightedQuery, weighted_select
 
 # PyTorch cannot gather from these.
 _UNSIGNED = {torch.uint16, torch.uint32, torch.uint64}
@@ -41,10 +42,20 @@ def select_torch(
     def select_in(ctx: DeviceContext, x: Array, where: Array | None) -> Selected:
         return select(ctx, x, axes, where, ranks)
 
-    return select_in_tensor(ctx, axes, select_in, x, where)
+    return _select_in_tensor(ctx, axes, select_in, x, where)
 
 
-def select_in_tensor(
+@weighted_select.register("torch")
+def weighted_select_torch(
+    ctx: DeviceContext, query: WeightedQuery, x: Array, where: Array | None, weights: Array
+) -> Any:
+    def select_in(ctx: DeviceContext, *operands: Any) -> Selected:
+        return weighted_select(ctx, query, *operands)
+
+    return _select_in_tensor(ctx, query.axes, select_in, x, where, weights)
+
+
+def _select_in_tensor(
     ctx: DeviceContext,
     axes: tuple[int, ...],
     select_in: Callable[..., Selected],

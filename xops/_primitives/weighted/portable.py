@@ -68,7 +68,7 @@ class WeightSummary(NamedTuple):
     greatest: Array
 
 
-@primitive(numpy=".cpu.driver", torch=".torch")
+@primitive(numpy=".cpu.driver", torch="..select.torch")
 def weighted_select(
     ctx: DeviceContext, query: WeightedQuery, x: Array, where: Array | None, weights: Array
 ) -> Selected:
