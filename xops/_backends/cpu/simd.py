@@ -290,7 +290,7 @@ def store_mask(typing: Any, array: Any, at: Any, mask: Any, like: Any) -> Any:
 
 @intrinsic
 def counters(typing: Any, array: Any) -> Any:
-    """An int16 zero for each element of a vector from `array`. `count` of a mask costs more."""
+    """Return an int16 zero for each element of the array's vectors. `count` of a mask is slower."""
     kind = Vector(types.int16, Vector(array.dtype).width)
     return kind(array), lambda *_: kind.ir(None)
 

@@ -92,6 +92,7 @@ def _align(array: Array, along: tuple[int, ...], ndim: int) -> Array:
 
 
 def _declare(name: str, **fixed: Any) -> Op[Plan]:
+    """Return an op that runs `make_plan`, with these `fixed` arguments, and then `_specialize`."""
     q_dims = None if "q" in fixed else dims.OptionDims("q", coordinate=name.removeprefix("nan"))
     return Op(
         name=name,
@@ -105,9 +106,11 @@ def _declare(name: str, **fixed: Any) -> Op[Plan]:
     )
 
 
+_MIDDLE = {"q": 0.5, "q_max": 1, "method": "averaged_inverted_cdf"}
+
 PERCENTILE = _declare("percentile", q_max=100, skip_nan=False)
 QUANTILE = _declare("quantile", q_max=1, skip_nan=False)
-MEDIAN = _declare("median", q=0.5, q_max=1, skip_nan=False)
+MEDIAN = _declare("median", **_MIDDLE, skip_nan=False)
 NANPERCENTILE = _declare("nanpercentile", q_max=100, skip_nan=True)
 NANQUANTILE = _declare("nanquantile", q_max=1, skip_nan=True)
-NANMEDIAN = _declare("nanmedian", q=0.5, q_max=1, skip_nan=True)
+NANMEDIAN = _declare("nanmedian", **_MIDDLE, skip_nan=True)

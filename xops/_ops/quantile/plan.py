@@ -22,7 +22,6 @@ from xops.spec.shapes import Shape
 _FUSED_RESULTS = 2**13
 # These are defined by the share of the values below a result, so their weights need no scale.
 _SCALE_FREE = "inverted_cdf", "averaged_inverted_cdf"
-_MEDIAN = "averaged_inverted_cdf"
 
 
 class Plan(NamedTuple):
@@ -49,7 +48,7 @@ def make_plan(
     by: ArraySpec | None,
     num_groups: Any,
     window: Any,
-    method: Any = _MEDIAN,
+    method: Any,
     *,
     q_max: int,
     skip_nan: bool,

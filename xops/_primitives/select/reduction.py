@@ -93,7 +93,8 @@ def specialize_reduction(
     """Return the function of `x, where=None, weights=None` that carries out `reduction`.
 
     It serves all arrays of the type, shape, dtype and layout of these. `where` and `weights`
-    broadcast to `x`, and may be NumPy's beside a device's.
+    broadcast to `x`, and may be NumPy's beside a device's. Most calls never reach this body, but
+    `specialize_reduction_cpu` or `specialize_reduction_dask`, in the modules named above.
     """
     known_shape = reduction.result_shape(x.shape)
 

@@ -39,10 +39,13 @@ _FEW_RESULTS = 2**14
 def select_cpu(
     ctx: DeviceContext, x: Array, axes: tuple[int, ...], where: Array | None, ranks: Ranks
 ) -> Selected:
+    """Select for a caller that wants the values themselves, or has no shape to specialize for."""
     if x.size <= plain.SMALL and cpu.jit_mode() != "always":
-        return plain.select(x, axes, where, ranks)
+        return plain.select_in_numpy(x, axes, where, ranks)
     in_numpy = (
-        plain.select if x.nbytes <= BATCH_BYTES else partial(_select_in_batches, _plain_route)
+        plain.select_in_numpy
+        if x.nbytes <= BATCH_BYTES
+        else partial(_select_in_batches, _plain_route)
     )
     compiled = partial(_select_in_batches, _compiled_route)
     return _tiered(x, axes, in_numpy, compiled)(x, axes, where, ranks)
@@ -56,6 +59,7 @@ def specialize_reduction_cpu(
     where: Array | None = None,
     weights: Array | None = None,
 ) -> Any:
+    """Return a `_BatchedReduction` for each route, and move to the compiled one once that pays."""
     if weights is not None or not x.size or 0 in reduction.leading_shape:
         return NotImplemented
     masked = is_masked(x) or is_masked(where)
@@ -65,7 +69,7 @@ def specialize_reduction_cpu(
 
     def at_once(x: Array, where: Array | None = None, weights: None = None) -> Any:
         x, where, _, masked = prepare(HOST, x, where)
-        selected = plain.select(x, reduction.axes, where, reduction.ranks)
+        selected = plain.select_in_numpy(x, reduction.axes, where, reduction.ranks)
         return reduction.result(HOST, selected, masked, shape)
 
     arrangement = Arrangement(x, reduction.axes)
@@ -88,13 +92,14 @@ def _tiered(
 def _plain_route(lanes: Lanes, ranks: Ranks, no_missing: bool) -> Route:
     def select_batch(batch: Lanes) -> Selected:
         x, where, kept, _ = batch.unmasked()
-        return plain.select(x, tuple(range(kept, x.ndim)), where, ranks)
+        return plain.select_in_numpy(x, tuple(range(kept, x.ndim)), where, ranks)
 
     keep_freed_memory()
     return Route(select_batch, max(BATCH_BYTES // lanes.lane_bytes, 1))
 
 
 def _compiled_route(lanes: Lanes, ranks: Ranks, no_missing: bool) -> Route:
+    """Load Numba, and choose among its algorithms."""
     from xops._primitives.select.cpu import algorithms
 
     keep_freed_memory()

@@ -7,9 +7,8 @@ from typing import Any
 import numpy as np
 
 from xops._backends.device import HOST, DeviceContext
-from xops._primitives.select import portable
 from xops._primitives.select.cpu.layout import Array
-from xops._primitives.select.portable import Ranks, Selected, as_lanes, at_ranks
+from xops._primitives.select.portable import Ranks, Selected, as_lanes, at_ranks, select
 
 SMALL = 2**12
 """Up to so many values are sorted outright: choosing a better way would take longer."""
@@ -24,10 +23,10 @@ NO_NAN = np.zeros(1, bool)
 """The `has_nan` of lanes that have none."""
 
 
-def select(x: Array, axes: tuple[int, ...], where: Array | None, ranks: Ranks) -> Selected:
+def select_in_numpy(x: Array, axes: tuple[int, ...], where: Array | None, ranks: Ranks) -> Selected:
     """Run the primitive `select`. Short lanes need no search for NaN, since it sorts last."""
     if where is not None or (x.size > SMALL and prod([x.shape[axis] for axis in axes]) >= _LONG):
-        return portable.select.portable(HOST, x, axes, where, ranks)
+        return select.portable(HOST, x, axes, where, ranks)  # which comes back to `at_ranks_cpu`
     is_flat = len(axes) == x.ndim
     lanes = x.reshape(1, -1) if is_flat else as_lanes(HOST, x, axes)
     rows = lanes.astype(sort_type(x.dtype), "C")

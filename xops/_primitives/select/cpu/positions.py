@@ -46,7 +46,7 @@ def positions(lanes: Array, where: Array | None, values: Array) -> Array:
 
 
 def _scan(rows: Array, values: Array) -> Array:
-    """`Find` by a pass for each value."""
+    """Find values by a pass for each value."""
     first = np.array([(rows == value[:, None]).argmax(axis=1) for value in values])
     return np.where(rows[np.arange(len(rows)), first] == values, first, -1)
 

@@ -42,6 +42,7 @@ def specialize_reduction_dask(
 def _build_graph(
     reduction: Reduction, x: Array, where: Array | None = None, weights: Array | None = None
 ) -> Array:
+    """Return the lazy result. `join` and `transpose` end in the eager reduction of each block."""
     chunked = ChunkedReduction.align(reduction, x, where, weights)
     if chunked.blocks_per_column == 1:
         return map_blocks(chunked)
