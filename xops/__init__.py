@@ -3,10 +3,14 @@
 from xops import nd4j
 from xops._backends.cpu.threads import get_num_threads, set_num_threads
 from xops._core.registry import get_op, infer, list_ops
-from xops._ops.debug import check_numerics, print_variable
-from xops._ops.elementwise import elementwise
-from xops._ops.order import ecdf, rankdata, top_k
-from xops._ops.quantile import (
+from xops._ops.debug.check import check_numerics
+from xops._ops.debug.printing import print_variable
+from xops._ops.elementwise.decorator import elementwise
+from xops._ops.order.ecdf import ecdf
+from xops._ops.order.rankdata import rankdata
+from xops._ops.order.top_k import top_k
+from xops._ops.quantile.along_axis import quantile_along_axis
+from xops._ops.quantile.functions import (
     median,
     nanmedian,
     nanpercentile,
@@ -14,10 +18,10 @@ from xops._ops.quantile import (
     percentile,
     quantile,
 )
-from xops._ops.quantile.along_axis import quantile_along_axis
 from xops._ops.quantile.rolling import median_filter, rolling_median, rolling_quantile
-from xops._ops.routing import dynamic_partition, dynamic_stitch
-from xops._ops.special import betaln, digamma, gammaln, inverse_digamma, polygamma
+from xops._ops.routing.partition import dynamic_partition
+from xops._ops.routing.stitch import dynamic_stitch
+from xops._ops.special.functions import betaln, digamma, gammaln, inverse_digamma, polygamma
 from xops.spec import ArraySpec, DomainError, DTypeError, NumericsError, ShapeError, XopsError
 
 __version__ = "0.2.0"
