@@ -17,7 +17,7 @@ from xops._ops.debug.bounds import fit_bounds, read_bound
 from xops._primitives.scan.batches import join_small
 from xops._primitives.scan.portable import Criteria, Scan, Tally, specialize_scan, tally_if
 from xops._primitives.tap.portable import Block, tap
-from xops.spec import ArraySpec, NumericsError, ShapeError, XopsError, options, shapes
+from xops.spec import ArraySpec, NumericsError, XopsError, options, shapes
 from xops.spec.dtypes import BOOL, COMPLEX, FLOAT8, INTEGER, REAL
 from xops.spec.typing import ArrayLike
 
@@ -38,8 +38,7 @@ class _Plan(NamedTuple):
 def _plan(x: ArraySpec, where: ArraySpec | None, **given: Any) -> _Plan:
     options.text("message", given["message"])
     options.switch("gradient", given["gradient"])
-    if where is not None and not shapes.broadcasts_to(where.shape, x.shape):
-        raise ShapeError(f"where has shape {where.shape}; it must broadcast to x's, {x.shape}")
+    shapes.require_where_fits(where, x)
     least, greatest = read_bound("min", given["min"]), read_bound("max", given["max"])
     is_inexact = x.dtype not in INTEGER | BOOL
     criteria = Criteria(
