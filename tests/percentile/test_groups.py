@@ -147,6 +147,12 @@ def test_sorted_ids_beyond_both_ends():
     np.testing.assert_array_equal(result, [3, 5.5, np.nan])
 
 
+def test_ids_and_values_in_different_orders(rng):
+    x, ids, where, _ = draw(rng, (4, 3, 5), (4, 1, 5))
+    result = xops.nanquantile(np.asfortranarray(x), Q, (0, 2), by=ids, where=where)
+    np.testing.assert_allclose(result, by_loop(x, Q, (0, 2), ids, 4, where=where), 1e-6)
+
+
 def test_on_cupy(gpu, rng):
     x, ids, where, weights = draw(rng, (21, 3), (21, 1))
     for extra in {"where": where}, {"weights": weights}:
@@ -177,6 +183,14 @@ def test_ids_that_change_cannot_crash_a_call(rng):
     finally:
         done.set()
         thread.join()
+
+
+def test_what_memory_cannot_hold_is_refused():
+    with pytest.raises(xops.DomainError, match="by holds 1000000000000"):
+        xops.median([1, 2], by=[0, 10**12])
+    with pytest.raises(xops.DomainError, match="window is 1000000"):
+        xops.median(np.ones(10**6), by=np.zeros(10**6, int), window=10**6)
+    assert xops.median([1, 2, 7], by=[0, 1, 1], window=10**12).tolist() == [2, 2]
 
 
 def test_infer_counts_the_groups_that_it_can_see():

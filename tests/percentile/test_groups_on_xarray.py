@@ -11,6 +11,13 @@ groupers = pytest.importorskip("xarray.groupers")
 pytest.importorskip("cftime")
 
 
+@pytest.fixture(autouse=True)
+def plain_xarray():
+    """Its accelerators take seconds to load."""
+    with xr.set_options(use_flox=False, use_numbagg=False):
+        yield
+
+
 def record(calendar, days=500):
     """Days from July on, less one, with some NaN."""
     rng = np.random.default_rng(0)
@@ -46,14 +53,21 @@ def test_against_groupby(by, calendar, chunked):
     assert xops.infer("nanmedian", x, "time", by=by).shape == result.shape
 
 
+def test_seasons_that_overlap(chunked):
+    x = record("standard")
+    result = xops.nanmedian(chunked(x), 1, by={"time": groupers.SeasonGrouper(["DJFM", "MAMJ"])})
+    for season, months in {"DJFM": [12, 1, 2, 3], "MAMJ": [3, 4, 5, 6]}.items():
+        expected = x.sel(time=x.time.dt.month.isin(months)).median("time")
+        assert_same(result.sel(season=season, drop=True), expected)
+
+
 def test_thresholds_in_a_360_day_record(chunked):
     x = record("360_day", 760)
     result = xops.nanquantile(chunked(x), [0.1, 0.9], "time", by="time.dayofyear", window=5)
     assert result.dims == ("quantile", "y", "dayofyear", "x")
     assert result.dayofyear.values.tolist() == list(range(1, 361))
     windows = x.isel(y=0, x=0).rolling(time=5, center=True).construct("window")
-    with xr.set_options(use_flox=False):
-        expected = windows.groupby("time.dayofyear").reduce(np.nanquantile, ..., q=0.9)
+    expected = windows.groupby("time.dayofyear").reduce(np.nanquantile, ..., q=0.9)
     np.testing.assert_allclose(result.sel(quantile=0.9)[0, :, 0], expected)
 
 

@@ -1,11 +1,13 @@
 """Aligning the labeled inputs of a call."""
 
+from collections.abc import Hashable
 from typing import Any
 
 import xarray as xr
 
 from xops._core.dims import Dims, DimsRule
 from xops.spec import DTypeError, ShapeError
+from xops.spec.shapes import reduced_axes, whole_number
 
 Labeled = dict[str, Any]
 """xarray objects, by the name of their argument."""
@@ -27,6 +29,22 @@ def align_inputs(rule: DimsRule, inputs: Labeled, along: Dims = ()) -> Labeled:
         name: _align_to(inputs, rule.follows, name, along if name == rule.queries else ())
         for name in inputs
     }
+
+
+def axis_dims(axis: Any, x: Any) -> Dims:
+    """Return the dimensions that an `axis` option names. A Dataset's have no order."""
+    dims = tuple(x.dims)
+    if axis is None or axis is ...:
+        return dims
+    positions = []
+    for given in axis if isinstance(axis, tuple | list) else (axis,):
+        if isinstance(given, Hashable) and given in dims:
+            positions.append(dims.index(given))
+        elif whole_number(given) is not None and (len(dims) == 1 or not isinstance(x, xr.Dataset)):
+            positions.append(given)
+        else:
+            raise ShapeError(f"axis {given!r} is not a dimension of x, which has {dims}")
+    return tuple(dims[position] for position in reduced_axes(positions, len(dims)))
 
 
 def _align_to(inputs: Labeled, leader_name: str, name: str, exclude: Dims) -> Any:

@@ -17,7 +17,7 @@ from xops._core.categories import category_of
 from xops._core.dims import GROUPS, Dims, OptionDims, Resized
 from xops._core.inputs import as_array
 from xops._core.labeled import compat
-from xops._core.labeled.align import Labeled, align_inputs
+from xops._core.labeled.align import Labeled, align_inputs, axis_dims
 from xops._core.labeled.coords import Coords, merge_attrs
 from xops._core.labeled.groups import resolve_groups
 from xops._core.numbers import read_numbers
@@ -25,7 +25,7 @@ from xops._core.refusals import inside_data_array, inside_dataset, reworded
 from xops._core.specs import spec_of
 from xops.spec import ArraySpec, DTypeError, NumericsError, ShapeError, XopsError
 from xops.spec.dtypes import kind_of, name_of
-from xops.spec.shapes import reduce, reduced_axes, whole_number
+from xops.spec.shapes import reduce
 
 if TYPE_CHECKING:
     from xops._core.op import Op
@@ -78,7 +78,7 @@ class _LabeledCall:
         self.op, self.rule, self.arguments, self.inferring = op, op.dims, arguments, inferring
         inputs, axis = _labeled_inputs(op, arguments), self.rule.axis
         leader = inputs.get(self.rule.follows or next(iter(inputs)))
-        self.along = _axis_dims(arguments[axis], leader) if axis and leader is not None else ()
+        self.along = axis_dims(arguments[axis], leader) if axis and leader is not None else ()
         self.inputs = align_inputs(self.rule, inputs, self.along)
         self.sources = self._sources(self.inputs)
         self.datasets = [source for source in self.sources if isinstance(source, xr.Dataset)]
@@ -351,22 +351,6 @@ def _dtype_name(variable: Any) -> str:
     if category_of(type(variable.data)) != "table":
         return spec_of(variable.data).dtype
     return name_of(getattr(dtype, "numpy_dtype", object))
-
-
-def _axis_dims(axis: Any, x: Any) -> Dims:
-    """Return the dimensions that an `axis` option names. A Dataset's have no order."""
-    dims = tuple(x.dims)
-    if axis is None or axis is ...:
-        return dims
-    positions = []
-    for given in axis if isinstance(axis, tuple | list) else (axis,):
-        if isinstance(given, Hashable) and given in dims:
-            positions.append(dims.index(given))
-        elif whole_number(given) is not None and (len(dims) == 1 or not isinstance(x, xr.Dataset)):
-            positions.append(given)
-        else:
-            raise ShapeError(f"axis {given!r} is not a dimension of x, which has {dims}")
-    return tuple(dims[position] for position in reduced_axes(positions, len(dims)))
 
 
 def _require_labels_cover(shape: Sequence[Any], sizes: dict[Hashable, int]) -> None:

@@ -10,7 +10,7 @@ import xarray as xr
 from xarray.groupers import Grouper, UniqueGrouper
 
 from xops._core.dims import DimsRule, LabelCount
-from xops._core.labeled.align import align_inputs
+from xops._core.labeled.align import align_inputs, axis_dims
 from xops._core.labeled.coords import Coords
 from xops.spec import DomainError, DTypeError, ShapeError, options
 
@@ -25,6 +25,7 @@ class Groups(NamedTuple):
 def resolve_groups(rule: DimsRule, arguments: dict[str, Any]) -> tuple[dict[str, Any], Groups]:
     """Return the arguments with ids and their number in place of labels, and the dimension."""
     assert rule.follows is not None
+    assert rule.axis is not None
     assert rule.groups is not None
     option, count_option = rule.groups
     x, by, count = (arguments[name] for name in (rule.follows, option, count_option))
@@ -46,6 +47,11 @@ def resolve_groups(rule: DimsRule, arguments: dict[str, Any]) -> tuple[dict[str,
         index = pd.RangeIndex(options.count(count_option, count, 0))
     else:
         raise DomainError(f"{count_option} is given, but a Grouper decides the groups")
+    # Groups that overlap, as seasons may, come as layers of ids along a dimension of their own.
+    for dim in ids.dims:
+        if dim not in labels.dims:
+            arguments = arguments | {rule.axis: (*axis_dims(arguments[rule.axis], x), dim)}
+            x = x.expand_dims({dim: ids.sizes[dim]}, -1)
     coords = Coords.from_values(name, (name,), index.to_flat_index().rename(name))
     coords.variables[name].attrs = labels.attrs
     return arguments | {rule.follows: x, option: ids, count_option: count}, Groups(name, coords)

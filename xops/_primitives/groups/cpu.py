@@ -28,8 +28,8 @@ from xops._primitives.weighted.portable import weighted_select
 
 # The groups of a size class have at least this share of the values of its largest.
 _LEAST_FILL = 0.8
-# Padding up to so many values costs less than one more class does.
-_FREE_PADDING = 2**14
+# A class of up to so many values takes in any groups: their padding costs less than one more does.
+_FREE_PADDING = 2**17
 # Groups of one size have a class to themselves from so many values. It needs no mask.
 _UNPADDED = 2**18
 # A tile stays in the cache, yet dwarfs the cost of a call of `select`.

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from xops._backends.device import Array, DeviceContext, context_of
 from xops._core import primitive
+from xops._primitives.scatter.checks import Limit
 from xops._primitives.select.portable import Ranks, Selected, as_lanes, sortable
 from xops._primitives.weighted.fixed_point import FixedPoint
 from xops._primitives.weighted.portable import WeightedQuery, search_sums, summarize
@@ -80,7 +81,12 @@ def mark_outside(ids: Array, groups: int) -> Array:
     """Return `ids` in their device's widest signed dtype, with -1 for each that is out of range."""
     ctx = context_of(ids)
     ids = ctx.xp.astype(ids, ctx.dtype("int64"), copy=False)
-    return ctx.xp.where((ids >= 0) & (ids < groups), ids, -1)
+    return ctx.xp.where(is_outside(ids, groups), -1, ids)
+
+
+def is_outside(ids: Array, groups: int) -> Array:
+    """Return which ids are out of range."""
+    return context_of(ids).xp.reshape(Limit(groups).outside(ids), ids.shape)
 
 
 def pool(xp: Any, window: int, axis: int, ids: Array, *arrays: Array | None) -> list[Array]:

@@ -10,14 +10,17 @@ import numpy as np
 from xops._backends.device import HOST, Array, DeviceContext, context_of, has_values, to_host
 from xops._backends.execution import host_callback
 from xops._backends.masked import is_masked, split_mask
+from xops._backends.strides import memory_order
 from xops._core import primitive
-from xops._primitives.groups.portable import GroupQuery, mark_outside, select_groups
+from xops._primitives.groups.portable import GroupQuery, is_outside, select_groups
 from xops._primitives.scatter.checks import index_bounds
 from xops._primitives.select.reduction import Operands, Reduction, prepare, select_nothing
 from xops.spec import DomainError
 
 # About what a group takes while it is worked on, however few its values: counts, places, results.
 _GROUP_BYTES = 64
+# The least that each value of each window takes: its id and its position, in two orders.
+_POOLED_BYTES = 24
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -63,8 +66,14 @@ def reduce_groups(
     if 0 in (*x.shape, *reduction.leading_shape, groups):
         selected = select_nothing(ctx, reduction, x, outer * groups * inner)
     else:
+        window = min(grouping.window, 2 * length)
+        if window > 1 and window * length * _POOLED_BYTES > ctx.memory:
+            raise DomainError(
+                f"window is {grouping.window}; so many values around each of {length} do not fit "
+                f"in memory ({ctx.memory / 2**30:.3g} GiB)"
+            )
         weighted = reduction.weighted_query._replace(axes=(1,))
-        query = GroupQuery(groups, min(grouping.window, 2 * length), reduction.ranks, weighted)
+        query = GroupQuery(groups, window, reduction.ranks, weighted)
         selected = select_groups(ctx, query, *as_cubes(ctx, axes, operands, by))
     return reduction.result(
         ctx, selected, operands.masked, result_shape(reduction, groups, x.shape)
@@ -130,7 +139,7 @@ def check_ids(
     xp, (x, where, weights, _) = ctx.xp, operands
     if 0 in x.shape:
         return
-    is_bad = xp.broadcast_to(ctx.to_device(mark_outside(by, groups) < 0), x.shape)
+    is_bad = xp.broadcast_to(ctx.to_device(is_outside(by, groups)), x.shape)
     is_bad = is_bad if where is None else is_bad & where
     is_bad = is_bad if weights is None else is_bad & (weights != 0)
     is_bad = is_bad & (x == x) if reduction.skip_nan else is_bad
@@ -162,7 +171,9 @@ def as_cubes(ctx: DeviceContext, axes: tuple[int, ...], operands: Operands, by: 
     """Return the ids, `x`, `where` and `weights` as `select_groups` takes them."""
     shape = tuple(operands.x.shape)
     kept = [axis for axis in range(len(shape)) if axis not in axes]
-    order = (*kept[: axes[0]], *axes, *kept[axes[0] :])
+    # The order of the reduced axes is free, and that of memory needs no copy.
+    by_stride = memory_order(shape, operands.x.strides) if ctx is HOST else axes
+    order = (*kept[: axes[0]], *(axis for axis in by_stride if axis in axes), *kept[axes[0] :])
     if all(by.shape[axis] == 1 for axis in kept):
         shape = tuple(size if axis in axes else 1 for axis, size in enumerate(shape))
 
