@@ -81,7 +81,7 @@ def test_those_thresholds_on_every_backend(backend):
 
 def test_zones_by_name_and_as_labels_in_another_order(chunked):
     x = record("standard", 60)
-    expected = x.groupby("zone").median(("y", "x"))
+    expected = x.stack(cell=("y", "x")).groupby("zone").median("cell")
     for by in "zone", ["zone"], x.zone.T.isel(y=[1, 0]):
         result = xops.nanmedian(chunked(x).assign_coords(zone=x.zone), ("x", "y"), by=by)
         assert (result.dims, result.zone.attrs) == (("zone", "time"), {"about": "zones"})
