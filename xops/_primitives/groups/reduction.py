@@ -10,7 +10,7 @@ import numpy as np
 from xops._backends.device import HOST, Array, DeviceContext, context_of, has_values, to_host
 from xops._backends.execution import host_callback
 from xops._backends.masked import is_masked, split_mask
-from xops._backends.strides import memory_order
+from xops._backends.tiling import memory_order
 from xops._core import primitive
 from xops._primitives.groups.portable import GroupQuery, is_outside, select_groups
 from xops._primitives.scatter.checks import index_bounds
