@@ -37,6 +37,8 @@ from xops.spec import ShapeError
 _MOST_BLOCKS = 4
 # A block with its halo is kept to this size, unless those of x are larger.
 _BLOCK_BYTES = 32 * 2**20
+# One that exceeds it is cut to a part of that, which stays in the cache and reuses freed memory.
+_PARTS = 4
 
 Range = tuple[int, int] | None
 """A part of a block along one axis. None stands for all of it."""
@@ -92,7 +94,7 @@ def _working_chunks(x: Array, sizes: Sizes) -> dict[int, Sizes]:
     most = max(scaled(_BLOCK_BYTES) / x.itemsize, 1.5 * prod(x.chunksize))
     for axis, size in enumerate(sizes):  # outer axes first, which leaves the shards contiguous
         if size == 1 and prod(joined) > most:
-            joined[axis] = max(int(joined[axis] * most / prod(joined) / 1.5), 1)
+            joined[axis] = max(int(joined[axis] * most / prod(joined) / _PARTS), 1)
             chunks[axis] = split_chunks(chunks[axis], joined[axis])
     return chunks
 
