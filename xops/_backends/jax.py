@@ -1,6 +1,7 @@
 """JAX: NumPy views of arrays, values under its transformations, and the bridge to its autodiff."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import lru_cache, partial, reduce
 from operator import add
 from typing import Any
@@ -9,6 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.custom_derivatives import SymbolicZero
+from jax.sharding import AxisType, NamedSharding, PartitionSpec
 
 from xops._backends.device import Array, is_traced
 
@@ -41,6 +43,40 @@ def from_numpy(result: Any, sources: Iterable[Array]) -> Any:
     """
     devices = (source.device for source in sources if getattr(source, "committed", False))
     return jax.device_put(result, next(devices, None))
+
+
+def explicit_mesh(array: Array) -> Any:
+    """Return the mesh of an array whose sharding is part of its type, or else None."""
+    if not jax.typeof(array).sharding.mesh.explicit_axes:
+        return None
+    return (jax.typeof(array) if is_traced(array) else array).sharding.mesh
+
+
+@contextmanager
+def automatic_axes(mesh: Any) -> Iterator[Callable[[Any], Any]]:
+    """Leave a mesh's explicit axes to the compiler. Yield what moves arguments to that mesh.
+
+    `jax.sharding.auto_axes` does the same, but must know the results' shapes beforehand.
+    """
+    axis_types = dict.fromkeys(mesh.explicit_axes, AxisType.Auto)
+    automatic = mesh.abstract_mesh.update_axis_types(axis_types)
+
+    def release(value: Any) -> Any:
+        if type(value) in (list, tuple):
+            return type(value)(map(release, value))
+        is_on_mesh = isinstance(value, jax.Array) and explicit_mesh(value) is not None
+        return jax.reshard(value, PartitionSpec()) if is_on_mesh else value
+
+    with jax.sharding.use_abstract_mesh(automatic):
+        yield release
+
+
+def shard(array: Array, mesh: Any, like: Array, axes: Mapping[int, int]) -> Array:
+    """Put an array on `mesh`, split along each key of `axes` as `like` is along its value."""
+    splits = [None] * array.ndim
+    for axis, source in axes.items():
+        splits[axis] = jax.typeof(like).sharding.spec[source]
+    return jax.reshard(array, NamedSharding(mesh, PartitionSpec(*splits)))
 
 
 def with_values(work: Callable[..., None], x: Array, *masks: Array) -> None:

@@ -13,7 +13,7 @@ import numpy as np
 from xops._backends import views
 from xops._backends.device import BACKENDS, HOST, DeviceContext, library_of
 from xops._backends.execution import is_traced_by_dynamo, run_as
-from xops._core import cache, gradients, wrappers
+from xops._core import cache, gradients, sharded, wrappers
 from xops._core.dims import BROADCAST, DimsRule
 from xops._core.inputs import Input, convert_inputs, each, reject_huge_views, reject_unknown_sizes
 from xops._core.specs import checked_specs, map_arrays, map_outputs, same_specs
@@ -142,6 +142,8 @@ class Op(Generic[Plan]):
             from xops._core import operators
 
             return operators.call_operator(self.name, arguments)
+        if (mesh := sharded.find_mesh(self, arguments)) is not None:
+            return sharded.call_on_mesh(self, arguments, mesh)
 
         ctx, arrays, plan, result = self._prepare(arguments, specs=False)
         if ctx.library == "dask" and self._has_expressions(arrays):

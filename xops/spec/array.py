@@ -1,5 +1,6 @@
 """What is known of an array without its values."""
 
+import sys
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
@@ -52,6 +53,8 @@ class ArraySpec:
 
 def _size(given: Any) -> int | None:
     if given is None or given != given:  # Dask writes an unknown size as NaN
+        return None
+    if type(given) is not int and (jax := sys.modules.get("jax")) and jax.export.is_symbolic_dim(given):
         return None
     size = whole_number(given)
     if size is None or size < 0:

@@ -24,6 +24,8 @@ _LONGEST_TABLE = 4096
 # Sorting a lane's keys takes XLA as long as this many passes over it for each bit of its length,
 # and the gather that follows as long as this many more bits would.
 _PASSES_PER_BIT, _GATHER_BITS = 12, 4
+# What is assumed of a length that `jax.export` leaves open.
+_SYMBOLIC_LENGTH = 1024
 
 
 @compute_on_host.register("jax")
@@ -62,7 +64,7 @@ def _at_ranks(ctx: DeviceContext, lanes: Array, ranks: Array) -> Array:
         if bisection_pays(lanes, len(ranks)):
             return bisect(ctx, lanes, len(ranks), lambda below: below.sum(2, ranks.dtype) <= ranks)
         in_each_lane = jax.vmap(partial(_by_sorting_keys, ctx), in_axes=(0, 1), out_axes=1)
-        return in_each_lane(lanes, jnp.broadcast_to(ranks, (len(ranks), len(lanes))))
+        return in_each_lane(lanes, jnp.broadcast_to(ranks, (len(ranks), lanes.shape[0])))
 
     portable = partial(at_ranks.portable, ctx)
     return jax.lax.platform_dependent(lanes, ranks, cpu=on_cpu, default=portable)
@@ -70,7 +72,8 @@ def _at_ranks(ctx: DeviceContext, lanes: Array, ranks: Array) -> Array:
 
 def bisection_pays(lanes: Array, sums: float) -> bool:
     """Return whether taking so many sums for each bit of a value costs less than a sort."""
-    sorting = _PASSES_PER_BIT * (lanes.shape[1].bit_length() + _GATHER_BITS)
+    length = lanes.shape[1] if isinstance(lanes.shape[1], int) else _SYMBOLIC_LENGTH
+    sorting = _PASSES_PER_BIT * (length.bit_length() + _GATHER_BITS)
     return bool(8 * lanes.dtype.itemsize * sums <= sorting)
 
 
@@ -81,15 +84,17 @@ def bisect(ctx: DeviceContext, lanes: Array, rows: int, too_few: Callable[[Array
     """
     keys = to_keys(ctx, jax.lax.stop_gradient(lanes))
     limits = jnp.iinfo(keys.dtype)
-    # From the least key, flipping any of these bits, the sign too, gives a greater one.
-    bits = [limits.min, *(1 << bit for bit in reversed(range(limits.bits - 1)))]
+    # From the least key, flipping the sign or any of these bits gives a greater one.
+    bits = [1 << bit for bit in reversed(range(limits.bits - 1))]
 
     def decide(best: Array, bit: Array) -> tuple[Array, None]:
         trial = best ^ bit
         return jnp.where(too_few(keys < trial[..., None]), trial, best), None
 
-    least = jnp.full((rows, len(lanes)), limits.min, keys.dtype)
-    best, _ = jax.lax.scan(decide, least, jnp.asarray(bits, keys.dtype))
+    least = jnp.full((rows, lanes.shape[0]), limits.min, keys.dtype)
+    # Under `shard_map` a carry must vary over devices from the start, as a step's result does.
+    signs, _ = decide(least, jnp.asarray(limits.min, keys.dtype))
+    best, _ = jax.lax.scan(decide, signs, jnp.asarray(bits, keys.dtype))
     positions = jnp.argmax(keys == best[..., None], axis=2)
     return jnp.take_along_axis(lanes, positions.T, axis=1).T
 
@@ -104,5 +109,5 @@ def _by_sorting_keys(ctx: DeviceContext, lane: Array, ranks: Array) -> Array:
     ordered = jnp.sort(selected, stable=False)
     slots = jnp.searchsorted(ordered, keys)
     slots = jnp.where(ordered[slots] == keys, slots, len(ranks))
-    positions = jnp.full(len(ranks), len(lane)).at[slots].min(jnp.arange(len(lane)), mode="drop")
+    positions = jnp.full(len(ranks), lane.size).at[slots].min(jnp.arange(lane.size), mode="drop")
     return lane[positions[jnp.searchsorted(ordered, selected)]]
