@@ -83,7 +83,12 @@ class DeviceContext:
         return self.xp.asarray(np.array(array, dtype, order="C"), device=self.device)
 
     def current(self) -> AbstractContextManager[Any]:
-        """Return a context manager in which new arrays and kernels go to this device."""
+        """Return a context manager in which new arrays and kernels go to this device.
+
+        In it `jax_debug_nans` is off, since ops make NaN on branches that they do not take.
+        """
+        if self.library == "jax" and sys.modules["jax"].config.jax_debug_nans:
+            return sys.modules["jax"].debug_nans(False)
         return self.xp.cuda.Device(self.device.id) if self.library == "cupy" else _NO_SWITCH
 
     def __str__(self) -> str:

@@ -65,8 +65,10 @@ def _check(ctx: DeviceContext, n: Array, block: Block | None) -> None:
     xp, is_valid = ctx.xp, fusion.evaluate(ctx, _IS_VALID, n, dtype="bool")
     all_valid = xp.all(is_valid)
     if not (has_values(all_valid) and all_valid):
-        first = xp.argmin(xp.astype(xp.reshape(is_valid, (-1,)), xp.int8))
-        host_callback(_require, all_valid, xp.take(xp.reshape(n, (-1,)), first[None])[0])
+        # Reductions work on a sharded array too. An invalid order is NaN, negative or above zero.
+        invalid = xp.where(is_valid, xp.zeros_like(n), n)
+        least, greatest = xp.min(invalid), xp.max(invalid)
+        host_callback(_require, all_valid, xp.where(least < 0, least, greatest))
 
 
 def _require(is_valid: Any, order: Any) -> None:

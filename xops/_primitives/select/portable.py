@@ -45,7 +45,7 @@ def select(
     xp = ctx.xp
     lanes = as_lanes(ctx, x, axes)
     valid, has_nan = find_valid(ctx, lanes, None if where is None else as_lanes(ctx, where, axes))
-    count = np.array([lanes.shape[1]]) if valid is None else xp.count_nonzero(valid, axis=1)
+    count = length_of(ctx, lanes) if valid is None else xp.count_nonzero(valid, axis=1)
     values = at_ranks(ctx, sortable(ctx, lanes, valid), ctx.to_device(ranks(count)))
     return Selected(xp.astype(values, x.dtype, copy=False), ctx.to_device(count), has_nan)
 
@@ -75,6 +75,12 @@ def as_lanes(ctx: DeviceContext, x: Array, axes: tuple[int, ...]) -> Array:
         x = ctx.xp.permute_dims(x, (*kept, *axes))
     number, length = prod([shape[axis] for axis in kept]), prod([shape[axis] for axis in axes])
     return ctx.xp.reshape(x, (number, length))
+
+
+def length_of(ctx: DeviceContext, lanes: Array) -> Array:
+    """Return the count of lanes that lack no value: on the host, unless it is symbolic."""
+    length = lanes.shape[1]
+    return np.array([length]) if isinstance(length, int) else ctx.xp.asarray([length])
 
 
 def find_valid(ctx: DeviceContext, lanes: Array, where: Array | None) -> tuple[Array | None, Array]:
