@@ -1,3 +1,4 @@
+import os
 from contextlib import nullcontext
 from importlib import import_module
 
@@ -8,6 +9,8 @@ import xops
 from tests.backends import BACKENDS
 from tests.cuda.devices import gpu  # noqa: F401
 from xops._backends import tuning
+
+os.environ.setdefault("JAX_NUM_CPU_DEVICES", "2")  # to shard arrays over
 
 
 @pytest.fixture(params=BACKENDS)

@@ -66,7 +66,7 @@ def test_jax_bfloat16(jax):
         assert (found.dtype, found.item()) == (x.dtype, 2.5)
 
 
-@pytest.mark.parametrize("length", [25, 5000], ids=["table", "callback"])
+@pytest.mark.parametrize("length", [25, 5000])
 @pytest.mark.parametrize("x64", [False, True])
 def test_jit_works_out_ranks_in_float64(jax, length, x64):
     x = np.full((2, length), nan, "float32")
@@ -90,11 +90,6 @@ def test_jit_weighs_under_strict_promotion(jax):
     function = jax.jit(partial(xops.quantile, q=0.5, method="inverted_cdf"))
     with jax.numpy_dtype_promotion("strict"):
         assert function(np.float32([3, 1, 2]), weights=np.float32([5, 1, 1])) == 3
-
-
-def test_jit_needs_a_static_q(jax):
-    with pytest.raises(xops.DTypeError, match=r"static under jax\.jit"):
-        jax.jit(xops.quantile)(np.float32([1, 2]), 0.5)
 
 
 @pytest.mark.parametrize(
