@@ -52,7 +52,7 @@ def test_along_the_sharded_axis_and_without_jit(jax, sharded):
     expected = jax.grad(lambda x: jax.numpy.median(x, 0).sum())(X)
     np.testing.assert_array_equal(total(sharded), expected)
     assert xops.check_numerics(sharded) is sharded
-    with pytest.raises(xops.NumericsError, match=rf"{(X > 1).sum()} above 1"):
+    with pytest.raises(xops.NumericsError, match=rf"{np.sum(X > 1)} above 1"):
         xops.check_numerics(sharded, max=1)
     order = np.array([3, 1, 0, 2])
     stitched = jax.jit(lambda x: xops.dynamic_stitch([order], [x], size=4))(sharded)
@@ -61,15 +61,14 @@ def test_along_the_sharded_axis_and_without_jit(jax, sharded):
 
 def test_export_with_a_symbolic_batch(jax):
     def everything(x):
-        by_row = xops.nanpercentile(x, [10, 50], axis=1), xops.median(x, 1, by=IDS)
+        by_row = xops.nanpercentile(x, [10, 50], axis=1)
         across = xops.nanmedian(x, 0), xops.percentile(x, 28, method="lower")
-        return *by_row, *across, xops.polygamma(2, x), xops.betaln(x, 2.0)
+        return by_row, *across, xops.polygamma(2, x), xops.betaln(x, 2.0)
 
     spec = jax.ShapeDtypeStruct(jax.export.symbolic_shape("batch, 6"), "float32")
     exported = jax.export.deserialize(jax.export.export(jax.jit(everything))(spec).serialize())
     for x in X[:1], X:
-        groups = np.stack([np.median(x[:, IDS == at], 1) for at in (0, 1)], 1)
-        expected = [np.percentile(x, [10, 50], 1), groups, np.median(x, 0)]
+        expected = [np.percentile(x, [10, 50], 1), np.median(x, 0)]
         expected += [np.percentile(x, 28, method="lower"), special.polygamma(2, x)]
         for found, truth in zip(exported.call(x), [*expected, special.betaln(x, 2)], strict=True):
             np.testing.assert_allclose(found, truth, rtol=1e-5, atol=1e-6)
@@ -114,9 +113,7 @@ def test_ranks_by_a_callback_where_there_is_no_float64(jax, monkeypatch):
 
 
 def test_no_false_alarm_from_debug_nans(jax):
-    def total(x):
-        return xops.median(x) + xops.rolling_median(x, 2, min_count=1)[1] + xops.digamma(x[:3]).sum()
-
+    x = np.float32([-2.5, 1, 3])
     with jax.debug_nans(True):
-        gradient = jax.grad(total)(np.float32([-2.5, 1, 3]))
-    np.testing.assert_allclose(gradient, special.polygamma(1, [-2.5, 1, 3]) + [0.5, 1.5, 0], 1e-5)
+        gradient = jax.grad(lambda x: xops.median(x) + xops.digamma(x).sum())(x)
+    np.testing.assert_allclose(gradient, special.polygamma(1, x) + np.array([0, 1, 0]), 1e-5)

@@ -1,6 +1,6 @@
 """JAX: NumPy views of arrays, values under its transformations, and the bridge to its autodiff."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import lru_cache, partial, reduce
 from operator import add
@@ -71,11 +71,13 @@ def automatic_axes(mesh: Any) -> Iterator[Callable[[Any], Any]]:
         yield release
 
 
-def shard(array: Array, mesh: Any, like: Array, axes: Mapping[int, int]) -> Array:
-    """Put an array on `mesh`, split along each key of `axes` as `like` is along its value."""
-    splits = [None] * array.ndim
-    for axis, source in axes.items():
-        splits[axis] = jax.typeof(like).sharding.spec[source]
+def splits_of(array: Array) -> Sequence[Any]:
+    """Return for each axis of `array` the explicit mesh axes that it is split over, or None."""
+    return jax.typeof(array).sharding.spec
+
+
+def shard(array: Array, mesh: Any, splits: Sequence[Any]) -> Array:
+    """Put an array on `mesh`, split as `splits_of` would tell."""
     return jax.reshard(array, NamedSharding(mesh, PartitionSpec(*splits)))
 
 

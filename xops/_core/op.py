@@ -11,13 +11,13 @@ from typing import Any, Generic, NamedTuple, TypeVar
 import numpy as np
 
 from xops._backends import views
-from xops._backends.device import BACKENDS, HOST, DeviceContext, library_of
+from xops._backends.device import BACKENDS, HOST, DeviceContext, is_traced, library_of
 from xops._backends.execution import is_traced_by_dynamo, run_as
 from xops._core import cache, gradients, sharded, wrappers
 from xops._core.dims import BROADCAST, DimsRule
 from xops._core.inputs import Input, convert_inputs, each, reject_huge_views, reject_unknown_sizes
 from xops._core.specs import checked_specs, map_arrays, map_outputs, same_specs
-from xops.spec import ArraySpec
+from xops.spec import ArraySpec, DTypeError
 
 Plan = TypeVar("Plan")
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -132,7 +132,7 @@ class Op(Generic[Plan]):
         key, host_arrays = cache.host_signature(self, arguments)
         if specialized := self._specialized.get(key):
             return self._run(specialized.ctx, specialized.function, host_arrays, arguments)
-        if (name := self.dynamic_shape) and cache.is_small_and_alone(self, name, arguments):
+        if key and (name := self.dynamic_shape) and cache.is_small_and_alone(self, name, arguments):
             function = self._specialize_for_any_shape(name, arguments)
             cache.store(self._specialized, key, _Specialized(HOST, function), {})
             return self._run(HOST, function, [*map(arguments.get, self.inputs)], arguments)
@@ -156,7 +156,13 @@ class Op(Generic[Plan]):
         # Beside another array, a list may have taken a dtype that the signature does not show.
         reusable = key is not None and all(map(same_specs, host_arrays, arrays.values()))
         working_ctx = ctx
-        if self.numpy_views and ctx.library in views.LIBRARIES:
+        if traced := [name for name, value in arguments.items() if is_traced(value)]:
+            if ctx.library != "jax":
+                raise DTypeError(
+                    f"{traced[0]} is traced by jax, and the arrays are of {ctx}; "
+                    "pass them through jax.numpy.asarray"
+                )
+        elif self.numpy_views and ctx.library in views.LIBRARIES:
             with suppress(views.NoView):
                 working_ctx, arrays = HOST, map_arrays(views.as_numpy, arrays)
         with ctx.current():

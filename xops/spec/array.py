@@ -54,7 +54,11 @@ class ArraySpec:
 def _size(given: Any) -> int | None:
     if given is None or given != given:  # Dask writes an unknown size as NaN
         return None
-    if type(given) is not int and (jax := sys.modules.get("jax")) and jax.export.is_symbolic_dim(given):
+    if (
+        type(given) is not int
+        and (jax := sys.modules.get("jax"))
+        and jax.export.is_symbolic_dim(given)
+    ):
         return None
     size = whole_number(given)
     if size is None or size < 0:

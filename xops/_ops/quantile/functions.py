@@ -38,7 +38,7 @@ def percentile(
     ----------
     x : array
         Real numbers, bools, dates or durations, of any array library. Masked values are left out.
-    q : number, list or eager array
+    q : number, list, or eager or traced array
         The percentiles to compute, in [0, 100].
     axis : int, str or tuple of those, optional
         The axes to reduce, by position or by xarray dimension. By default all.
@@ -125,7 +125,7 @@ def quantile(
     ----------
     x : array
         Real numbers, bools, dates or durations, of any array library. Masked values are left out.
-    q : number, list or eager array
+    q : number, list, or eager or traced array
         The quantiles to compute, in [0, 1].
     axis : int, str or tuple of those, optional
         The axes to reduce, by position or by xarray dimension. By default all.
@@ -286,7 +286,7 @@ def nanpercentile(
     ----------
     x : array
         Real numbers, bools, dates or durations, of any array library. Masked values are left out.
-    q : number, list or eager array
+    q : number, list, or eager or traced array
         The percentiles to compute, in [0, 100].
     axis : int, str or tuple of those, optional
         The axes to reduce, by position or by xarray dimension. By default all.
@@ -369,7 +369,7 @@ def nanquantile(
     ----------
     x : array
         Real numbers, bools, dates or durations, of any array library. Masked values are left out.
-    q : number, list or eager array
+    q : number, list, or eager or traced array
         The quantiles to compute, in [0, 1].
     axis : int, str or tuple of those, optional
         The axes to reduce, by position or by xarray dimension. By default all.

@@ -10,7 +10,8 @@ import numpy as np
 from xops._backends.device import HOST, Array, DeviceContext, context_of
 from xops._fusion import Formula
 from xops._ops.quantile.ranks import Quantiles, formulas_of, inside_float32
-from xops._primitives.select.arithmetic import compute_on_host, evaluate
+from xops._primitives.select.arithmetic import compute_in_float64, evaluate
+from xops._primitives.weighted.portable import TracedFractions
 
 # The numbers of significant digits to try. Rounding to 6 finds each shorter decimal of a float32.
 _DIGITS = {"float32": range(6, 10), "float16": range(1, 6), "bfloat16": range(1, 5)}
@@ -20,20 +21,28 @@ _DECADES = 13
 
 @dataclass(frozen=True, kw_only=True)
 class LaneQuantiles(Quantiles):
-    """`Quantiles` whose `q` is a matrix with a column for each lane, and holds no NaN."""
+    """`Quantiles` whose `q` is a matrix with no NaN, and a column for each lane or for all."""
 
     q: Array
     """float64, or on a device that lacks it of the dtype in which it was given."""
     ctx: DeviceContext
     given_dtype: str
+    q_max: int = 1
 
     @classmethod
-    def read(cls, ctx: DeviceContext, like: Quantiles, q: Array) -> "LaneQuantiles":
+    def read(cls, ctx: DeviceContext, like: Quantiles, q: Array, q_max: int = 1) -> "LaneQuantiles":
         """Return `like` with a `q` of any real dtype, which may be NumPy's beside a device."""
         dtype, fuse = context_of(q).dtype_name(q.dtype), like.fuse and ctx is HOST
         if ctx.has_float64:
-            q = _as_decimals(ctx, ctx.to_device(q), dtype, fuse)
-        return cls(q=q, method=like.method, fuse=fuse, ctx=ctx, given_dtype=dtype)
+            q = _as_fractions(dtype, q_max, ctx, q, fuse)
+        return cls(q=q, method=like.method, fuse=fuse, ctx=ctx, given_dtype=dtype, q_max=q_max)
+
+    @property
+    def fractions(self) -> TracedFractions:
+        """`q` as weighted selection takes it."""
+        if self.ctx.has_float64:
+            return TracedFractions(self.q, lambda ctx, q: q)
+        return TracedFractions(self.q, partial(_as_fractions, self.given_dtype, self.q_max))
 
     def __call__(self, count: Array) -> Array:
         return self._with_float64(self._ranks, count)
@@ -45,21 +54,28 @@ class LaneQuantiles(Quantiles):
         if self.ctx.has_float64:
             return rule(self.ctx, count, self.q)
 
-        def on_host(count: Array, q: Array) -> Array:
-            return rule(HOST, count, _as_decimals(HOST, q, self.given_dtype, False))
+        def work(wide: DeviceContext, count: Array, q: Array) -> Array:
+            return rule(wide, count, self.fractions.convert(wide, q))
 
-        return compute_on_host(self.ctx, on_host, count, others=[self.q])
+        return compute_in_float64(self.ctx, work, count, self.q)
 
     def _ranks(self, ctx: DeviceContext, count: Array, q: Array) -> Array:
         is_upper = np.arange(2 if self.interpolates else 1)[:, None, None] == 1
         neighbor, _ = formulas_of(self.method)
         ranks = evaluate(ctx, neighbor, q, count, is_upper, dtype="int64", fuse=self.fuse)
-        return ctx.xp.reshape(ranks, (len(is_upper) * q.shape[0], q.shape[1]))
+        return ctx.xp.reshape(ranks, (len(is_upper) * q.shape[0], ranks.shape[2]))
 
     def _gammas(self, ctx: DeviceContext, count: Array, q: Array) -> Array:
         _, gamma = formulas_of(self.method)
         gammas = evaluate(ctx, gamma, q, count, dtype="float64", fuse=self.fuse)
         return gammas if self.ctx.has_float64 else inside_float32(gammas)
+
+
+def _as_fractions(
+    dtype: str, q_max: int, ctx: DeviceContext, q: Array, fuse: bool = False
+) -> Array:
+    decimals = _as_decimals(ctx, ctx.to_device(q), dtype, fuse)
+    return decimals if q_max == 1 else decimals / q_max
 
 
 def _as_decimals(ctx: DeviceContext, q: Array, dtype: str, fuse: bool) -> Array:
@@ -72,14 +88,14 @@ def _as_decimals(ctx: DeviceContext, q: Array, dtype: str, fuse: bool) -> Array:
 
 
 def _shortest_decimal(digits: range, xp: Any, q: Array) -> Array:
-    """Return the decimal of the fewest `digits` that rounds to each `q` in [0, 1]."""
+    """Return the decimal of the fewest `digits` that rounds to each `q` in [0, 100]."""
     exact = xp.astype(q, xp.float64)
     scale = xp.ones_like(exact)
-    for decade in range(1, _DECADES + 1):
-        scale = xp.where(exact < 10.0**-decade, 10.0**decade, scale)
+    for decade in range(-1, _DECADES + 1):
+        scale = xp.where(exact < 10.0**-decade, 10.0 ** (decade + 2), scale)
     shortest = exact
     for count in reversed(digits):
-        units = scale * 10.0**count
+        units = scale * 10.0 ** (count - 2)
         decimal = xp.round(exact * units) / units
         shortest = xp.where(xp.astype(decimal, q.dtype) == q, decimal, shortest)
     return shortest

@@ -1,15 +1,20 @@
 """What a call's options, shapes and dtypes decide before any of `x` is read."""
 
+from functools import partial
 from math import prod
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from xops._backends.device import HOST
+from xops._backends import views
+from xops._backends.device import HOST, Array, context_of, is_traced
+from xops._backends.execution import host_callback
 from xops._core.dims import LabelCount
 from xops._core.fill import resolve_fill
 from xops._core.numbers import read_numbers
+from xops._core.specs import spec_of
 from xops._ops.quantile.finalize import Finalizer
+from xops._ops.quantile.lane_quantiles import LaneQuantiles
 from xops._ops.quantile.methods import METHODS, MethodName
 from xops._ops.quantile.ranks import Quantiles
 from xops._primitives.groups.reduction import Grouping, require_room, result_shape
@@ -74,6 +79,8 @@ def make_plan(
         no_missing=bool(lane_length) and not may_skip,
         fuse=has_many_results(shape),
     )
+    if is_traced(q):
+        quantiles = with_traced_q(quantiles, q, q_max)
     finalizer = make_finalizer(quantiles, x.dtype, fill_value, min_count, skip_nan)
     reduction = Reduction(
         axes=tuple(sorted(axes)),
@@ -83,7 +90,7 @@ def make_plan(
         dtype=finalizer.dtype,
         leading_shape=q_shape,
         skip_nan=skip_nan,
-        fractions=fractions,
+        fractions=quantiles.fractions if isinstance(quantiles, LaneQuantiles) else fractions,
         both_sides=quantiles.interpolates,
         repeats=repeats,
     )
@@ -139,19 +146,31 @@ def read_method(method: Any) -> MethodName:
 
 
 def read_q(given: Any, q_max: int) -> tuple[Shape, tuple[float, ...]]:
-    """Return the shape of `q`, and its values as fractions of 1. A spec has none to give."""
+    """Return the shape of `q`, and its values as fractions of 1. A spec or tracer has none."""
     if type(given) in (float, int) and 0 <= given <= q_max:
         return (), (given / q_max,)
-    if isinstance(given, ArraySpec):
-        REAL.require("q", given.dtype)
-        return given.shape, ()
+    if isinstance(given, ArraySpec) or is_traced(given):
+        spec = spec_of(given)
+        REAL.require("q", spec.dtype)
+        return spec.shape, ()
     q = read_numbers("q", given)
+    _require_in_range(q_max, q)
+    return q.shape, tuple((q.ravel() / q_max).tolist())
+
+
+def with_traced_q(quantiles: Quantiles, q: Array, q_max: int) -> LaneQuantiles:
+    """Return `quantiles` at a `q` whose values exist, and are checked, only when they are used."""
+    q = views.without_gradient(q)
+    host_callback(partial(_require_in_range, q_max), q)
+    return LaneQuantiles.read(context_of(q), quantiles, q.reshape(-1, 1), q_max)
+
+
+def _require_in_range(q_max: int, q: Array) -> None:
     flat = q.ravel()
     outside = flat[~((flat >= 0) & (flat <= q_max))]
     if outside.size:
         verb = "holds" if q.ndim else "is"
         raise DomainError(f"q {verb} {outside[0]}; it must be in [0, {q_max}]")
-    return q.shape, tuple((flat / q_max).tolist())
 
 
 def _axes_along(name: str, shape: Shape, x: Shape, axes: tuple[int, ...]) -> tuple[int, ...]:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import lru_cache, partial
+from functools import lru_cache
 from types import SimpleNamespace
 from typing import Any
 
@@ -13,7 +13,7 @@ from xops._backends.cpu import has_compiled
 from xops._backends.device import HOST, Array, DeviceContext, context_of
 from xops._fusion import Formula
 from xops._ops.quantile.methods import METHODS, MethodName, locate
-from xops._primitives.select.arithmetic import compute_on_host, evaluate
+from xops._primitives.select.arithmetic import compute_in_float64, evaluate
 
 # The most entries in a table of ranks for every count. It takes a millisecond to make.
 _MAX_TABLE_SIZE = 2**14
@@ -84,7 +84,7 @@ class Quantiles:
         ctx = context_of(count)
         if ctx.has_float64:
             return rule(ctx, self, count)
-        return compute_on_host(ctx, partial(rule, HOST, self), count, self.lane_length)
+        return compute_in_float64(ctx, lambda wide, count: rule(wide, self, count), count)
 
 
 Rule = Callable[[DeviceContext, Quantiles, Array], Array]
@@ -112,7 +112,7 @@ def _float32_gammas(ctx: DeviceContext, quantiles: Quantiles, count: Array) -> A
 def inside_float32(gammas: Array) -> Array:
     """Return gammas that will not round to 0 or 1 in float32."""
     limits = np.finfo(np.float32)
-    return np.clip(gammas, limits.tiny, 1 - limits.epsneg)
+    return context_of(gammas).xp.clip(gammas, float(limits.tiny), 1 - float(limits.epsneg))
 
 
 def _fuses(ctx: DeviceContext, quantiles: Quantiles, count: Array) -> bool:

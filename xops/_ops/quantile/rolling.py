@@ -31,7 +31,7 @@ def rolling_quantile(
     ----------
     x : array
         Real numbers, bools, dates or durations, of any array library.
-    q : number, list or eager array
+    q : number, list, or eager or traced array
         The quantiles to compute, in [0, 1].
     window : int or tuple of ints
         The window's size: one for all of `axis`, or one for each. It may exceed the axis's length.

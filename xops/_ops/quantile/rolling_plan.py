@@ -8,11 +8,17 @@ from typing import Any, NamedTuple, cast, get_args
 
 import numpy as np
 
-from xops._backends.device import Array, DeviceContext
+from xops._backends.device import Array, DeviceContext, is_traced
 from xops._backends.masked import is_masked
 from xops._core import Input, Op, dims
 from xops._ops.quantile.finalize import Finalizer, reject_empty_lane
-from xops._ops.quantile.plan import has_many_results, make_finalizer, read_method, read_q
+from xops._ops.quantile.plan import (
+    has_many_results,
+    make_finalizer,
+    read_method,
+    read_q,
+    with_traced_q,
+)
 from xops._ops.quantile.ranks import Quantiles
 from xops._primitives.sliding.portable import SlidingReduction, reduce_windows
 from xops._primitives.sliding.window import Mode, Window
@@ -61,6 +67,8 @@ def _plan_rolling(
     quantiles = Quantiles(
         fractions, read_method(method), prod(box.sizes), fuse=has_many_results(shape)
     )
+    if is_traced(q):
+        quantiles = with_traced_q(quantiles, q, 1)
     finalizer = make_finalizer(quantiles, x.dtype, fill_value, min_count, skip_nan=True)
     if finalizer.min_count == quantiles.lane_length:
         finalizer = replace(finalizer, quantiles=_picking(quantiles))
@@ -148,7 +156,7 @@ def _picking(quantiles: Quantiles) -> Quantiles:
 def _specialize(
     ctx: DeviceContext, plan: Plan, result: ArraySpec, x: Array, where: Array | None
 ) -> Callable[..., Array]:
-    if not plan.finalizer.quantiles.q and 0 not in plan.reduction.leading_shape:
+    if len(plan.finalizer.quantiles.q) == 0 and 0 not in plan.reduction.leading_shape:
         raise DTypeError("q is an ArraySpec, which only xops.infer takes")
     _check_edges(plan, result, x=x, where=where)
     return partial(reduce_windows, ctx, plan.reduction)

@@ -1,10 +1,9 @@
 """Arithmetic on ranks and selected values, which must give the same bits on every device."""
 
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable
 
 from xops import _fusion as fusion
-from xops._backends.device import Array, DeviceContext, to_host
+from xops._backends.device import HOST, Array, DeviceContext, to_host
 from xops._core import primitive
 
 TOLERANCE_ULPS = 4
@@ -43,15 +42,9 @@ def evaluate(
 
 
 @primitive(jax=".jax")
-def compute_on_host(
-    ctx: DeviceContext,
-    work: Callable[..., Any],
-    counts: Array,
-    most: int | None = None,
-    others: Sequence[Array] = (),
-) -> Array:
-    """Return `work(counts, *others)`, done in NumPy for a device that has no float64.
+def compute_in_float64(ctx: DeviceContext, work: Callable[..., Array], *arrays: Array) -> Array:
+    """Return `work(wide_ctx, *arrays)` on a device that lacks float64, and so in 32 bits.
 
-    If `most` is given, counts reach that at most, and each decides one column of the result.
+    The arrays are small, such as counts. `wide_ctx` has 64-bit dtypes, and is usually the host.
     """
-    return ctx.to_device(work(*map(to_host, (counts, *others))))
+    return ctx.to_device(work(HOST, *map(to_host, arrays)))

@@ -5,7 +5,7 @@ sort of floats, which is slow there; only a gather is left to differentiate. A c
 host's kernels would be faster still, but could be neither exported nor sharded.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -13,14 +13,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from xops._backends.device import Array, DeviceContext, is_traced
-from xops._primitives.select.arithmetic import compute_on_host
+from xops._backends.device import HOST, Array, DeviceContext, context_of, is_traced
+from xops._primitives.select.arithmetic import compute_in_float64
 from xops._primitives.select.keys import to_keys
 from xops._primitives.select.portable import at_ranks
 
-# Up to this many counts, the answers for all go into the compiled function as a table. Beyond it
-# the table would cost more to make and hold than a call back to the host does.
-_LONGEST_TABLE = 4096
+# A TPU only approximates float64.
+_HAVE_FLOAT64 = "cpu", "gpu"
 # Sorting a lane's keys takes XLA as long as this many passes over it for each bit of its length,
 # and the gather that follows as long as this many more bits would.
 _PASSES_PER_BIT, _GATHER_BITS = 12, 4
@@ -28,29 +27,25 @@ _PASSES_PER_BIT, _GATHER_BITS = 12, 4
 _SYMBOLIC_LENGTH = 1024
 
 
-@compute_on_host.register("jax")
-def compute_on_host_jax(
-    ctx: DeviceContext,
-    work: Callable[..., Any],
-    counts: Array,
-    most: int | None = None,
-    others: Sequence[Array] = (),
-) -> Array:
-    arrays = counts, *others
-    if not any(map(is_traced, arrays)):
+@compute_in_float64.register("jax")
+def compute_in_float64_jax(ctx: DeviceContext, work: Callable[..., Array], *arrays: Array) -> Array:
+    """Switch 64-bit dtypes on for these steps alone, or on a device that has none call the host."""
+    if not (traced := [*filter(is_traced, arrays)]):
         return NotImplemented
-    if most is not None and most <= _LONGEST_TABLE:
-        return ctx.to_device(work(np.arange(most + 1)))[:, counts]
-    model = work(*(np.zeros(array.shape, array.dtype) for array in arrays))
-    result = jax.ShapeDtypeStruct(model.shape, ctx.dtype(model.dtype.name))
+    if jax.default_backend() in _HAVE_FLOAT64:
+        with jax.enable_x64(True):
+            result = work(context_of(traced[0]), *arrays)
+            return result.astype(ctx.dtype(result.dtype.name))
+    model = work(HOST, *(np.zeros(array.shape, array.dtype) for array in arrays))
+    spec = jax.ShapeDtypeStruct(model.shape, ctx.dtype(model.dtype.name))
 
     def call(*known: Array) -> Array:
         # NumPy's own arrays go by way of the closure, since JAX would narrow them.
         pairs = zip(arrays, known, strict=True)
         on_host = (old if isinstance(old, np.ndarray) else np.asarray(new) for old, new in pairs)
-        return work(*on_host).astype(result.dtype)
+        return work(HOST, *on_host).astype(spec.dtype)
 
-    return jax.pure_callback(call, result, *arrays, vmap_method="sequential")
+    return jax.pure_callback(call, spec, *arrays, vmap_method="sequential")
 
 
 @at_ranks.register("jax")

@@ -15,7 +15,7 @@ from xops._backends.device import HOST, Array, DeviceContext
 from xops._backends.masked import exclude_masked, is_masked, split_mask
 from xops._core import primitive
 from xops._primitives.select.portable import Ranks, Selected, select
-from xops._primitives.weighted.portable import WeightedQuery, weighted_select
+from xops._primitives.weighted.portable import TracedFractions, WeightedQuery, weighted_select
 
 T = TypeVar("T")
 
@@ -40,7 +40,7 @@ class Reduction:
     """The shape that the rows of `finalize` take, in front of the axes that are kept."""
     skip_nan: bool = True
     """If False, `finalize` ignores the values of a lane that has a NaN, so any will do there."""
-    fractions: tuple[float, ...] = ()
+    fractions: tuple[float, ...] | TracedFractions = ()
     """With weights, the fractions of a lane's total weight to select at, in place of `ranks`."""
     both_sides: bool = False
     """As in `WeightedQuery`."""

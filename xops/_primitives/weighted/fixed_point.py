@@ -5,12 +5,13 @@ added with no carry: each is narrow enough for a whole lane's sum to fit its dty
 """
 
 from dataclasses import dataclass
+from functools import partial
 from math import log2
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 from xops._backends.device import HOST, Array, DeviceContext
 from xops._backends.tiling import ceil_div
-from xops._primitives.select.arithmetic import compute_on_host
+from xops._primitives.select.arithmetic import compute_in_float64
 from xops._primitives.weighted import rules
 from xops.spec import ShapeError
 
@@ -68,11 +69,15 @@ class FixedPoint:
         self, ctx: DeviceContext, total: Array, count: Array, query: "WeightedQuery"
     ) -> Array:
         """Return the sums that `query` asks for, (limbs, k, lanes), from totals, (limbs, lanes)."""
+        if ctx is HOST or (ctx.has_float64 and query.ranks is None):
+            return self._targets(query, ctx, total, count, *query.traced)
+        return compute_in_float64(ctx, partial(self._targets, query), total, count, *query.traced)
+
+    def _targets(
+        self, query: "WeightedQuery", ctx: DeviceContext, total: Array, count: Array, *q: Array
+    ) -> Array:
         xp = ctx.xp
-        if ctx is not HOST and (query.ranks is not None or not ctx.has_float64):
-            both = xp.concat([total, xp.astype(count, total.dtype)[None, :]])
-            return compute_on_host(ctx, lambda on: self.targets(HOST, on[:-1], on[-1], query), both)
-        fractions, exceeds = map(ctx.to_device, query.levels(count))
+        fractions, exceeds = map(ctx.to_device, query.levels(count, ctx, *q))
         limbs = _unstack(xp.astype(total, fractions.dtype))
         target = rules.target(xp, fractions, exceeds, limbs, self.base, self.resolution)
         return rules.target_limb(xp, fractions, self._split(ctx, target), total[:, None, :])

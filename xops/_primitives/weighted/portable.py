@@ -1,5 +1,6 @@
 """Weighted selection by sorting: the least value at which the running weight reaches a target."""
 
+from collections.abc import Callable
 from functools import partial
 from math import inf
 from typing import Any, NamedTuple
@@ -29,11 +30,19 @@ _ALMOST_ALL = 1 - 2.0**-48
 _CAST = Formula(lambda xp, weights: weights)
 
 
+class TracedFractions(NamedTuple):
+    """Fractions that have no values until a compiled function runs."""
+
+    q: Array
+    convert: Callable[[DeviceContext, Array], Array]
+    """From `q` to a column of fractions, in a context that has float64."""
+
+
 class WeightedQuery(NamedTuple):
     """Where in each lane to select by weight."""
 
     axes: tuple[int, ...]
-    fractions: tuple[float, ...]
+    fractions: tuple[float, ...] | TracedFractions
     """Of the lane's total weight."""
     skip_nan: bool
     """Whether a NaN's weight is ignored, and so may be anything."""
@@ -43,18 +52,28 @@ class WeightedQuery(NamedTuple):
     """If given, weights are whole numbers that repeat their values, and these are the ranks to
     select among the repeats. The fractions then play no part."""
 
-    def levels(self, count: Array) -> Levels:
-        """Return where to select, in lanes whose `WeightSummary` has this count on the host."""
+    @property
+    def traced(self) -> tuple[Array, ...]:
+        """The array from which the fractions follow, if they are traced."""
+        return (self.fractions.q,) if isinstance(self.fractions, TracedFractions) else ()
+
+    def levels(self, count: Array, ctx: DeviceContext = HOST, *traced: Array) -> Levels:
+        """Return where to select, in lanes whose `WeightSummary` has this count."""
         if self.ranks is not None:
-            check_counts(np.float64(0), count.max(), _MAX_TOTAL["float64"])
-            fractions = (self.ranks(count) + 1) / np.maximum(count, 1)
+            if ctx is HOST:
+                check_counts(np.float64(0), count.max(), _MAX_TOTAL["float64"])
+            reached = ctx.xp.astype(self.ranks(count) + 1, ctx.xp.float64)
+            fractions = reached / ctx.xp.astype(ctx.xp.maximum(count, 1), reached.dtype)
             return Levels(fractions, np.zeros((len(fractions), 1), bool))
-        fractions = np.array(self.fractions)[:, None]
+        if isinstance(self.fractions, TracedFractions):
+            xp, fractions = ctx.xp, self.fractions.convert(ctx, *traced)
+        else:
+            xp, fractions = np, np.array(self.fractions)[:, None]
         if not self.both_sides:
             return Levels(fractions, np.zeros(fractions.shape, bool))
-        exceeded = np.where(fractions < _ALMOST_ALL, fractions, 1.0)
+        exceeded = xp.where(fractions < _ALMOST_ALL, fractions, 1.0)
         exceeds = np.repeat([False, True], len(fractions))[:, None]
-        return Levels(np.concatenate([fractions, exceeded]), exceeds)
+        return Levels(xp.concat([fractions, exceeded]), exceeds)
 
 
 class WeightSummary(NamedTuple):
