@@ -76,7 +76,7 @@ class FixedPoint:
     def _targets(
         self, query: "WeightedQuery", ctx: DeviceContext, total: Array, count: Array, *q: Array
     ) -> Array:
-        xp = ctx.xp
+        xp, total = ctx.xp, ctx.xp.astype(total, ctx.dtype("int64"), copy=False)
         fractions, exceeds = map(ctx.to_device, query.levels(count, ctx, *q))
         limbs = _unstack(xp.astype(total, fractions.dtype))
         target = rules.target(xp, fractions, exceeds, limbs, self.base, self.resolution)
