@@ -102,7 +102,7 @@ def test_a_labeled_zarr_store(tmp_path):
 @pytest.mark.parametrize("axis", [None, 0])
 def test_a_large_array_is_read_again_and_not_held(scratch, force, axis):
     force(recompute="always")
-    x = da.random.default_rng(0).random((1200, 4000), chunks=(30, 4000))
+    x = da.random.default_rng(0).random((1600, 10_000), "float32", chunks=(40, -1))
     assert most_held(x - xops.median(x, axis)) < x.size * x.dtype.itemsize / 4
 
 
