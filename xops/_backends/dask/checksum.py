@@ -17,7 +17,7 @@ from xops.spec import DomainError
 # hashed. It is prime so that the rows of an image do not line up.
 _COLUMNS = 4099
 # Dask's tokens of these depend on their values alone.
-_PLAIN_VALUES = int | float | complex | str | bytes | slice | date | PathLike | None
+_PLAIN_VALUES = int, float, complex, str, bytes, slice, date, PathLike, type(None)
 _TOKENIZED_LIBRARIES = "pandas", "xarray"
 
 
@@ -57,7 +57,8 @@ def fingerprint(result: Any) -> Any:
     data, mask = split_mask(result)
     data = np.asarray(data) if library == "numpy" else data
     if mask is not None:  # anything may lie under a mask
-        return fingerprint([np.ma.MaskedArray(data, mask).filled(np.zeros((), data.dtype)), mask])
+        zero: Array = np.zeros((), data.dtype)
+        return fingerprint([np.ma.MaskedArray(data, mask).filled(zero), mask])
     if data.dtype.kind == "c":
         return fingerprint([data.real, data.imag])
     if data.dtype.names:  # and between fields

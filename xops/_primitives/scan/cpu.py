@@ -78,7 +78,8 @@ def _scan_in_tiles(
     def scan(ctx: DeviceContext, x: Array, where: Array | None) -> bool:
         x = x[*forwards, ...].transpose(order)
         if where is not None:
-            where = np.broadcast_to(where, shape)[*forwards, ...].transpose(order)
+            spread: Array = np.broadcast_to(where, shape)
+            where = spread[*forwards, ...].transpose(order)
 
         def scan_at(tile: tuple[slice, ...]) -> bool:
             included = None if where is None else where[*tile, ...]

@@ -11,6 +11,8 @@ from xops._primitives.scatter.checks import Limit, index_limit
 from xops._primitives.scatter.cpu import plain
 from xops._primitives.scatter.portable import scatter_rows, split_rows
 
+_Split = Callable[[Array, Array, Limit], list[Array]]
+
 # What the plain split holds for each row: its id, narrowed, and its place in the order.
 _SPLIT_SCRATCH_BYTES = 10
 
@@ -43,7 +45,8 @@ def split_rows_cpu(ctx: DeviceContext, data: Array, ids: Array, limit: Limit) ->
     row_bytes = prod(data.shape[ids.ndim :]) * data.itemsize
     kernel = "split_rows", ids.dtype, row_bytes, limit.stop.bit_length()
     scratch_bytes = _SPLIT_SCRATCH_BYTES * ids.size
-    split = tiered(kernel, data.size, plain.split, _compiled_split, scratch_bytes=scratch_bytes)
+    split: _Split = plain.split
+    split = tiered(kernel, data.size, split, _compiled_split, scratch_bytes=scratch_bytes)
     return split(data, ids, limit)
 
 
@@ -60,7 +63,7 @@ def _compiled_scatter() -> Callable[[plain.Scatter], Array]:
 
 
 @cache
-def _compiled_split() -> Callable[[Array, Array, Limit], list[Array]]:
+def _compiled_split() -> _Split:
     from xops._primitives.scatter.cpu.split import split
 
     return split if structs.offsets_are_valid() else plain.split
