@@ -129,6 +129,7 @@ class Op(Generic[Plan]):
         return run_as(self.name, self._infer, arguments)
 
     def _call(self, arguments: Arguments) -> Any:
+        """Run a function that is cached, hand a special call on, or else take all the steps."""
         key, host_arrays = cache.host_signature(self, arguments)
         if specialized := self._specialized.get(key):
             return self._run(specialized.ctx, specialized.function, host_arrays, arguments)
@@ -144,7 +145,10 @@ class Op(Generic[Plan]):
             return operators.call_operator(self.name, arguments)
         if (mesh := sharded.find_mesh(self, arguments)) is not None:
             return sharded.call_on_mesh(self, arguments, mesh)
+        return self._plan_and_run(arguments, key, host_arrays)
 
+    def _plan_and_run(self, arguments: Arguments, key: Hashable, host_arrays: list[Any]) -> Any:
+        """Convert, `plan`, `specialize` and run. On the host, keep the function under `key`."""
         ctx, arrays, plan, result = self._prepare(arguments, specs=False)
         if ctx.library == "dask" and self._has_expressions(arrays):
             from xops._backends.dask.expressions import from_classic, to_classic
