@@ -224,6 +224,8 @@ def _compresses_natively(vector: Any) -> bool:
 def _compress_natively(builder: Any, mask: Any, vector: Any) -> Any:
     kind = vector.type
     flags = to_flags(builder, mask, kind.count)
+    # Empty assembly keeps LLVM from unrolling the loop, which would slow a partition by a fifth.
+    builder.asm(ir.FunctionType(ir.VoidType(), []), "", "", [], side_effect=True)
     # With zeros for the rest, AMD's processors would wait for the register's last result.
     return call(builder, "x86.avx512.mask.compress", kind, vector, vector, flags)
 
