@@ -199,14 +199,12 @@ def _descend_tiles(
     divided, rows, bins, kept = dense(divided), dense(rows), dense(bins), dense(kept)
     width, size, count, nans = simd.width(bits), 0, 0, 0
     for start in range(0, len(bits), _TILE):
-        n, others = min(_TILE, len(bits) - start), 0
-        least, greatest = simd.full(bits, coding.left_out), simd.full(bits, ~coding.left_out)
+        n = min(_TILE, len(bits) - start)
         for at in range(0, n, width):
             simd.prefetch(bits, start + at + PREFETCH_BYTES // simd.itemsize(bits))
             vector, counted, nan = load_keys(bits, where, start + at, coding)
             count += simd.count(counted)
             nans |= nan
-            least, greatest = simd.minimum(least, vector), simd.maximum(greatest, vector)
             clamped = simd.minimum(simd.maximum(vector, root.low), root.high)
             below_gap = simd.minimum(clamped, root.gap_low) - root.low
             above_gap = simd.maximum(clamped, root.gap_high) - root.gap_high
@@ -217,20 +215,27 @@ def _descend_tiles(
             number = simd.add_mask(number, ~(vector < root.gap_high))
             simd.store(numbers, at, simd.add_mask(number, vector > root.high))
             simd.store(tile, at, vector)
-            others |= ~(simd.load(numbers, at, PADDING) == numbers[0])
         # In sorted, smooth or constant data, a tile often has one bin, and is dealt with at once.
-        if n == _TILE and not others & simd.first(width):
-            if not depth:
+        if n == _TILE and numbers[0] == numbers[n - 1]:
+            least, greatest, others = simd.full(bits, tile[0]), simd.full(bits, tile[0]), 0
+            for at in range(0, n, width):
+                vector = simd.load(tile, at, PADDING)
+                least, greatest = simd.minimum(least, vector), simd.maximum(greatest, vector)
+                others |= ~(simd.load(numbers, at, PADDING) == numbers[0]) & simd.first(width)
+            if not others and not depth:
                 _add_to_bin(bins, numbers[0], n, simd.least(least), simd.greatest(greatest))
-            if not depth or rows[numbers[0]] < 0:
+            if not others and (not depth or rows[numbers[0]] < 0):
                 continue
         for _ in range(depth):
             # Few keys are in a divided bin, and a branch for each would often be mispredicted.
-            left = 0
             for i in range(n):
-                key, row = tile[i], rows[np.uint64(numbers[i])]
-                tile[np.uint64(left)], numbers[np.uint64(left)] = key, row
-                left += row >= 0
+                numbers[i] = rows[np.uint64(numbers[i])]
+            left = 0
+            for at in range(0, n, width):
+                parents = simd.load(numbers, at, PADDING)
+                wanted = (parents > -1) & simd.first(n - at)
+                simd.store_compressed(tile, left, wanted, simd.load(tile, at, PADDING))
+                left += simd.store_compressed(numbers, left, wanted, parents)
             n = 0
             for i in range(left):
                 key, parent = tile[i], np.uint64(numbers[i])
