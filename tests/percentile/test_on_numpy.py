@@ -349,6 +349,15 @@ def test_ties_and_what_is_left_out_are_not_kept(calls, name, rng):
     assert kept.sum() < x.size / 20
 
 
+def test_ties_at_a_bound_make_no_bracket_miss_more_often(calls, rng):
+    x = rng.normal(128, 25, (200_000, 60)).astype(np.uint8)
+    reread = calls(histogram, "select")
+    with tuning.force(select="floyd_rivest"):
+        found = xops.percentile(x, [5, 25, 50, 75, 95], 0)
+    np.testing.assert_allclose(found, np.percentile(x, [5, 25, 50, 75, 95], 0))
+    assert len(reread) <= 1
+
+
 @pytest.mark.parametrize("period", [2, 64, 1000, 2**11, 2**12])
 @pytest.mark.parametrize("stripe", [np.nan, 0, 1e30])
 def test_stripes_take_no_more_reads_or_memory(calls, period, stripe, mapped):

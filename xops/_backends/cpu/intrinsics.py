@@ -44,6 +44,17 @@ def copy(typing: Any, target: Any, source: Any, size: Any) -> Any:
     return types.void(types.int64, types.int64, types.int64), emit
 
 
+@intrinsic
+def fetch_add(typing: Any, counts: Any, position: Any, step: Any) -> Any:
+    """Add to an element of a contiguous int64 array atomically, and return what it was before."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        start = context.make_array(counts)(context, builder, args[0]).data
+        return builder.atomic_rmw("add", builder.gep(start, [args[1]]), args[2], "monotonic")
+
+    return types.int64(counts, types.int64, types.int64), emit
+
+
 def emit_prefetch(builder: Any, pointer: Any, level: int) -> None:
     """Emit a prefetch for reading, into the data cache of `level` and those beyond it."""
     word, line = cgutils.int32_t, builder.bitcast(pointer, cgutils.voidptr_t)

@@ -35,9 +35,13 @@ _IN_PLACE_FACTOR = 6
 _BATCHES_PER_THREAD = 4
 # Each bracket takes two comparisons of every key: with more, histograms are faster.
 _MOST_BRACKETS = 24
+# One read counts all the bytes of a lane, as fast as so many brackets.
+_MOST_BYTE_BRACKETS = 3
 # The share of a long lane that brackets may keep, or else so many bytes. It is held twice.
 _MOST_KEPT = 0.04
 _KEPT_BYTES = 3 * 2**19
+# The room for what is kept of a batch of interleaved lanes.
+_RESERVED_BYTES = 9 * 2**18
 # Interleaved lanes too long to copy two cache lines' worth of are sampled, if it keeps this little.
 _WORTH_KEEPING = 0.2
 
@@ -59,7 +63,9 @@ def choose_route(lanes: Lanes, ranks: Ranks, no_missing: bool) -> Route:
     if not fits or side_by_side * lanes.lane_bytes > _INTERLEAVED_BATCH_BYTES:
         most_kept = _WORTH_KEEPING if fits else max(_MOST_KEPT, _KEPT_BYTES / lanes.lane_bytes)
         estimate = floyd_rivest.estimate(lanes, ranks, most_kept)
-        if estimate.brackets <= _MOST_BRACKETS and estimate.kept <= most_kept:
+        is_countable = lanes.x.itemsize == 1 and not fits and not lanes.interleaved
+        most_brackets = _MOST_BYTE_BRACKETS if is_countable else _MOST_BRACKETS
+        if estimate.brackets <= most_brackets and estimate.kept <= most_kept:
             return _by_floyd_rivest(lanes, ranks, no_missing, estimate)
     if not fits:
         return _by_histogram(lanes, ranks, no_missing)
@@ -111,7 +117,7 @@ def _by_floyd_rivest(
 ) -> Route:
     estimate = estimate or floyd_rivest.estimate(lanes, ranks, _MOST_KEPT)
     select = partial(floyd_rivest.select, ranks=ranks, estimate=estimate)
-    together = int(_KEPT_BYTES / (estimate.kept * lanes.lane_bytes + 1))
+    together = int(_RESERVED_BYTES / (estimate.capacity * lanes.lane_bytes))
     return Route(select, max(together, _lanes_per_line(lanes)) if lanes.interleaved else 1)
 
 

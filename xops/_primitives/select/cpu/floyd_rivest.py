@@ -8,14 +8,15 @@ go through that pass together.
 
 import operator
 from functools import reduce
-from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 
 from xops._backends.cpu import simd
+from xops._backends.cpu.intrinsics import fetch_add
 from xops._backends.cpu.jit import dense
 from xops._backends.cpu.memory import CACHE_LINE
+from xops._backends.cpu.threads import per_thread
 from xops._backends.device import HOST
 from xops._primitives.select.cpu import histogram, passes, quickselect
 from xops._primitives.select.cpu.keys import (
@@ -45,9 +46,13 @@ _PARTS = 255
 # A sample that is enlarged to keep less gets this much to spare, since margins have a fixed part.
 _SAMPLE_RESERVE = 1.2
 # A bound is common if it fills one of so many parts of its bracket in the sample.
-_COMMON = 4
+_COMMON = 6
 # The pass may keep so many times the share that is expected. Beyond that, the sample has misled it.
 _OVERRUN = 1.5
+# A bracket at either end is so narrow that its share varies widely.
+_LEAST_CAPACITY = 0.05
+# What is kept of so many keys is gathered in the cache, and then appended to the lane's row.
+_TILE = 2**14
 
 # The rows of a lane's tallies: in a column for each bound, and then in one for the whole lane.
 _ABOVE, _EQUAL = _COUNT, _NANS = 0, 1
@@ -63,12 +68,15 @@ class Estimate(NamedTuple):
     """`_bound_ranks` in a sample that lacks nothing."""
     kept: float
     """The share of the values."""
-    most_kept: float
-    """The share that was asked for."""
 
     @property
     def brackets(self) -> int:
         return len(self.first_ranks)
+
+    @property
+    def capacity(self) -> float:
+        """The share of the values that the pass has room for."""
+        return max(_OVERRUN * self.kept, _LEAST_CAPACITY)
 
 
 def estimate(lanes: Lanes, ranks: Ranks, most_kept: float) -> Estimate:
@@ -77,11 +85,11 @@ def estimate(lanes: Lanes, ranks: Ranks, most_kept: float) -> Estimate:
     brackets = len(np.unique(ranks(np.array([length])) * _PARTS // length))
     largest = max(min(_MOST_SAMPLED * length, _LARGEST_SAMPLE), 1)
     size = _SAMPLE_FACTOR * (brackets * lanes.lane_bytes) ** (2 / 3) + 1
-    fastest = _estimate_for(int(min(size, largest)), ranks, most_kept)
+    fastest = _estimate_for(int(min(size, largest)), ranks)
     if fastest.kept <= most_kept:
         return fastest
     size = _SAMPLE_RESERVE * fastest.sample_size * (fastest.kept / most_kept) ** 2
-    return _estimate_for(int(min(size, largest)), ranks, most_kept)
+    return _estimate_for(int(min(size, largest)), ranks)
 
 
 def select(lanes: Lanes, ranks: Ranks, estimate: Estimate) -> Selected:
@@ -113,13 +121,13 @@ def _bound_ranks(starts: Array, stops: Array, first_ranks: Array) -> Array:
     return np.maximum.accumulate(np.stack(ends, axis=1).reshape(2 * len(first_ranks), -1)).T
 
 
-def _estimate_for(size: int, ranks: Ranks, most_kept: float) -> Estimate:
+def _estimate_for(size: int, ranks: Ranks) -> Estimate:
     starts, stops = _spans(ranks, np.array([size]))
     first_ranks = np.flatnonzero(np.append(True, starts[1:] > stops[:-1]))
     bounds = _bound_ranks(starts, stops, first_ranks)
     inside = bounds.clip(0, size)
     kept = (inside[:, 1::2] - inside[:, ::2]).sum() / size
-    return Estimate(size, first_ranks, bounds, kept, most_kept)
+    return Estimate(size, first_ranks, bounds, kept)
 
 
 def _choose_bounds(lanes: Lanes, ranks: Ranks, estimate: Estimate) -> tuple[Array, Array]:
@@ -136,6 +144,9 @@ def _choose_bounds(lanes: Lanes, ranks: Ranks, estimate: Estimate) -> tuple[Arra
     too_low, too_high = at < 0, at >= count[:, None]
     is_common = too_low | too_high | (before == bounds) | (after == bounds)
     bounds = np.where(too_low, ~left_out, np.where(too_high, left_out, bounds))
+    # A lower bound that is not counted by itself must lie below the ties that the sample showed.
+    bounds[:, ::2] -= ~is_common[:, ::2] & (bounds[:, ::2] > ~left_out)
+    np.maximum.accumulate(bounds, axis=1, out=bounds)
     is_common[:, 1:] &= bounds[:, 1:] > bounds[:, :-1]
     return bounds.astype(np.int64), is_common
 
@@ -143,38 +154,30 @@ def _choose_bounds(lanes: Lanes, ranks: Ranks, estimate: Estimate) -> tuple[Arra
 def _read(
     lanes: Lanes, bounds: Array, is_common: Array, estimate: Estimate
 ) -> tuple[Array, Array, Array]:
-    """Return rows of the keys between the bounds, how many each row has, and the lanes' tallies."""
-    coding = coding_of(lanes.dtype)
-    sizes: list[int] = []
-    budget = _OVERRUN * max(estimate.kept, estimate.most_kept) * lanes.x.size
+    """Return rows of the keys between the bounds, how many each row has, and the lanes' tallies.
 
-    def filter_into(capacity: int, bits: Array, where: Array) -> tuple[Array, list[int], Array]:
-        kept, ends = np.empty(capacity + PADDING, bits.dtype), np.zeros(len(bits) + 1, np.int64)
-        tallies = np.zeros((len(bounds), 2, bounds.shape[1] + 1), np.int64)
-        _filter(bits, where, coding, bounds, is_common, kept, ends[1:], tallies)
-        return kept[: min(ends[-1], capacity)], ends.tolist(), tallies
+    A lane that keeps more than its row holds has none.
+    """
+    coding, number = coding_of(lanes.dtype), lanes.number
+    capacity = int(estimate.capacity * lanes.length)
+    rows, filled = empty_rows(number, capacity, key_type(lanes.dtype)), np.zeros(number, np.int64)
 
-    def visit(bits: Array, where: Array) -> tuple[list[Array], Array]:
-        kept, ends, tallies = filter_into(int(_OVERRUN * estimate.kept * bits.size), bits, where)
-        sizes.append(ends[-1])
-        if sum(sizes) > budget:
-            kept = kept[:0]
-        elif ends[-1] > len(kept):  # in sorted data, one segment may hold a whole bracket
-            kept, ends, tallies = filter_into(ends[-1], bits, where)
-        kept = kept.copy()
-        return [kept[start:stop] for start, stop in pairwise(ends)], tallies
+    def make_scratch() -> tuple[Array, Array]:
+        tallies = np.zeros((number, 2, bounds.shape[1] + 1), np.int64)
+        return np.empty(_TILE + PADDING, rows.dtype), tallies
 
-    segments, tallies = zip(*passes.read(lanes, visit), strict=True)
-    pieces = list(zip(*segments, strict=True))
-    filled = np.array([sum(map(len, parts)) for parts in pieces])
-    dtype = key_type(lanes.dtype)
-    if lanes.number == 1:  # few keys are kept, so narrow ones share the machine code of 32 bits
-        dtype = np.promote_types(dtype, np.int32)
-    rows = empty_rows(len(filled), filled.max(), dtype)
-    for row, parts, size in zip(rows, pieces, filled.tolist(), strict=True):
-        np.concatenate(parts, out=row[:size])
+    def visit(bits: Array, where: Array) -> None:
+        _filter(bits, where, coding, bounds, is_common, rows[:, :capacity], filled, *scratch())
+
+    scratch, by_thread = per_thread(make_scratch)
+    passes.read(lanes, visit)
+    filled[filled > capacity] = 0
+    rows = rows[:, : filled.max() + PADDING]
+    for row, size in zip(rows, filled.tolist(), strict=True):
         row[size:] = coding.left_out
-    return rows, filled, reduce(operator.iadd, tallies)
+    if number == 1:  # few keys are kept, so narrow ones share the machine code of 32 bits
+        rows = rows.astype(np.promote_types(rows.dtype, np.int32), copy=False)
+    return rows, filled, reduce(operator.iadd, [tallies for _, tallies in by_thread.values()])
 
 
 def _find_keys(
@@ -206,41 +209,52 @@ def _filter(
     coding: Coding,
     bounds: Array,
     is_common: Array,
-    kept: Array,
-    ends: Array,
+    rows: Array,
+    filled: Array,
+    tile: Array,
     tallies: Array,
 ) -> None:
-    """Tally the keys, and put those of the brackets in `kept`, as far as it has room.
+    """Add to the tallies, and append the keys of the brackets to `rows`, which threads share.
 
     A bracket holds the keys above its lower bound, up to its upper bound, but for common ones.
     """
-    kept, size, capacity = dense(kept), 0, len(kept) - PADDING
-    width, brackets = simd.unrolled_width(bits), bounds.shape[1] // 2
+    tile, width, brackets = dense(tile), simd.unrolled_width(bits), bounds.shape[1] // 2
     for lane in range(len(bits)):
         row, wanted = dense(bits[lane]), dense(where[lane if where.size else 0])
         lane_bounds, lane_common = dense(bounds[lane]), dense(is_common[lane])
-        tally, count, nans = dense(tallies[lane]), 0, 0
-        for at in range(0, len(row), width):
-            for line in range(0, width * simd.itemsize(bits), CACHE_LINE):
-                simd.prefetch(row, at + (PREFETCH_BYTES + line) // simd.itemsize(bits))
-            n = len(row) - at
-            keys = recode_vector(simd.load_unrolled(row, at, n), coding)
-            present = simd.first(width)
-            if len(wanted) or n < width:
-                present = simd.load_mask(wanted, at, n, keys) if len(wanted) else simd.first(n)
-            counted = present
-            if coding.least > ~coding.left_out:  # the dtype has NaN or NaT
-                counted &= simd.within(keys, coding.least, coding.greatest)
-            count += simd.count(counted)
-            nans |= present ^ counted
-            inside = ties = 0
-            for j in range(2 * brackets):
-                above = (keys > lane_bounds[j]) & counted
-                tally[_ABOVE, j] += simd.count(above)
-                inside ^= above
-                if lane_common[j]:
-                    equal = (keys == lane_bounds[j]) & counted
-                    tally[_EQUAL, j] += simd.count(equal)
-                    ties |= equal
-            size += simd.store_sparse(kept, min(size, capacity), inside & ~ties, keys)
-        ends[lane], tally[_COUNT, -1], tally[_NANS, -1] = size, count, nans != 0
+        tally, kept = dense(tallies[lane]), dense(rows[lane])
+        for start in range(0, len(row), _TILE):
+            size = count = nans = inside = 0
+            previous = simd.load_unrolled(tile, 0, PADDING)
+            for at in range(start, min(start + _TILE, len(row)), width):
+                for line in range(0, width * simd.itemsize(bits), CACHE_LINE):
+                    simd.prefetch(row, at + (PREFETCH_BYTES + line) // simd.itemsize(bits))
+                n = len(row) - at
+                keys = recode_vector(simd.load_unrolled(row, at, n), coding)
+                present = simd.first(width)
+                if len(wanted) or n < width:
+                    present = simd.load_mask(wanted, at, n, keys) if len(wanted) else simd.first(n)
+                counted = present
+                if coding.least > ~coding.left_out:  # the dtype has NaN or NaT
+                    counted &= simd.within(keys, coding.least, coding.greatest)
+                count += simd.count(counted)
+                nans |= present ^ counted
+                # Loads may have to wait for the addresses of earlier stores, so these lag a round.
+                size += simd.store_sparse(tile, size, inside, previous)
+                inside, ties, previous = 0, 0, keys
+                for j in range(2 * brackets):
+                    above = (keys > lane_bounds[j]) & counted
+                    tally[_ABOVE, j] += simd.count(above)
+                    inside ^= above
+                    if lane_common[j]:
+                        equal = (keys == lane_bounds[j]) & counted
+                        tally[_EQUAL, j] += simd.count(equal)
+                        ties |= equal
+                inside &= ~ties
+            size += simd.store_sparse(tile, size, inside, previous)
+            tally[_COUNT, -1] += count
+            tally[_NANS, -1] += nans != 0
+            end = fetch_add(filled, lane, size)
+            if end + size <= len(kept):
+                for i in range(size):
+                    kept[np.uint64(end + i)] = tile[i]
