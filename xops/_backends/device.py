@@ -193,7 +193,11 @@ def to_host(array: Array) -> np.ndarray[Any, Any]:
         dtype = ctx.dtype_name(array.dtype)
         if dtype.startswith(dtypes.FOREIGN):
             dtype = "complex64" if array.is_complex() else "float32"
-        return np.array(array.tolist(), dtype).reshape(array.shape)
+        try:
+            values = array.tolist()
+        except RuntimeError:  # under `functionalize` it has no storage either
+            values = [value.item() for value in array.flatten()]
+        return np.array(values, dtype).reshape(array.shape)
     if ctx.library in ("numpy", "jax"):
         return np.asanyarray(array)
     return standard.to_host(ctx.library, array)
