@@ -90,7 +90,7 @@ class Time(_Race):
         if sys.platform != "linux":
             return {}
         command = [sys.executable, "-c", PRINT_STATUS]
-        status = subprocess.check_output(command, input=cloudpickle.dumps(CASES[case]()))
+        status = subprocess.check_output(command, input=cloudpickle.dumps(cls.cases[case]()))
         return {"peak_bytes": 1024 * int(re.search(rb"VmHWM:\s*(\d+)", status)[1])}
 
 

@@ -48,14 +48,18 @@ def comparable(ctx: DeviceContext, values: Array) -> Array:
 
 
 def argsort_rows(
-    ctx: DeviceContext, rows: Array, valid: Array | None, descending: bool = False
+    ctx: DeviceContext,
+    rows: Array,
+    valid: Array | None,
+    descending: bool = False,
+    stable: bool = True,
 ) -> Array:
-    """Return the stable order of each row, in which all that is not `valid` comes last."""
+    """Return the order of each row, in which all that is not `valid` comes last."""
     xp, keys = ctx.xp, comparable(ctx, rows)
     are_floats = ctx.dtype_name(keys.dtype) in FLOAT
     if descending:
         keys = -keys if are_floats else ~keys
-    order = xp.argsort(sortable(ctx, keys, valid), axis=1, stable=True)
+    order = xp.argsort(sortable(ctx, keys, valid), axis=1, stable=stable)
     if valid is None or (ctx.dtype_name(rows.dtype) in FLOAT and not are_floats):
         return order
     # A value may be as great as what stands for the missing ones.
@@ -68,7 +72,7 @@ def rank_rows(ctx: DeviceContext, rows: Array, where: Array | None, ties: Ties) 
     """Return each value's rank in its row, in the widest float, or NaN if it is missing."""
     xp, (number, length), dtype = ctx.xp, rows.shape, ctx.dtype("float64")
     valid, _ = find_valid(ctx, rows, where)
-    order = argsort_rows(ctx, rows, valid)
+    order = argsort_rows(ctx, rows, valid, stable=bool(ties.own))
     places = xp.arange(length, dtype=order.dtype, device=ctx.device)[None, :]
     count = length if valid is None else xp.astype(_count(ctx, valid), order.dtype)
 
@@ -132,7 +136,9 @@ def _count(ctx: DeviceContext, flags: Array) -> Array:
 
 def _bisect(ctx: DeviceContext, ordered: Array, limits: Array) -> Array:
     """Return how many keys of each sorted row are at most each of its `limits`."""
-    xp, length = ctx.xp, ordered.shape[1]
+    xp, (number, length) = ctx.xp, ordered.shape
+    if number == 1 and ctx.library in BACKENDS:
+        return xp.searchsorted(ordered[0], limits[0], side="right")[None, :]
     start = xp.zeros(limits.shape, dtype=ctx.dtype("int64"), device=ctx.device)
     while length > 1:
         middle = start + length // 2

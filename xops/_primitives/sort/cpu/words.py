@@ -20,6 +20,8 @@ from xops._primitives.select.cpu.keys import Coding, recode
 _NORMAL, _WORD_BITS = 2**52, 62
 # A thread takes about so much of a long row at a time.
 PIECE = 2**18
+# A look at one in so many words tells most long rows from sorted ones.
+_GLANCE = 1024
 # Up to so many words are sorted sooner by insertion than by a call to NumPy.
 _SHORT_RUN = 48
 
@@ -77,10 +79,16 @@ def sort_words(bits: Array, where: Array, coding: Coding) -> Sorted:
 
 def _sort(words: Array) -> None:
     """Sort each row. A long one is first partitioned, until each thread has a part."""
+    if words.shape[1] > PIECE and _is_sorted(words[:, ::_GLANCE]) and _is_sorted(words):
+        return
     parts = [words]
     while len(parts) < threads.available() and parts[0].shape[1] > PIECE:
         parts = [half for halves in threads.parallel_map(_halve, parts) for half in halves]
     threads.parallel_map(np.ndarray.sort, parts)
+
+
+def _is_sorted(words: Array) -> bool:
+    return bool((words[:, :-1] <= words[:, 1:]).all())
 
 
 def _halve(words: Array) -> list[Array]:

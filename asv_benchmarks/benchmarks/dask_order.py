@@ -1,0 +1,58 @@
+"""Order statistics on Dask's threads, of 2 GB of float32 in Zarr in chunks of 32 MB."""
+
+from functools import partial
+
+import dask
+import dask.array as da
+
+import xops
+
+from . import dask_percentile
+from .dask_percentile import _stored
+
+
+def _top_k(flat, library, x):
+    """Return the values and a checksum of the indices, which Dask orders otherwise in ties."""
+    x = x.reshape(-1) if flat else x.reshape(len(x), -1)
+    k = min(100, x.shape[-1])
+    values, indices = xops.top_k(x, k) if library is xops else (da.topk(x, k), da.argtopk(x, k))
+    return values + 0 * indices.astype(values.dtype)
+
+
+def _along_time(function, library, x):
+    """Return a summary of a result that is as large as `x`, and which no peer can make."""
+    if library is not xops:
+        raise NotImplementedError
+    with dask.config.set({"xops.memory-limit": "256 MB"}):
+        return function(x).max(0)
+
+
+def _case(call, *options):
+    return lambda: (_stored("float32", 0), partial(call, *options))
+
+
+def _contender(library, x, call):
+    call(library, x)  # raises if the library has no such function
+    return lambda: call(library, x).compute()
+
+
+class Time(dask_percentile.Time):
+    cases = {
+        "top_k of all values, k = 100": _case(_top_k, True),
+        "top_k of each image, k = 100": _case(_top_k, False),
+        "top_k along axis 0, k = 5, limit 256 MB": _case(
+            _along_time, lambda x: xops.top_k(x, 5, axis=0).values
+        ),
+        "rankdata along axis 0, limit 256 MB": _case(_along_time, lambda x: xops.rankdata(x, 0)),
+        "ecdf of 8 values along axis 0, limit 256 MB": _case(
+            _along_time, lambda x: xops.ecdf(x, x[:8], 0)
+        ),
+        "ecdf of each value along axis 0, limit 256 MB": _case(
+            _along_time, lambda x: xops.ecdf(x, x, 0)
+        ),
+    }
+    contenders = {
+        "xops": partial(_contender, xops),
+        "dask": partial(_contender, da),
+        "floor": lambda x, call: x.max().compute,
+    }
