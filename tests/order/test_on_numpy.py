@@ -169,6 +169,15 @@ def test_lanes_in_many_tiles(axis, route, rng):
     )
 
 
+@pytest.mark.parametrize("nan_shares", [[0], [0.1], [0, 0], [0, 0.5]], ids=str)
+def test_top_k_of_long_lanes_with_missing_values(nan_shares, route, rng):
+    x = rng.standard_normal((2**15, len(nan_shares)), "float32")
+    x[rng.random(x.shape) < nan_shares] = np.nan
+    for mode in "largest", "smallest":
+        indices = xops.top_k(x, 300, axis=0, mode=mode).indices
+        assert_array_equal(indices, truth.best_indices(x, 300, 0, mode))
+
+
 def test_top_k_takes_little_memory():
     x = np.arange(2**23, dtype="float32")
     with tuning.force(jit="always"):

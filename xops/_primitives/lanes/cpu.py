@@ -39,9 +39,8 @@ def map_rows_cpu(
     tiles = split_shape(tuple(shape[axis] for axis in kept), rows_per_tile)
     result = aligned_empty(tuple(shape[axis] for axis in order), np.dtype(function.dtype))
     result = result.transpose(np.argsort(order))
-    target, *sources = [
-        None if array is None else array.transpose(*kept, *axes) for array in (result, *arrays)
-    ]
+    target = result.transpose(*kept, *axes)
+    sources = [None if array is None else array.transpose(*kept, *axes) for array in arrays]
 
     def fill(tile: tuple[slice, ...]) -> None:
         part = target[tile]

@@ -97,7 +97,11 @@ def _answer(
         result = xp.zeros(shape, dtype=ctx.dtype(query.dtype), device=ctx.device)
     else:
         function = RowFunction(partial(query.answer, masked), query.dtype, query.differentiable)
-        spread = context_of(queries).xp.broadcast_to(queries, shape)
+        spread = (
+            queries
+            if queries.shape == shape
+            else context_of(queries).xp.broadcast_to(queries, shape)
+        )
         result = map_rows(ctx, function, axes, shape, x, where, spread)
     if masked:
         has_values = np.any(x == x, axis, keepdims=True, where=True if where is None else where)

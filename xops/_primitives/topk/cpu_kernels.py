@@ -60,7 +60,7 @@ def find(rows: Array, where: Array | None, k: int, largest: bool) -> Array:
     if positions.shape[1] < k:  # another thread has changed the values
         return np.zeros((1, k), np.int64)
     candidates = as_bits(take(rows, positions), None if where is None else take(where, positions))
-    return take(positions, sort_words(*candidates, coding).order[:, :k])
+    return take(positions, sort_words(*candidates, coding).to_order()[:, :k])
 
 
 def take(rows: Array, positions: Array) -> Array:

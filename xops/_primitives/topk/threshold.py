@@ -53,6 +53,6 @@ def by_threshold(
     values = rows[lane, position][None, :]
     valid, _ = find_valid(ctx, values, None if where is None else where[lane, position][None, :])
     (order,) = argsort_rows(ctx, values, valid, descending=largest)
-    order = order[xp.argsort(lane[order], kind="stable")]
+    order = order[xp.argsort(lane[order], stable=True)]
     starts = xp.searchsorted(lane, xp.arange(len(rows)))
     return position[order[starts[:, None] + xp.arange(k)]]

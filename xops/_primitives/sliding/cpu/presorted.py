@@ -21,9 +21,9 @@ from xops._backends.cpu.jit import dense, helper
 from xops._backends.cpu.memory import aligned_empty
 from xops._backends.device import HOST, Array
 from xops._backends.tiling import ceil_div
-from xops._primitives.select.keys import to_keys
 from xops._primitives.select.portable import find_valid
 from xops._primitives.sliding.cpu.tiles import Found, Tile, in_segments, offsets, steps
+from xops._primitives.sort.cpu.compiled import argsort
 
 # The windows that a block spans, along one axis and along each of several. More waste less on the
 # overlap, but make the set sparser.
@@ -56,8 +56,7 @@ def _select_in_blocks(tile: Tile, ranks: Array) -> Found:
     valid, _ = find_valid(HOST, blocks, None if where is None else where.reshape(blocks.shape))
     # In one allocation, which the C library keeps for the next tile; several it would hand back.
     scratch = np.empty((2 + len(ranks), *blocks.shape), np.int64)
-    order, flags = scratch[0], scratch[1, 0]
-    _argsort(to_keys(HOST, blocks), order)
+    order, flags = argsort(blocks, out=scratch[0]), scratch[1, 0]
 
     starts = offsets(tile.shape[outer:-1], steps(values)[outer:-1])
     face = offsets(sizes[outer:-1], steps(values)[outer:-1])
@@ -76,32 +75,6 @@ def _select_in_blocks(tile: Tile, ranks: Array) -> Found:
 
     picked = values.take(positions, mode="clip")  # a window with too few values has no position
     return Found(picked, None if valid is None else count).map(arrange)
-
-
-def _argsort(keys: Array, packed: Array) -> None:
-    """Fill `packed` with each row's order, by NumPy's `sort`, which beats its `argsort`."""
-    length = keys.shape[1]
-    position_bits = length.bit_length()
-    packed[...], dropped = keys, 0
-    if 8 * keys.itemsize + position_bits > 64:
-        key_bits = max(int(packed.max()), ~int(packed.min())).bit_length() + 1
-        dropped = max(key_bits + position_bits - 64, 0)
-    _pack(packed, dropped, position_bits)
-    packed.sort()
-    packed &= (1 << position_bits) - 1
-    if dropped:  # keys that differ only in those bits are left for a sort that is quick on runs
-        nearly = keys.take(packed + length * np.arange(len(keys))[:, None])
-        for row in np.flatnonzero((nearly[:, 1:] < nearly[:, :-1]).any(axis=1)):
-            packed[row] = packed[row, np.argsort(nearly[row], kind="stable")]
-
-
-@simd.kernel
-def _pack(keys: Array, dropped: int, position_bits: int) -> None:
-    """Drop the lowest bits of each key, and append its position in its row."""
-    for number in range(len(keys)):
-        row = dense(keys[number])
-        for position in range(len(row)):
-            row[position] = row[position] >> dropped << position_bits | position
 
 
 @helper

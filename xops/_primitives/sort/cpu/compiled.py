@@ -22,6 +22,7 @@ from xops._primitives.select.cpu.packing import pack
 from xops._primitives.select.cpu.plain import sort_type
 from xops._primitives.select.cpu.quickselect import fastest_pick
 from xops._primitives.select.portable import Selected
+from xops._primitives.sort.cpu.driver import has_words
 from xops._primitives.sort.cpu.words import PIECE, end_of_run, key_of, sort_words
 from xops._primitives.sort.portable import Ties
 
@@ -34,6 +35,13 @@ def as_bits(rows: Array, where: Array | None, buffer: Array | None = None) -> tu
     """Return `pack` of a matrix with a lane to a row. All that is true becomes the same byte."""
     plain = rows.view(np.uint8) != 0 if rows.dtype == bool else rows
     return pack(Lanes(plain, where, 1), across=False, buffer=buffer)
+
+
+def argsort(rows: Array, out: Array) -> Array:
+    """Return the order of each row, with NaN last, in `out` if it can be."""
+    if not has_words(rows):
+        return np.argsort(rows)
+    return sort_words(*as_bits(rows, None), coding_of(rows.dtype), out).to_order()
 
 
 def rank(rows: Array, where: Array | None, ties: Ties) -> Array:
@@ -58,7 +66,7 @@ def share(rows: Array, where: Array | None, bounds: Array) -> Array:
             _count_at_most(*part, limits, coding, counts)
             return counts
 
-        counts = sum(threads.parallel_map(count_in, split_range(rows.shape[1], PIECE)))
+        counts = np.sum(threads.parallel_map(count_in, split_range(rows.shape[1], PIECE)), axis=0)
         return np.where(bounds == bounds, counts[:, :-1] / counts[:, -1:], np.nan)
 
     keys, count, _ = _encode(rows, where)
@@ -81,7 +89,8 @@ def _search_tree(keys: Array, length: int) -> list[tuple[Array, int]]:
     """
     ordered = keys[:, :length].astype(sort_type(keys.dtype), copy=False)
     ordered.sort()
-    levels, fan_out = [], simd.unrolled_size(keys.itemsize)
+    levels: list[tuple[Array, int]] = []
+    fan_out = simd.unrolled_size(keys.itemsize)
     while length := ordered.shape[1]:
         level = empty_rows(len(keys), length, keys.dtype) if levels else keys
         level[:, :length], level[:, length:] = ordered, np.iinfo(keys.dtype).max
@@ -101,7 +110,7 @@ def select(rows: Array, where: Array | None, ranks: Callable[[Array], Array]) ->
 
 
 def _encode(rows: Array, where: Array | None) -> tuple[Array, Array, Array]:
-    keys = empty_rows(*rows.shape, key_type(rows.dtype))
+    keys = empty_rows(len(rows), rows.shape[1], key_type(rows.dtype))
     return encode(*as_bits(rows, where, keys), coding_of(rows.dtype), keys)
 
 

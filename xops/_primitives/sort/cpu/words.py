@@ -37,12 +37,12 @@ class Sorted(NamedTuple):
     pieces: list[tuple[int, int]]
     """Ranges of columns that threads may share out, since no equal values lie in two of them."""
 
-    @property
-    def order(self) -> Array:
-        return self.words & (1 << self.position_bits) - 1
+    def to_order(self) -> Array:
+        """Turn the words into their positions."""
+        return np.bitwise_and(self.words, (1 << self.position_bits) - 1, out=self.words)
 
 
-def sort_words(bits: Array, where: Array, coding: Coding) -> Sorted:
+def sort_words(bits: Array, where: Array, coding: Coding, out: Array | None = None) -> Sorted:
     """Sort rows as `packing` gives them."""
     number, length = bits.shape
     cuts = split_range(length, PIECE if number == 1 else length)
@@ -54,7 +54,7 @@ def sort_words(bits: Array, where: Array, coding: Coding) -> Sorted:
     dropped = max((span + 1).bit_length() + position_bits + 1 - _WORD_BITS, 0)
     layout = least, dropped, (span >> dropped) + 1, position_bits
 
-    words = np.empty(bits.shape, np.int64)
+    words = np.empty(bits.shape, np.int64) if out is None else out
 
     def pack(cut: slice) -> Array:
         count = np.empty(number, np.int64)
