@@ -90,7 +90,7 @@ class Time(_Race):
         "xclim": _by_xclim,
         "floor": lambda case, cube: cube.data.max().compute,
     }
-    patience = long_call = 1
+    patience, long_call = 1, 20
 
 
 class Footprint:
