@@ -117,3 +117,14 @@ def test_no_false_alarm_from_debug_nans(jax):
     with jax.debug_nans(True):
         gradient = jax.grad(lambda x: xops.median(x) + xops.digamma(x).sum())(x)
     np.testing.assert_allclose(gradient, special.polygamma(1, x) + np.array([0, 1, 0]), 1e-5)
+
+
+def test_subnormals_are_picked_exactly(jax):
+    x = np.float32([3e-40, 1e-41, -2e-42, 5e-39, 7e-45])
+
+    def picks(x):
+        by_weight = xops.quantile(x, np.linspace(0, 1, 30), weights=IDS[:5] + 1, method="lower")
+        return xops.median(x), xops.median(x, by=np.zeros(5, int)), by_weight
+
+    for found, expected in zip(jax.jit(picks)(x), picks(x), strict=True):
+        assert np.asarray(found).tobytes() == expected.tobytes()

@@ -12,7 +12,7 @@ from xops._backends.masked import attach_mask, default_fill
 from xops._core.fill import fill_array
 from xops._fusion import Formula
 from xops._ops.quantile.ranks import SCALAR_XP, Quantiles
-from xops._primitives.select.arithmetic import always_fuses, evaluate
+from xops._primitives.select.arithmetic import always_fuses, evaluate, keep_between
 from xops._primitives.select.portable import Selected
 from xops.spec import DomainError
 
@@ -150,6 +150,7 @@ class Finalizer:
             results = interpolate(np, low, high, gamma.astype(np.longdouble))
         else:
             results = interpolate(ctx.xp, low, high, ctx.to_device(gamma))
+            results = keep_between(ctx, results, low, high)
         return self._fill_invalid(ctx, results, has_nan, empty)
 
     def _fill_invalid(

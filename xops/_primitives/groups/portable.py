@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from xops._backends.device import Array, DeviceContext, context_of
 from xops._core import primitive
 from xops._primitives.scatter.checks import Limit
-from xops._primitives.select.portable import Ranks, Selected, as_lanes, sortable
+from xops._primitives.select.portable import Ranks, Selected, argsort, as_lanes, sortable
 from xops._primitives.weighted.fixed_point import FixedPoint
 from xops._primitives.weighted.portable import WeightedQuery, search_sums, summarize
 
@@ -54,7 +54,7 @@ def select_groups(
     segments = as_lanes(ctx, 2 * cells + xp.astype(x != x, cells.dtype), (1,))
     segments = xp.reshape(xp.where(present, segments, 2 * cell_count), (-1,))
     values = xp.reshape(values, (-1,))
-    order = _sort_segments(xp, values, segments)
+    order = _sort_segments(ctx, values, segments)
     numbers = xp.arange(2 * cell_count + 1, dtype=segments.dtype, device=ctx.device)
     edges = xp.searchsorted(xp.take(segments, order), numbers)
     starts, stops = edges[:-1:2], edges[1::2]
@@ -103,9 +103,9 @@ def pool(xp: Any, window: int, axis: int, ids: Array, *arrays: Array | None) -> 
     return [shifted(ids, -1), *(shifted(array, 1) for array in arrays)]
 
 
-def _sort_segments(xp: Any, values: Array, segments: Array) -> Array:
+def _sort_segments(ctx: DeviceContext, values: Array, segments: Array) -> Array:
     """Return the order that sorts by segment, and within each by value."""
-    order = xp.argsort(values, stable=False)
+    xp, order = ctx.xp, argsort(ctx, values)
     return xp.take(order, xp.argsort(xp.take(segments, order), stable=True))
 
 
@@ -128,7 +128,7 @@ def _locate_by_weight(
     One running sum serves all cells, though each has its weights at a scale of its own.
     """
     xp, fixed = ctx.xp, FixedPoint.for_lanes(ctx, order.shape[0])
-    ascending = xp.take(weights, _sort_segments(xp, weights, segments))
+    ascending = xp.take(weights, _sort_segments(ctx, weights, segments))
     segments, weights = xp.take(segments, order), xp.take(weights, order)
     weights = xp.where(segments % 2 == 0, weights, 0.0)
     least = _take(xp, _take(xp, ascending, starts), segments // 2)

@@ -48,3 +48,9 @@ def compute_in_float64(ctx: DeviceContext, work: Callable[..., Array], *arrays: 
     The arrays are small, such as counts. `wide_ctx` has 64-bit dtypes, and is usually the host.
     """
     return ctx.to_device(work(HOST, *map(to_host, arrays)))
+
+
+@primitive(jax=".jax")
+def keep_between(ctx: DeviceContext, results: Array, low: Array, high: Array) -> Array:
+    """Return interpolated `results`, within their neighbors even if subnormals were flushed."""
+    return results

@@ -7,16 +7,15 @@ host's kernels would be faster still, but could be neither exported nor sharded.
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from xops._backends.device import HOST, Array, DeviceContext, context_of, is_traced
-from xops._primitives.select.arithmetic import compute_in_float64
-from xops._primitives.select.keys import to_keys
-from xops._primitives.select.portable import at_ranks
+from xops._primitives.select.arithmetic import compute_in_float64, keep_between
+from xops._primitives.select.keys import from_keys, to_keys
+from xops._primitives.select.portable import argsort, at_ranks
 
 # A TPU only approximates float64.
 _HAVE_FLOAT64 = "cpu", "gpu"
@@ -48,9 +47,32 @@ def compute_in_float64_jax(ctx: DeviceContext, work: Callable[..., Array], *arra
     return jax.pure_callback(call, spec, *arrays, vmap_method="sequential")
 
 
+@argsort.register("jax")
+def argsort_jax(ctx: DeviceContext, values: Array) -> Array:
+    """Sort keys, since XLA on a CPU compares subnormal floats as zeros."""
+    return argsort.portable(ctx, to_keys(ctx, jax.lax.stop_gradient(values)))
+
+
+@keep_between.register("jax")
+def keep_between_jax(ctx: DeviceContext, results: Array, low: Array, high: Array) -> Array:
+    if not jnp.issubdtype(low.dtype, jnp.floating):
+        return results
+    return _unflush(ctx, results.astype(low.dtype), low, high)
+
+
+@partial(jax.custom_jvp, nondiff_argnums=(0,))
+def _unflush(ctx: DeviceContext, results: Array, low: Array, high: Array) -> Array:
+    """Move each zero to the nearest value from `low` to `high`, with the gradient that it had."""
+    keys = jnp.clip(*(to_keys(ctx, values) for values in (results, low, high)))
+    return jnp.where(results == 0, from_keys(ctx, keys, results.dtype), results)
+
+
+_unflush.defjvp(lambda ctx, values, tangents: (_unflush(ctx, *values), tangents[0]))
+
+
 @at_ranks.register("jax")
-def at_ranks_jax(ctx: DeviceContext, lanes: Array, ranks: Array) -> Any:
-    return _at_ranks(ctx, lanes, ranks) if is_traced(lanes) else NotImplemented
+def at_ranks_jax(ctx: DeviceContext, lanes: Array, ranks: Array) -> Array:
+    return _at_ranks(ctx, lanes, ranks)
 
 
 @partial(jax.jit, static_argnums=0)

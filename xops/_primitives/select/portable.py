@@ -77,6 +77,12 @@ def as_lanes(ctx: DeviceContext, x: Array, axes: tuple[int, ...]) -> Array:
     return ctx.xp.reshape(x, (number, length))
 
 
+@primitive(jax=".jax")
+def argsort(ctx: DeviceContext, values: Array) -> Array:
+    """Return an order that sorts the last axis. Ties, and any NaN, may stand anywhere."""
+    return ctx.xp.argsort(values, axis=-1, stable=False)
+
+
 def length_of(ctx: DeviceContext, lanes: Array) -> Array:
     """Return the count of lanes that lack no value: on the host, unless it is symbolic."""
     length = lanes.shape[1]

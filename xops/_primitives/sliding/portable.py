@@ -11,6 +11,7 @@ from xops._core import primitive
 from xops._primitives.select.portable import (
     Ranks,
     Selected,
+    argsort,
     as_lanes,
     find_valid,
     select,
@@ -142,7 +143,7 @@ def _select_by_wavelet_matrix(
         count = counted[:, size:] - counted[:, : shape[axis]]
         wanted = xp.reshape(ranks(xp.reshape(count, (-1,))), (-1, *count.shape))
     lanes = sortable(ctx, lanes, valid)
-    order = xp.argsort(lanes, axis=1, stable=False)
+    order = argsort(ctx, lanes)
     # A lane's queries stand in one row: all windows for the first rank, then all for the next.
     grid = lanes.shape[0], wanted.shape[0], shape[axis]
     start, wanted = (

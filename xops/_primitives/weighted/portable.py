@@ -13,7 +13,14 @@ from xops._backends.tiling import ceil_div
 from xops._core import primitive
 from xops._fusion import Formula
 from xops._primitives.select import arithmetic
-from xops._primitives.select.portable import Ranks, Selected, as_lanes, reduce_lanes, sortable
+from xops._primitives.select.portable import (
+    Ranks,
+    Selected,
+    argsort,
+    as_lanes,
+    reduce_lanes,
+    sortable,
+)
 from xops._primitives.weighted import rules
 from xops._primitives.weighted.fixed_point import FixedPoint, Levels
 from xops.spec import DomainError
@@ -160,7 +167,7 @@ def at_targets(
     """
     xp = ctx.xp
     starts = xp.arange(lanes.shape[0], device=ctx.device)[:, None] * lanes.shape[1]
-    order = xp.reshape(xp.argsort(lanes, axis=1, stable=False) + starts, (-1,))
+    order = xp.reshape(argsort(ctx, lanes) + starts, (-1,))
     ordered = xp.take(xp.reshape(limbs, (fixed.limbs, -1)), order, axis=1)
     sums = xp.cumulative_sum(xp.reshape(ordered, limbs.shape), axis=2)
     positions = search_sums(ctx, fixed, sums, targets)
