@@ -163,7 +163,8 @@ def _read(
     rows, filled = empty_rows(number, capacity, key_type(lanes.dtype)), np.zeros(number, np.int64)
 
     def make_scratch() -> tuple[Array, Array]:
-        tallies = np.zeros((number, 2, bounds.shape[1] + 1), np.int64)
+        # Two unused lanes at each end keep other threads' data off the tallies' cache lines.
+        tallies = np.zeros((number + 4, 2, bounds.shape[1] + 1), np.int64)[2:-2]
         return np.empty(_TILE + PADDING, rows.dtype), tallies
 
     def visit(bits: Array, where: Array) -> None:
@@ -240,7 +241,8 @@ def _filter(
                 count += simd.count(counted)
                 nans |= present ^ counted
                 # Loads may have to wait for the addresses of earlier stores, so these lag a round.
-                size += simd.store_sparse(tile, size, inside, previous)
+                if inside | size:  # of ties and sorted keys, most tiles keep none
+                    size += simd.store_sparse(tile, size, inside, previous)
                 inside, ties, previous = 0, 0, keys
                 for j in range(2 * brackets):
                     above = (keys > lane_bounds[j]) & counted
