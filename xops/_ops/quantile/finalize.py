@@ -164,9 +164,15 @@ class Finalizer:
 
     def _fill_values(self, ctx: DeviceContext) -> list[Array]:
         """Return the results of a lane with a NaN and of an empty one, as 0-d arrays."""
-        home = HOST if always_fuses(ctx) else ctx  # a kernel takes them from the host
-        dtype = home.dtype(self.dtype)
-        return [fill_array(home, self.nan, dtype), fill_array(home, self.fill_value, dtype)]
+        if ctx is HOST or always_fuses(ctx):  # a kernel takes them from the host
+            return self._host_fill_values
+        dtype = ctx.dtype(self.dtype)
+        return [fill_array(ctx, fill, dtype) for fill in (self.nan, self.fill_value)]
+
+    @cached_property
+    def _host_fill_values(self) -> list[Array]:
+        dtype = HOST.dtype(self.dtype)
+        return [fill_array(HOST, fill, dtype) for fill in (self.nan, self.fill_value)]
 
     def _mask(self, results: Array, hidden: Array) -> Array:
         fill = default_fill(results.dtype) if self.fill_value is None else self.fill_value

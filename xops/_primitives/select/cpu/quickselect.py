@@ -16,7 +16,6 @@ from numba.extending import intrinsic
 from xops._backends.cpu import simd
 from xops._backends.cpu.jit import dense, helper
 from xops._backends.cpu.lowering import I64, Memory, Vector, call, first_flags, shuffle
-from xops._backends.cpu.memory import aligned_empty
 from xops._backends.tiling import ceil_div
 from xops._primitives.select.cpu.keys import (
     PADDING,
@@ -94,7 +93,7 @@ def by_sorting(keys: Array, length: int, ranks: Array, coding: Coding, bits: Arr
 
 def by_partitioning(keys: Array, length: int, ranks: Array, coding: Coding, bits: Array) -> None:
     """Pick by quickselect."""
-    spare, sought = aligned_empty(keys.shape[1:], keys.dtype), np.empty(len(ranks), np.int64)
+    spare, sought = np.empty(keys.shape[1], keys.dtype), np.empty(len(ranks), np.int64)
     stack = np.empty((len(ranks), 4), np.int64)
     ranks = ranks.astype(np.int64, copy=False)
     _quickselect(keys, length, ranks, coding, bits, spare, sought, stack)
