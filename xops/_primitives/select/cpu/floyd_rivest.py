@@ -84,7 +84,9 @@ def estimate(lanes: Lanes, ranks: Ranks, most_kept: float) -> Estimate:
     length = lanes.length
     brackets = len(np.unique(ranks(np.array([length])) * _PARTS // length))
     largest = max(min(_MOST_SAMPLED * length, _LARGEST_SAMPLE), 1)
-    size = _SAMPLE_FACTOR * (brackets * lanes.lane_bytes) ** (2 / 3) + 1
+    # Keeping a key of 16 bits costs as much as one of 32. Bytes mostly tie, and are only counted.
+    lane_bytes = lanes.lane_bytes * (2 if lanes.x.itemsize == 2 else 1)
+    size = _SAMPLE_FACTOR * (brackets * lane_bytes) ** (2 / 3) + 1
     fastest = _estimate_for(int(min(size, largest)), ranks)
     if fastest.kept <= most_kept:
         return fastest
