@@ -37,7 +37,7 @@ _BATCHES_PER_THREAD = 4
 _MOST_BRACKETS = 24
 # One read counts all the bytes of a lane, as fast as so many brackets.
 _MOST_BYTE_BRACKETS = 3
-# The share of a long lane that brackets may keep, or else so many bytes. It is held twice.
+# The share of a long lane that brackets may keep, or else so many bytes. Quickselect doubles it.
 _MOST_KEPT = 0.04
 _KEPT_BYTES = 3 * 2**19
 # The room for what is kept of a batch of interleaved lanes.
