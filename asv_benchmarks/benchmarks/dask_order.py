@@ -11,10 +11,9 @@ from . import dask_percentile
 from .dask_percentile import _stored
 
 
-def _top_k(flat, library, x):
-    """Return the values and a checksum of the indices, which Dask orders otherwise in ties."""
-    x = x.reshape(-1) if flat else x.reshape(len(x), -1)
-    k = min(100, x.shape[-1])
+def _top_k(library, x):
+    """Return the values, once the indices too are computed. Dask has other ones for ties."""
+    x, k = x.reshape(-1), 100
     values, indices = xops.top_k(x, k) if library is xops else (da.topk(x, k), da.argtopk(x, k))
     return values + 0 * indices.astype(values.dtype)
 
@@ -38,15 +37,11 @@ def _contender(library, x, call):
 
 class Time(dask_percentile.Time):
     cases = {
-        "top_k of all values, k = 100": _case(_top_k, True),
-        "top_k of each image, k = 100": _case(_top_k, False),
+        "top_k of all values, k = 100": _case(_top_k),
         "top_k along axis 0, k = 5, limit 256 MB": _case(
             _along_time, lambda x: xops.top_k(x, 5, axis=0).values
         ),
         "rankdata along axis 0, limit 256 MB": _case(_along_time, lambda x: xops.rankdata(x, 0)),
-        "ecdf of 8 values along axis 0, limit 256 MB": _case(
-            _along_time, lambda x: xops.ecdf(x, x[:8], 0)
-        ),
         "ecdf of each value along axis 0, limit 256 MB": _case(
             _along_time, lambda x: xops.ecdf(x, x, 0)
         ),
