@@ -18,12 +18,12 @@ def _top_k(library, x):
     return values + 0 * indices.astype(values.dtype)
 
 
-def _along_time(function, library, x):
-    """Return a summary of a result that is as large as `x`, and which no peer can make."""
-    if library is not xops:
+def _first_image(function, truth, library, x):
+    """Compute a whole result, which Dask alone cannot in so little memory, and keep its start."""
+    if library is da:
         raise NotImplementedError
     with dask.config.set({"xops.memory-limit": "256 MB"}):
-        return function(x).max(0)
+        return function(x)[0] if library is xops else truth(x, x[0].compute())
 
 
 def _case(call, *options):
@@ -39,11 +39,15 @@ class Time(dask_percentile.Time):
     cases = {
         "top_k of all values, k = 100": _case(_top_k),
         "top_k along axis 0, k = 5, limit 256 MB": _case(
-            _along_time, lambda x: xops.top_k(x, 5, axis=0).values
+            _first_image, lambda x: xops.top_k(x, 5, axis=0).values, lambda x, first: x.max(0)
         ),
-        "rankdata along axis 0, limit 256 MB": _case(_along_time, lambda x: xops.rankdata(x, 0)),
+        "rankdata along axis 0, limit 256 MB": _case(
+            _first_image,
+            lambda x: xops.rankdata(x, 0),
+            lambda x, first: (x < first).sum(0) + ((x == first).sum(0) + 1) / 2,
+        ),
         "ecdf of each value along axis 0, limit 256 MB": _case(
-            _along_time, lambda x: xops.ecdf(x, x, 0)
+            _first_image, lambda x: xops.ecdf(x, x, 0), lambda x, first: (x <= first).mean(0)
         ),
     }
     contenders = {
@@ -51,3 +55,6 @@ class Time(dask_percentile.Time):
         "dask": partial(_contender, da),
         "floor": lambda x, call: x.max().compute,
     }
+
+    def truth(self, results, x, call):
+        return results["dask"] if "dask" in results else call(None, x).compute()
