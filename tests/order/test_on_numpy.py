@@ -196,6 +196,7 @@ def test_what_has_no_answer_is_masked():
     assert xops.rankdata(x, 1).tolist() == [[2, None, 1], [None] * 3]
     assert xops.ecdf(x, 2 * q).tolist() == [[0.5, None], [None, None]]
     assert xops.quantile_along_axis(x, q, method="lower").tolist() == [[3, None], [None, None]]
+    assert xops.ecdf(x[1], 5) is xops.rankdata(x[1, 0]) is np.ma.masked
     assert xops.top_k(x, 3).values.tolist() == [[3, 2, None], [None] * 3]
 
 

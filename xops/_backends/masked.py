@@ -50,7 +50,7 @@ def attach_missing(values: Array, missing: Array) -> Array:
     mask = np.broadcast_to(missing, values.shape).copy()
     if values.dtype.kind in "fmM":
         values[mask] = np.nan if values.dtype.kind == "f" else "NaT"
-    return np.ma.MaskedArray(values, mask, fill_value=default_fill(values.dtype))
+    return attach_mask(values, mask, default_fill(values.dtype))
 
 
 @cache

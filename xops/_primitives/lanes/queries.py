@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from xops._backends.device import Array, DeviceContext, context_of
+from xops._backends.device import HOST, Array, DeviceContext, context_of
 from xops._backends.masked import attach_missing, is_masked, split_mask
 from xops._primitives.lanes.portable import LaneFunction, map_lanes
 from xops._primitives.lanes.rows import RowFunction, map_rows
@@ -107,4 +107,6 @@ def _answer(
         has_values = np.any(x == x, axis, keepdims=True, where=True if where is None else where)
         missing = ~has_values | (queries != queries)
         result = attach_missing(result, missing if hidden is None else missing | hidden)
-    return xp.squeeze(result, axis=axis) if query.drops_axis else result
+    if query.drops_axis:  # indexing gives what NumPy's reductions do, a scalar or `masked`
+        return result[*[slice(None)] * axis, 0] if ctx is HOST else xp.squeeze(result, axis=axis)
+    return result
