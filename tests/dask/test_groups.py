@@ -44,6 +44,21 @@ def test_masks_and_keepdims(strategy, rng):
     assert result.tolist() == xops.quantile(x, 0.5, **options).tolist()
 
 
+@pytest.mark.parametrize("window", [None, 3])
+@pytest.mark.parametrize("name", ["where", "weights"])
+def test_a_mask_that_broadcasts_along_the_lanes(name, window, strategy):
+    x, masked = np.arange(16.0).reshape(8, 2), np.ma.MaskedArray([[True, True]], [[False, True]])
+    options = {"by": np.arange(8) // 4, "window": window, name: masked}
+    result = xops.median(da.from_array(x, 4), 0, **options).compute(scheduler="sync")
+    assert result.tolist() == ([[4, None], [10, None]] if window else [[3, None], [11, None]])
+
+
+def test_a_masked_id_is_in_no_group_but_in_its_neighbors_windows(strategy):
+    x, ids = np.array([1.0, 2, 30, 4, 5, 6]), np.ma.masked_equal([0, 0, 9, 1, 1, 1], 9)
+    for array in x, da.from_array(x, 2):
+        assert np.asarray(xops.quantile(array, 1, by=ids, window=3)).tolist() == [30, 30]
+
+
 CASES = {
     "transposed": (0, np.arange(24) % 5, "100"),
     "neighbors": (0, np.arange(24) // 5, "100"),

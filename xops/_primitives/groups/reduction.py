@@ -9,7 +9,7 @@ import numpy as np
 
 from xops._backends.device import HOST, Array, DeviceContext, context_of, has_values, to_host
 from xops._backends.execution import host_callback
-from xops._backends.masked import is_masked, split_mask
+from xops._backends.masked import exclude_masked, is_masked, split_mask
 from xops._backends.tiling import memory_order
 from xops._core import primitive
 from xops._primitives.groups.portable import GroupQuery, is_outside, select_groups
@@ -57,7 +57,7 @@ def reduce_groups(
     of the three may be NumPy's beside a device's.
     """
     groups, may_be_outside = survey_ids(grouping, by)
-    operands, by = prepare_groups(ctx, x, where, weights, by)
+    operands, ids = prepare_groups(ctx, x, where, weights, by)
     axes = reduction.axes
     outer, length, inner = cube_shape(x.shape, axes)
     require_room(outer * groups * inner * max(prod(reduction.leading_shape), 1), ctx)
@@ -74,7 +74,7 @@ def reduce_groups(
             )
         weighted = reduction.weighted_query._replace(axes=(1,))
         query = GroupQuery(groups, window, reduction.ranks, weighted)
-        selected = select_groups(ctx, query, *as_cubes(ctx, axes, operands, by))
+        selected = select_groups(ctx, query, *as_cubes(ctx, axes, operands, ids))
     return reduction.result(
         ctx, selected, operands.masked, result_shape(reduction, groups, x.shape)
     )
@@ -117,13 +117,11 @@ def require_room(results: int, ctx: DeviceContext, cause: str = "") -> None:
 def prepare_groups(
     ctx: DeviceContext, x: Array, where: Array | None, weights: Array | None, by: Array
 ) -> tuple[Operands, Array]:
-    """Return what `prepare` does, and plain ids. A masked id leaves its value out."""
+    """Return what `prepare` does, and plain ids. A masked id puts its value in no group."""
+    operands = prepare(ctx, x, where, weights)
     if not is_masked(by):
-        return prepare(ctx, x, where, weights), by
-    ids, mask = split_mask(by)
-    visible = np.ma.MaskedArray(np.ones(ids.shape, bool), np.ma.getmask(by))
-    ids = ids if mask is None else np.where(mask, -1, ids.astype(np.int64))
-    return prepare(ctx, x, visible if where is None else visible & where, weights), ids
+        return operands, by
+    return operands._replace(masked=True), np.asarray(by.astype(np.int64).filled(-1))
 
 
 def check_ids(
@@ -139,7 +137,8 @@ def check_ids(
     xp, (x, where, weights, _) = ctx.xp, operands
     if 0 in x.shape:
         return
-    is_bad = xp.broadcast_to(ctx.to_device(is_outside(by, groups)), x.shape)
+    by, mask = split_mask(by)
+    is_bad = xp.broadcast_to(ctx.to_device(exclude_masked(is_outside(by, groups), mask)), x.shape)
     is_bad = is_bad if where is None else is_bad & where
     is_bad = is_bad if weights is None else is_bad & (weights != 0)
     is_bad = is_bad & (x == x) if reduction.skip_nan else is_bad

@@ -9,16 +9,16 @@ from itertools import product
 from math import isnan, prod
 from typing import Any, Self, TypeAlias
 
-import dask.array.core as da
 import numpy as np
-from dask.task_spec import Task
+from dask.task_spec import Task, TaskRef
 
 from xops._backends.dask.align import broadcast_index, merge_small_chunks, rechunk_axes
 from xops._backends.dask.blocks import as_array, as_declared, make_meta
-from xops._backends.dask.graphs import Index
+from xops._backends.dask.graphs import Graph, Index
 from xops._backends.dask.rechunk import Chunks, Sizes, rechunk
 from xops._backends.dask.recompute import estimate_nbytes
 from xops._backends.device import HOST, Array, DeviceContext, common_context
+from xops._backends.execution import Deferred
 from xops._backends.masked import is_masked
 from xops._core import reject_masked
 from xops._primitives.lanes.portable import LaneFunction
@@ -108,11 +108,18 @@ class ChunkedLanes:
         return self.map(lambda array: rechunk_axes(array, chunks))
 
     def broadcast_along(self, axis: int) -> Self:
-        """Give all arrays the length and the blocks of `x` along one axis."""
+        """Give all arrays the length and the blocks of `x` along one axis. Masks are kept."""
+        sizes = self.x.chunks[axis]
 
         def broadcast(array: Array) -> Array:
-            chunks = (*array.chunks[:axis], self.x.chunks[axis], *array.chunks[axis + 1 :])
-            return da.broadcast_to(array, tuple(map(sum, chunks)), chunks)
+            if array.chunks[axis] == sizes:
+                return array
+            chunks = (*array.chunks[:axis], sizes, *array.chunks[axis + 1 :])
+            graph, repeat = Graph([array], axis, sizes), Deferred(_repeat)
+            for index in np.ndindex(*map(len, chunks)):
+                block = TaskRef((array.name, *broadcast_index(array, index)))
+                graph.output(index, repeat, block, sizes[index[axis]], axis)
+            return graph.array(chunks, array._meta)
 
         return self.map(broadcast)
 
@@ -156,6 +163,10 @@ class ChunkedLanes:
         if self.result_bytes > max(self.block_bytes, LARGE_BYTES) or isnan(self.results_per_lane):
             return result
         return rechunk(result, self.result_chunks(self.x.chunks))
+
+
+def _repeat(block: Array, count: int, axis: int) -> Array:
+    return as_array(block).repeat(count, axis)
 
 
 def load_blocks(dtype: np.dtype[Any], blocks: Blocks) -> tuple[DeviceContext, list[Array]]:

@@ -21,13 +21,12 @@ from xops._primitives.groups.portable import pool
 from xops._primitives.groups.reduction import (
     Grouping,
     check_ids,
-    prepare_groups,
     reduce_groups,
     survey_ids,
 )
 from xops._primitives.lanes.chunked import Blocks, ChunkedLanes, load_blocks
 from xops._primitives.lanes.portable import LaneFunction, map_lanes
-from xops._primitives.select.reduction import Reduction
+from xops._primitives.select.reduction import Reduction, prepare
 
 # The most of one lane that a task takes whole. It holds that several times over, with its ids.
 _LANE_BYTES = 32 * 2**20
@@ -98,10 +97,11 @@ def _check_block(
 ) -> Array:
     ctx, arrays = load_blocks(dtype, blocks)
     with ctx.current():
-        groups, may_be_outside = survey_ids(replace(grouping, checked=True), arrays[3])
+        x, where, weights, by = arrays
+        groups, may_be_outside = survey_ids(replace(grouping, checked=True), by)
         if may_be_outside:
-            check_ids(ctx, reduction, grouping, groups, *prepare_groups(ctx, *arrays), origin)
-    return arrays[0]
+            check_ids(ctx, reduction, grouping, groups, prepare(ctx, x, where, weights), by, origin)
+    return x
 
 
 def _pooled(ctx: DeviceContext, chunked: ChunkedLanes, window: int) -> ChunkedLanes:
