@@ -10,7 +10,7 @@ import pytest
 
 import xops
 from tests.percentile.truth import METHODS, exact_quantile, exact_weighted
-from xops._backends import tuning
+from xops._backends import execution, tuning
 from xops._primitives.groups import cpu
 
 QS = [Fraction(k, 10) for k in (0, 1, 5, 7, 10)]
@@ -166,6 +166,21 @@ def test_masks_leave_values_out_and_hide_empty_groups():
     ids = np.ma.masked_equal(np.uint8([0, 0, 0, 1, 2, 255]), 255)
     assert xops.quantile(x, 1, by=ids, method="lower").tolist() == [3, 7, None]
     assert xops.median(x.data, by=ids, where=x.data > 0).tolist() == [2, 7, None]
+
+
+def test_bool_weights(backend):
+    x, ids = backend.put([1, 5, 3, 9], "float32"), backend.put([0, 0, 1, 7], "int32")
+    result = xops.median(x, by=ids, num_groups=2, weights=backend.put([True, True, True, False]))
+    assert backend.get(result).tolist() == [3, 3]
+
+
+def test_checking_ids_copies_only_one_to_the_host(monkeypatch):
+    xp, sizes = pytest.importorskip("array_api_strict"), []
+    monkeypatch.setattr(execution, "to_host", lambda a: sizes.append(a.size) or np.from_dlpack(a))
+    x, ids = xp.ones(4), xp.asarray([0, 255, 1, 77])
+    with pytest.raises(xops.DomainError, match=r"by\[3\] is 77"):
+        xops.median(x, by=ids, num_groups=2, where=ids != 255)
+    assert max(sizes) == 1
 
 
 def test_ids_that_change_cannot_crash_a_call(rng):

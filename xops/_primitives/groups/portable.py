@@ -48,7 +48,7 @@ def select_groups(
         present = as_lanes(ctx, wanted, (1,))
     else:
         values, checked, _ = summarize(ctx, query.weighted, x, wanted, weights)
-        present, weights = as_lanes(ctx, wanted & (weights != 0), (1,)), xp.reshape(checked, (-1,))
+        present, weights = checked != 0, xp.reshape(checked, (-1,))
 
     # Each cell has a segment for its values, then one for its NaN. What is left out comes last.
     segments = as_lanes(ctx, 2 * cells + xp.astype(x != x, cells.dtype), (1,))

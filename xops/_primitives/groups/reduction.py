@@ -1,7 +1,6 @@
 """Applying a `Reduction` to each group of each lane, and what is required of the ids."""
 
 from dataclasses import dataclass
-from functools import partial
 from math import prod
 from typing import Any
 
@@ -140,24 +139,25 @@ def check_ids(
     by, mask = split_mask(by)
     is_bad = xp.broadcast_to(ctx.to_device(exclude_masked(is_outside(by, groups), mask)), x.shape)
     is_bad = is_bad if where is None else is_bad & where
-    is_bad = is_bad if weights is None else is_bad & (weights != 0)
+    is_bad = is_bad if weights is None else is_bad & xp.astype(weights, xp.bool)
     is_bad = is_bad & (x == x) if reduction.skip_nan else is_bad
     broadcast = tuple(axis for axis in range(x.ndim) if by.shape[axis] != x.shape[axis])
     is_bad = xp.reshape(xp.any(is_bad, axis=broadcast) if broadcast else is_bad, (-1,))
-    report = partial(_reject_id, grouping.id_axes, groups, origin or (0,) * x.ndim)
-    host_callback(report, xp.any(is_bad), xp.argmax(xp.astype(is_bad, xp.int8)), by)
+    first = xp.argmax(xp.astype(is_bad, xp.int8), axis=0, keepdims=True)
+    shape, ids = tuple(by.shape), context_of(by).xp.reshape(by, (-1,))
+    on_host = ids if isinstance(ids, np.ndarray) else None  # a device might narrow them
 
+    def report(any_bad: Array, first: Array, *taken: Array) -> None:
+        if any_bad:
+            index = np.add(np.unravel_index(first[0], shape), origin or 0)
+            position = [int(index[axis]) for axis in grouping.id_axes]
+            (value,) = taken[0] if on_host is None else on_host[first]
+            raise DomainError(
+                f"by{position or ''} is {value}; ids must be 0 or more, and less than the number "
+                f"of groups, which is {groups}. Leave other values out with where"
+            )
 
-def _reject_id(
-    id_axes: tuple[int, ...], groups: int, origin: Any, is_bad: Array, first: Array, by: Array
-) -> None:
-    if is_bad:
-        index = np.unravel_index(first, by.shape)
-        position = [int(index[axis] + origin[axis]) for axis in id_axes]
-        raise DomainError(
-            f"by{position or ''} is {by[index]}; ids must be 0 or more, and less than the number "
-            f"of groups, which is {groups}. Leave other values out with where"
-        )
+    host_callback(report, xp.any(is_bad), first, *[xp.take(ids, first)] if on_host is None else [])
 
 
 def cube_shape(shape: tuple[int, ...], axes: tuple[int, ...]) -> tuple[int, int, int]:
