@@ -149,3 +149,12 @@ def test_lazy_ids_need_num_groups_and_are_checked_in_place():
     result = xops.median(x, 1, by=ids, num_groups=2)
     with pytest.raises(xops.DomainError, match=r"^median: by\[5\] is 9"):
         dask.compute(result)
+
+
+def test_a_huge_window_is_cut_to_the_lane_or_refused_at_once(force):
+    force(task_bytes=str(2**20))
+    short = xops.median(da.arange(100.0, chunks=25), by=np.arange(100) % 2, window=10**12)
+    assert len(short.dask) < 50
+    assert short.compute().tolist() == [49.5, 49.5]
+    with pytest.raises(xops.DomainError, match="window is 1000000000000"):
+        xops.median(da.ones(10**6, chunks=10**4), by=np.zeros(10**6, int), window=10**12)

@@ -65,12 +65,7 @@ def reduce_groups(
     if 0 in (*x.shape, *reduction.leading_shape, groups):
         selected = select_nothing(ctx, reduction, x, outer * groups * inner)
     else:
-        window = min(grouping.window, 2 * length)
-        if window > 1 and window * length * _POOLED_BYTES > ctx.memory:
-            raise DomainError(
-                f"window is {grouping.window}; so many values around each of {length} do not fit "
-                f"in memory ({ctx.memory / 2**30:.3g} GiB)"
-            )
+        window = fit_window(ctx, grouping.window, length)
         weighted = reduction.weighted_query._replace(axes=(1,))
         query = GroupQuery(groups, window, reduction.ranks, weighted)
         selected = select_groups(ctx, query, *as_cubes(ctx, axes, operands, ids))
@@ -111,6 +106,17 @@ def require_room(results: int, ctx: DeviceContext, cause: str = "") -> None:
             f"in memory ({ctx.memory / 2**30:.3g} GiB). Number them from 0 with no wide gaps, as "
             "numpy.unique does with return_inverse"
         )
+
+
+def fit_window(ctx: DeviceContext, window: int, length: int) -> int:
+    """Return `window`, cut to what a lane of `length` can fill. Raise if memory cannot hold it."""
+    fitted = min(window, 2 * length)
+    if fitted > 1 and fitted * length * _POOLED_BYTES > ctx.memory:
+        raise DomainError(
+            f"window is {window}; so many values around each member do not fit in memory "
+            f"({ctx.memory / 2**30:.3g} GiB)"
+        )
+    return fitted
 
 
 def prepare_groups(

@@ -21,6 +21,7 @@ from xops._primitives.groups.portable import pool
 from xops._primitives.groups.reduction import (
     Grouping,
     check_ids,
+    fit_window,
     reduce_groups,
     survey_ids,
 )
@@ -62,9 +63,13 @@ def reduce_groups_dask(
     if (result := reduce_neighbors(chunked, reduction, grouping, by)) is not None:
         return result
     is_unknown = isnan(chunked.lane_length if grouping.window > 1 else chunked.lanes_per_block)
-    if is_unknown or chunked.lane_length * grouping.window * x.itemsize <= scaled(_LANE_BYTES):
+    if is_unknown:
         return map_lanes(ctx, function, arrays)
-    return reduce_long_lanes(_pooled(ctx, chunked, grouping.window), reduction, groups)
+    # The graph grows with the window, so it too refuses what the lane of one task would.
+    window = fit_window(ctx, grouping.window, min(_LANE_BYTES // x.itemsize, chunked.lane_length))
+    if chunked.lane_length * window * x.itemsize <= scaled(_LANE_BYTES):
+        return map_lanes(ctx, function, arrays)
+    return reduce_long_lanes(_pooled(ctx, chunked, window), reduction, groups)
 
 
 def _reduce(reduction: Reduction, grouping: Grouping, ctx: DeviceContext, *blocks: Array) -> Array:
