@@ -187,6 +187,21 @@ def test_subnormal_values_and_weights_count(gpu):
     np.testing.assert_array_equal(gpu.get(found), x[1:3], strict=True)
 
 
+def test_bfloat16_in_groups_and_long_windows(gpu, monkeypatch):
+    argsort = gpu.ctx.xp.argsort
+
+    def as_strict_as_cupy(values, **options):
+        assert values.dtype.name != "bfloat16"
+        return argsort(values, **options)
+
+    monkeypatch.setattr(gpu.ctx.xp, "argsort", as_strict_as_cupy)
+    x = np.arange(250.0)[::-1].astype(pytest.importorskip("ml_dtypes").bfloat16)
+    grouped = xops.quantile(gpu.put(x), 1, by=np.arange(250) % 2, method="lower")
+    np.testing.assert_array_equal(gpu.get(grouped), x[:2], strict=True)
+    rolled = xops.rolling_quantile(gpu.put(x), 0, 200, method="lower", min_count=1)
+    np.testing.assert_array_equal(gpu.get(rolled), x, strict=True)
+
+
 @pytest.mark.parametrize("weights", [None, [1, 1, 1, 1, 1]])
 def test_bfloat16(gpu, weights):
     x = np.array([3, np.nan, -2, 1e-40, np.inf], pytest.importorskip("ml_dtypes").bfloat16)
