@@ -170,3 +170,18 @@ def test_memory_is_a_few_tiles_beyond_the_result(window, jit, monkeypatch, rng):
         _, peak = tracemalloc.get_traced_memory()
         tracemalloc.stop()
     assert peak < 1.5 * x.nbytes
+
+
+@pytest.mark.parametrize("jit", ["never", "always"])
+@pytest.mark.parametrize(("length", "window", "mode"), [(250, 250, None), (5, 1001, "wrap")])
+def test_memory_with_a_window_as_long_as_the_axis(length, window, mode, jit, monkeypatch, rng):
+    monkeypatch.setattr("xops._primitives.sliding.cpu.driver._TILE_BYTES", 2**15)
+    monkeypatch.setattr("xops._primitives.sliding.cpu.driver._PLAIN_TILE_VALUES", 2**16)
+    x = rng.random((length, 500))
+    with tuning.force(jit=jit), xops._backends.cpu.threads.single_threaded():
+        xops.rolling_median(x, window, 0, mode=mode)
+        tracemalloc.start()
+        xops.rolling_median(x, window, 0, mode=mode)
+        _, peak = tracemalloc.get_traced_memory()
+        tracemalloc.stop()
+    assert peak < x.nbytes + 2**20

@@ -138,6 +138,8 @@ def cut_tiles(region: Region, sizes: Sizes, elements: int, windows: int) -> list
     Neighboring tiles both read what lies between them, so each spans at least so many `windows`.
     """
     shape = shape_of(region)
+    if windows:  # where an axis has no room for that, a tile is mostly what lies around it
+        elements //= prod(max(size // n, 1) for n, size in zip(shape, sizes, strict=True))
     tile = [min(n, windows * (size - 1) + 1) for n, size in zip(shape, sizes, strict=True)]
     for axis in reversed(range(len(shape))):
         fitting = elements * tile[axis] // prod(tile)
