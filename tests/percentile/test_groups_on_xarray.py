@@ -135,3 +135,18 @@ def test_a_dataset(chunked):
 def test_errors(options, error, match):
     with pytest.raises(error, match=match):
         xops.median(record("standard", 60), "time", **options)
+
+
+@pytest.mark.parametrize("dtype", [">i2", ">f4", "float16"])
+@pytest.mark.parametrize("shape", [(4,), (2, 2)])
+def test_labels_as_files_hold_them(shape, dtype):
+    x = xr.DataArray(np.reshape([1.0, 2, 3, 8], shape))
+    result = xops.median(x, by=x.copy(data=np.array([7, 5, 7, 5], dtype).reshape(shape)))
+    assert result.to_series().to_dict() == {5: 5, 7: 2}
+
+
+def test_labels_beside_a_plain_array_or_a_variable():
+    labels = xr.DataArray([7, 5, 7], dims="time")
+    with pytest.raises(xops.DTypeError, match=r"pass by\.data"):
+        xops.median(np.ones(3), by=labels)
+    assert xops.median(xr.Variable("time", [1, 9, 3]), by=labels).values.tolist() == [9, 2]

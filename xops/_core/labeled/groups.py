@@ -31,13 +31,15 @@ def resolve_groups(rule: DimsRule, arguments: dict[str, Any]) -> tuple[dict[str,
     x, by, count = (arguments[name] for name in (rule.follows, option, count_option))
     if isinstance(by, list | tuple) and len(by) == 1 and isinstance(by[0], str):
         (by,) = by
-    if not isinstance(by, str | Mapping | xr.DataArray | xr.Variable):
+    has_labels = isinstance(x, xr.DataArray | xr.Dataset | xr.Variable)
+    if not (has_labels and isinstance(by, str | Mapping | xr.DataArray | xr.Variable)):
         return arguments, Groups("group", Coords({}, {}))
-    labels, grouper = _find_labels(option, xr.DataArray(x) if type(x) is xr.Variable else x, by)
+    leader = xr.DataArray(x) if isinstance(x, xr.Variable) else x
+    labels, grouper = _find_labels(option, leader, by)
     if isinstance(x, xr.Dataset) and labels.name in x.data_vars:
         x = x.drop_vars([labels.name])
     if isinstance(by, xr.DataArray):
-        labels = align_inputs(rule, {rule.follows: x, option: labels})[option]
+        labels = align_inputs(rule, {rule.follows: leader, option: labels})[option]
     labels = labels.rename("group") if labels.name is None else labels
     if count is None:
         name, ids, index = _factorize(option, labels, grouper)
@@ -65,11 +67,9 @@ def _find_labels(option: str, x: Any, by: Any) -> tuple[xr.DataArray, Grouper | 
         raise DTypeError(f"{option} must name one variable, or map one to a Grouper")
     ((name, grouper),) = named
     try:
-        if isinstance(x, xr.DataArray | xr.Dataset):
-            return x[name], grouper
+        return x[name], grouper
     except (KeyError, AttributeError):
-        pass
-    raise ShapeError(f"{option} is {name!r}, which is not among the labels of x")
+        raise ShapeError(f"{option} is {name!r}, which is not among the labels of x") from None
 
 
 def _factorize(
@@ -83,8 +83,7 @@ def _factorize(
         )
     if grouper is None and labels.name not in labels.xindexes:
         # A Grouper goes over the values one by one in Python, which takes seconds for a raster.
-        flat = labels.to_index() if labels.ndim == 1 else np.ravel(labels.values)
-        ids, index = pd.factorize(flat, sort=True)
+        ids, index = pd.factorize(_for_pandas(labels), sort=True)
         return labels.name, xr.Variable(labels.dims, ids.reshape(labels.shape)), pd.Index(index)
     try:
         encoded = (UniqueGrouper() if grouper is None else deepcopy(grouper)).factorize(labels)
@@ -95,3 +94,11 @@ def _factorize(
         encoded.codes.variable.to_base_variable(),
         encoded.full_index,
     )
+
+
+def _for_pandas(labels: xr.DataArray) -> Any:
+    """Return the labels as a vector that pandas takes: in native byte order, and not float16."""
+    if isinstance(dtype := labels.dtype, np.dtype):
+        native = np.dtype("float32") if dtype.char == "e" else dtype.newbyteorder("=")
+        labels = labels.astype(native, copy=False)
+    return labels.to_index() if labels.ndim == 1 else np.ravel(labels.values)
