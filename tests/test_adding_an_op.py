@@ -42,7 +42,7 @@ def test_iqr_is_tuned_on_cuda(gpu, monkeypatch):
 
 
 def test_the_page_gives_a_tuned_op_that_passes_the_contract_suite(tmp_path):
-    for folder in "xops", "tests":
+    for folder in "xops", "tests", "docs":
         shutil.copytree(ROOT / folder, tmp_path / folder)
     shutil.copy(ROOT / "pyproject.toml", tmp_path)
     page = (ROOT / "docs/adding-an-op.md").read_text(encoding="utf-8")
@@ -52,5 +52,7 @@ def test_the_page_gives_a_tuned_op_that_passes_the_contract_suite(tmp_path):
         (tmp_path / name).parent.mkdir(exist_ok=True)
         with (tmp_path / name).open("a") as file:
             file.write(code)
-    command = [sys.executable, "-m", "pytest", "tests/contract", "tests/iqr", "-k", "iqr"]
-    subprocess.run(command, cwd=tmp_path, check=True)
+    table = ["tests.contract.libraries", "iqr"]
+    suite = ["pytest", "tests/contract", "tests/iqr", "-k", "iqr"]
+    for command in table, suite:
+        subprocess.run([sys.executable, "-m", *command], cwd=tmp_path, check=True)

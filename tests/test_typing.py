@@ -34,6 +34,8 @@ def program(counts: npt.NDArray[np.int16], tensor: Tensor) -> None:
     assert_type(xops.median([1, 2]), np.ndarray[Any, Any])
     assert_type(xops.polygamma(2, tensor), Tensor)
     assert_type(xops.digamma(tensor), Tensor)
+    assert_type(xops.median_filter(tensor, 3, mode="wrap"), Tensor)
+    assert_type(xops.top_k(tensor, 2).indices, Tensor)
     assert_type(xops.dynamic_stitch([[0]], [tensor]), Tensor)
     assert_type(xops.dynamic_partition(tensor, [0], 1), list[Tensor])
     assert_type(xops.check_numerics(counts), npt.NDArray[np.int16])
@@ -42,7 +44,7 @@ def program(counts: npt.NDArray[np.int16], tensor: Tensor) -> None:
     scaled(tensor, factor=3)
 
     xops.quantile(counts, 0.5, method="lineer")  # type: ignore[arg-type]
-    xops.median("text")  # type: ignore[type-var]
+    xops.median("text")  # type: ignore[arg-type]
     scaled(tensor, fatcor=3)  # type: ignore[call-arg]
 """
 

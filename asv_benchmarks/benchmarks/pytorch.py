@@ -14,7 +14,6 @@ EXPERTS, CHOSEN, WIDTH, HIDDEN = 8, 2, 128, 512
 def _compiled(function):
     import torch
 
-    torch.compiler.reset()
     # Inductor takes many seconds, which a run that only tries the benchmark need not spend.
     backend = "aot_eager" if os.environ.get("XOPS_BENCH_TINY") else "inductor"
     return torch.compile(function, fullgraph=True, dynamic=False, backend=backend)

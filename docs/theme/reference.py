@@ -118,7 +118,7 @@ def example(op, main, dtype):
             is_data = name == main or name in op.derivatives
             shape = EXAMPLE.get(name, EXAMPLE["x"])
             if op.dims and name == op.dims.queries:
-                shape, is_data = (1, 5, 2), name != "q"
+                shape, is_data = (1, 2, 6), name != "q"
             spec = ArraySpec(shape, dtype if is_data else allowed)
             arguments[name] = [spec] if declared.many else spec
         elif name in EXAMPLE:

@@ -84,7 +84,7 @@ def as_array(label: str, value: Any, declared: Input) -> Any:
     if category == "numpy":
         return value if is_masked(value) else np.asarray(value)
     # Beside Dask's expression arrays, array_api_compat does not know its classic ones.
-    if category == "array" and not (is_array_api_obj(value) or hasattr(value, "numblocks")):
+    if category == "array" and not (is_array_api_obj(value) or hasattr(type(value), "numblocks")):
         raise refusals.not_an_array(label, value)
     if library_of(type(value)) == "torch":
         refusals.reject_tensor_layout(label, value)
