@@ -121,7 +121,7 @@ def example(op, main, dtype):
                 shape, is_data = (1, 2, 6), name != "q"
             spec = ArraySpec(shape, dtype if is_data else allowed)
             arguments[name] = [spec] if declared.many else spec
-        elif name in EXAMPLE:
+        elif name in EXAMPLE and not (name == "window" and "by" in op.inputs):
             arguments[name] = EXAMPLE[name]
     return arguments
 

@@ -67,12 +67,15 @@ def _is_recorded(tensors: Sequence[Tensor]) -> bool:
 
 def is_fake(tensor: Tensor) -> bool:
     """Return whether a tensor has only a shape and a dtype, as those of a graph have."""
+    if not isinstance(tensor, Tensor):  # such as a dtype, passed by mistake
+        return False
     return tensor.is_meta or (_HAS_PRIVATE_INTERFACES and fake_tensor.is_fake(tensor))
 
 
 def is_batched(tensor: Tensor) -> bool:
     """Return whether a tensor stands for a batch of examples under `vmap`."""
-    return _HAS_PRIVATE_INTERFACES and torch._C._functorch.is_batchedtensor(tensor)
+    can_be_asked = _HAS_PRIVATE_INTERFACES and isinstance(tensor, Tensor)
+    return can_be_asked and torch._C._functorch.is_batchedtensor(tensor)
 
 
 def needs_gradient(tensors: Iterable[Tensor]) -> bool:

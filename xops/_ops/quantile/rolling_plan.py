@@ -85,8 +85,8 @@ def _plan_rolling(
 
 
 def _plan_filter(size: Any, axes: Any, **others: Any) -> Plan:
-    fixed = {"q": 0.5, "method": "higher", "center": True, "min_count": 1, "option": "size"}
-    return _plan_rolling(window=size, axis=axes, **(others | fixed))
+    others |= {"q": 0.5, "method": "higher", "center": True, "min_count": 1, "option": "size"}
+    return _plan_rolling(window=size, axis=axes, **others)
 
 
 def _read_sizes(option: str, window: Any, axes: tuple[int, ...], ndim: int) -> list[int]:

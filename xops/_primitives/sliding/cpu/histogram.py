@@ -14,7 +14,7 @@ from xops._primitives.sliding.cpu.tiles import Found, Tile
 
 _BINS = 256
 # What a byte adds to a histogram starts that far before the middle. `_BINS` itself adds nothing.
-_STEP = np.repeat(np.int16([0, 1]), _BINS)
+_STEP = np.repeat(np.array([0, 1], np.int16), _BINS)
 
 
 def select(tile: Tile, ranks: Array) -> Found:
