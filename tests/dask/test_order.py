@@ -88,3 +88,16 @@ def test_only_top_k_takes_a_lane_beyond_the_limit():
 def test_an_eager_q_is_checked_at_the_call():
     with pytest.raises(xops.DomainError, match="q holds 50"):
         xops.quantile_along_axis(da.ones(4), [0.5, 50])
+
+
+def test_top_k_of_big_endian_blocks_declares_what_it_gives():
+    values, _ = xops.top_k(da.from_array(np.array([3, 9, 4], ">f4"), 2), 2)
+    assert values.dtype == values.compute().dtype == np.float32
+
+
+def test_arrays_that_broadcast_to_each_other(rng):
+    x, values = rng.random((3, 1, 5)), rng.random((1, 2, 4))
+    lazy, queries = da.from_array(x, 2), da.from_array(values, ((0, 1, 0), 1, 3))
+    assert_array_equal(xops.ecdf(lazy, queries).compute(), truth.shares(x, values))
+    with pytest.raises(xops.ShapeError, match=r"along axis 0 must be known"):
+        xops.ecdf(lazy[lazy[:, 0, 0] < 2], queries)

@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
+from math import isnan
+from typing import Any
 
 import numpy as np
 
@@ -11,6 +13,7 @@ from xops._backends.masked import attach_missing, is_masked, split_mask
 from xops._primitives.lanes.portable import LaneFunction, map_lanes
 from xops._primitives.lanes.rows import RowFunction, map_rows
 from xops._primitives.select.reduction import prepare
+from xops.spec import ShapeError
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -56,7 +59,7 @@ def query_lanes(
     # The others must broadcast to the array that comes first. `broadcast_to` would drop a mask.
     for axis in kept:
         if queries.shape[axis] == 1 != x.shape[axis]:
-            queries = queries.repeat(x.shape[axis], axis)
+            queries = _repeat(query.name, queries, x.shape[axis], axis)
     arrays = {query.name: queries, "x": x, "where": where}
     return map_lanes(ctx, function(apply=partial(_answer_swapped, query)), arrays)
 
@@ -65,6 +68,20 @@ def _are_long(x: Array, queries: Array, axis: int) -> bool:
     """Return whether `queries` have blocks along `axis` that repay a sort of the lanes for each."""
     sizes = queries.chunks[axis] if queries.ndim and hasattr(queries, "dask") else ()
     return len(sizes) > 1 and max(sizes) >= x.shape[axis]
+
+
+def _repeat(name: str, queries: Array, count: Any, axis: int) -> Array:
+    """Repeat the one slice that NumPy's or Dask's `queries` have along `axis`."""
+    from xops._backends.dask.align import rechunk_axes
+
+    if isnan(count):
+        raise ShapeError(
+            f"x and {name} broadcast to each other, so the size of x along axis {axis} must be "
+            "known; find it first with compute_chunk_sizes()"
+        )
+    if hasattr(queries, "dask"):  # whose `repeat` fails on empty blocks
+        queries = rechunk_axes(queries, {axis: None})
+    return queries.repeat(count, axis)
 
 
 def _answer_swapped(
@@ -85,7 +102,8 @@ def _answer(
         queries = np.where(hidden, np.zeros((), queries.dtype), queries)
     if not x.shape[axis]:  # one value that is left out stands for none
         padded = *x.shape[:axis], 1, *x.shape[axis + 1 :]
-        x, where = (xp.zeros(padded, dtype=kind, device=ctx.device) for kind in (x.dtype, xp.bool))
+        zeros = partial(xp.zeros, padded, device=ctx.device)
+        x, where = xp.concat([x, zeros(dtype=x.dtype)], axis=axis), zeros(dtype=xp.bool)
 
     sizes = queries.shape or (1,) * x.ndim
     # The queries along an axis that `x` lacks are all about one lane, which is then sorted once.
@@ -93,7 +111,9 @@ def _answer(
         each for each in range(x.ndim) if each == axis or x.shape[each] == 1 != sizes[each]
     )
     shape = tuple(sizes[each] if each in axes else x.shape[each] for each in range(x.ndim))
-    if 0 in shape:
+    if 0 in shape and getattr(x, "requires_grad", False) and query.differentiable:
+        result = x.flatten()[:0].reshape(shape)  # in the graph of `x`, so that `backward` works
+    elif 0 in shape:
         result = xp.zeros(shape, dtype=ctx.dtype(query.dtype), device=ctx.device)
     else:
         function = RowFunction(partial(query.answer, masked), query.dtype, query.differentiable)

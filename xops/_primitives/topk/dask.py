@@ -38,7 +38,8 @@ class _Kept(NamedTuple):
 @take_best.register("dask")
 @building()
 def take_best_dask(ctx: DeviceContext, best: Best, x: Array) -> tuple[Array, Array]:
-    function = LaneFunction(apply=take_best, axes=(best.axis,), lengths=(best.k,), dtype=x.dtype)
+    dtype = ctx.dtype_name(x.dtype)
+    function = LaneFunction(apply=take_best, axes=(best.axis,), lengths=(best.k,), dtype=dtype)
     chunked = ChunkedLanes(function, align({"x": x})).merge_small_blocks()
     is_thin = max(chunked.x.chunks[best.axis]) < _SHRINKAGE * best.k
     if is_thin and chunked.blocks_per_column > 1 and x.size > 0 and lanes_fit(chunked):
