@@ -154,3 +154,30 @@ def test_unknown_sizes():
     assert xops.infer("quantile_along_axis", x, 0.5, method="lower") == xops.ArraySpec(
         (None,), "int16"
     )
+
+
+def test_quantiles_of_unsigned_tensors_at_a_q_that_has_no_view(torch):
+    x = torch.tensor([1, 2**32 - 1, 2**31], dtype=torch.uint32)
+    q = torch.tensor([0.5, 1], requires_grad=True)
+    for method in "linear", "lower":
+        assert xops.quantile_along_axis(x, q, method=method).tolist() == [2**31, 2**32 - 1]
+
+
+@pytest.mark.parametrize(("shape", "queries"), [((0, 3), 1), ((2, 3), 0), ((2, 0), 1)])
+def test_backward_works_where_no_value_is_picked(torch, shape, queries):
+    x = torch.ones(shape, requires_grad=True)
+    xops.quantile_along_axis(x, np.zeros((1, queries))).sum().backward()
+    assert not x.grad.any()
+
+
+def test_ecdf_of_two_dtypes_is_a_constant_to_jax(jax):
+    x = jax.numpy.array([1, 2], "float16")
+    assert jax.grad(lambda value: value * xops.ecdf(x, value))(1.5) == 0.5
+
+
+def test_infer_reads_only_the_extremes_of_q(torch, monkeypatch):
+    sizes, tolist = [], torch.Tensor.tolist
+    monkeypatch.setattr(torch.Tensor, "tolist", lambda t: sizes.append(t.numel()) or tolist(t))
+    with pytest.raises(xops.DomainError, match="q holds 9"):
+        xops.infer("quantile_along_axis", torch.ones(3), torch.arange(10.0))
+    assert max(sizes) == 1

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from xops._backends import views
 from xops._backends.device import Array, DeviceContext
 from xops._core import Input, Op, dims
 from xops._ops.order.rounding import round_down
@@ -43,7 +44,7 @@ def _shares(
     masked: bool, ctx: DeviceContext, rows: Array, where: Array | None, values: Array
 ) -> Array:
     xp = ctx.xp
-    bounds, too_low = round_down(ctx, values, rows.dtype)
+    bounds, too_low = round_down(ctx, views.without_gradient(values), rows.dtype)
     shares = share_at_most(ctx, rows, where, bounds)
     if too_low is None:
         return shares

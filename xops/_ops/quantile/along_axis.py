@@ -5,11 +5,10 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-import numpy as np
-
 from xops._backends import views
-from xops._backends.device import HOST, Array, DeviceContext, context_of, has_values, to_host
+from xops._backends.device import HOST, Array, DeviceContext, context_of, has_values
 from xops._backends.execution import host_callback
+from xops._backends.masked import is_masked
 from xops._core import Input, Op, dims
 from xops._ops.quantile.finalize import Finalizer
 from xops._ops.quantile.lane_quantiles import LaneQuantiles
@@ -54,7 +53,7 @@ def _specialize(
 
 def _check_values(plan: Any, result: ArraySpec, x: Array, q: Array, where: Any) -> ArraySpec:
     if has_values(q) and 0 not in q.shape:
-        _checked(np.ma.filled(to_host(q), 0))
+        _checked(q.filled(0) if is_masked(q) else q)
     return result
 
 

@@ -37,6 +37,11 @@ def from_keys(ctx: DeviceContext, keys: Array, dtype: object) -> Array:
     return _flip(keys, ctx.dtype_name(dtype)).view(dtype)
 
 
+def is_ungatherable(ctx: DeviceContext, values: Array) -> bool:
+    """Return whether a gather needs the keys of `values`: PyTorch's lacks wide unsigned dtypes."""
+    return ctx.library == "torch" and ctx.dtype_name(values.dtype) in ("uint16", "uint32", "uint64")
+
+
 def _flip(bits: Array, dtype: str) -> Array:
     width = 8 * bits.dtype.itemsize
     in_negative, in_all = flips(dtype, width)

@@ -11,13 +11,10 @@ from xops._backends import views
 from xops._backends.device import HOST, Array, DeviceContext
 from xops._backends.torch import from_numpy, has_tangent, needs_gradient
 from xops._primitives.select.cpu.positions import positions
-from xops._primitives.select.keys import from_keys, to_keys
+from xops._primitives.select.keys import from_keys, is_ungatherable, to_keys
 from xops._primitives.select.portable import Ranks, Selected, as_lanes, select
 from xops._primitives.select.reduction import Reduction, specialize_reduction
 from xops._primitives.weighted.portable import WeightedQuery, weighted_select
-
-# PyTorch cannot gather from these.
-_UNSIGNED = {torch.uint16, torch.uint32, torch.uint64}
 
 
 @specialize_reduction.register("torch")
@@ -67,7 +64,7 @@ def _select_in_tensor(
     A zero in any of `others` leaves a value out. On a CPU the host finds the values, so that
     autograd need only follow a gather.
     """
-    if x.dtype in _UNSIGNED:
+    if is_ungatherable(ctx, x):
         selected = select_in(ctx, to_keys(ctx, x), *others)
         return selected._replace(values=from_keys(ctx, selected.values, x.dtype))
     if not (x.is_cpu and x.is_floating_point()):

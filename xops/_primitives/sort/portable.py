@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from xops._backends.device import BACKENDS, HOST, Array, DeviceContext
 from xops._core import primitive
-from xops._primitives.select.keys import to_keys
+from xops._primitives.select.keys import from_keys, is_ungatherable, to_keys
 from xops._primitives.select.portable import Selected, find_valid, reduce_lanes, select, sortable
 from xops.spec.dtypes import FLOAT
 
@@ -126,6 +126,9 @@ def select_each(
 
     `ranks` is called once, with a count for each row or one for all, and gives a column to a row.
     """
+    if is_ungatherable(ctx, rows):
+        selected = select_each(ctx, to_keys(ctx, rows), where, ranks)
+        return selected._replace(values=from_keys(ctx, selected.values, rows.dtype))
     return select.portable(ctx, rows, (1,), where, ranks)
 
 

@@ -9,12 +9,11 @@ from xops._backends.device import HOST, Array, DeviceContext
 from xops._backends.masked import default_fill
 from xops._core import primitive
 from xops._primitives.lanes.rows import RowFunction, map_rows
-from xops._primitives.select.keys import from_keys, to_keys
+from xops._primitives.select.keys import from_keys, is_ungatherable, to_keys
 from xops._primitives.select.portable import find_valid
 from xops._primitives.select.reduction import prepare
 from xops._primitives.sort.portable import argsort_rows
 from xops.spec import DomainError
-from xops.spec.dtypes import kind_of
 
 # Top-k runs at the speed of a read, so it takes large tiles to hide what each call costs.
 _TILE_SIZE = 2**20
@@ -70,8 +69,7 @@ def best_positions(
 @primitive(numpy=".cpu")
 def take_from_rows(ctx: DeviceContext, rows: Array, positions: Array) -> Array:
     """Return each row's values at its `positions`."""
-    dtype = ctx.dtype_name(rows.dtype)
-    if ctx.library == "torch" and kind_of(dtype) == "unsigned":  # which it cannot gather from
+    if is_ungatherable(ctx, rows):
         return from_keys(ctx, take_from_rows(ctx, to_keys(ctx, rows), positions), rows.dtype)
     values = ctx.xp.take_along_axis(rows, positions, axis=1)
-    return values.astype(dtype, copy=False) if ctx is HOST else values
+    return values.astype(ctx.dtype_name(rows.dtype), copy=False) if ctx is HOST else values
