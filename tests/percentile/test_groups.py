@@ -225,6 +225,12 @@ def test_gradients_in_torch(torch):
     assert x.grad.tolist() == GRADIENT
 
 
+def test_unsigned_ids_are_checked_in_torch(torch):
+    x, ids = torch.tensor(X, requires_grad=True), torch.tensor(IDS.astype("uint16"))
+    with pytest.raises(xops.DomainError, match=r"by\[4\] is 2"):
+        xops.nanmedian(x, by=ids, num_groups=2)
+
+
 @pytest.mark.parametrize("weights", [None, np.float32([0.3] * 6)])
 def test_gradients_under_jit_with_traced_ids(jax, weights):
     def total(x, ids):

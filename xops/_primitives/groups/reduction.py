@@ -149,21 +149,21 @@ def check_ids(
     is_bad = is_bad & (x == x) if reduction.skip_nan else is_bad
     broadcast = tuple(axis for axis in range(x.ndim) if by.shape[axis] != x.shape[axis])
     is_bad = xp.reshape(xp.any(is_bad, axis=broadcast) if broadcast else is_bad, (-1,))
-    first = xp.argmax(xp.astype(is_bad, xp.int8), axis=0, keepdims=True)
+    first = xp.argmax(xp.astype(is_bad, xp.int8))
     shape, ids = tuple(by.shape), context_of(by).xp.reshape(by, (-1,))
     on_host = ids if isinstance(ids, np.ndarray) else None  # a device might narrow them
 
     def report(any_bad: Array, first: Array, *taken: Array) -> None:
         if any_bad:
-            index = np.add(np.unravel_index(first[0], shape), origin or 0)
+            index = np.add(np.unravel_index(first, shape), origin or 0)
             position = [int(index[axis]) for axis in grouping.id_axes]
-            (value,) = taken[0] if on_host is None else on_host[first]
+            value = taken[0] if on_host is None else on_host[first]
             raise DomainError(
                 f"by{position or ''} is {value}; ids must be 0 or more, and less than the number "
                 f"of groups, which is {groups}. Leave other values out with where"
             )
 
-    host_callback(report, xp.any(is_bad), first, *[xp.take(ids, first)] if on_host is None else [])
+    host_callback(report, xp.any(is_bad), first, *[ids[first]] if on_host is None else [])
 
 
 def cube_shape(shape: tuple[int, ...], axes: tuple[int, ...]) -> tuple[int, int, int]:
