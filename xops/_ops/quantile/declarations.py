@@ -5,14 +5,12 @@ from functools import partial
 from typing import Any
 
 from xops._backends.device import Array, DeviceContext, context_of
-from xops._backends.masked import is_masked
 from xops._core import Input, Op, dims
-from xops._ops.quantile.finalize import reject_empty_lane
-from xops._ops.quantile.plan import Plan, make_plan
+from xops._ops.quantile.plan import Plan, make_plan, require_q_values
 from xops._primitives.groups.reduction import Grouping, reduce_groups, survey_ids
 from xops._primitives.select.reduction import specialize_reduction
 from xops._primitives.weighted.portable import weights_for_device
-from xops.spec import ArraySpec, DTypeError
+from xops.spec import ArraySpec
 from xops.spec.dtypes import BOOL, INTEGER, REAL, TIME
 
 _INPUTS = {
@@ -33,8 +31,7 @@ def _specialize(
     by: Array | None,
 ) -> Callable[..., Array]:
     """Return the function of `x`, `where`, `weights` and `by` that gives the quantiles."""
-    if not plan.reduction.fractions and 0 not in plan.reduction.leading_shape:
-        raise DTypeError("q is an ArraySpec, which only xops.infer takes")
+    require_q_values(plan.finalizer.quantiles, plan.reduction.leading_shape)
     _check_empty_lanes(plan, result, x=x, where=where, weights=weights, by=by)
     if plan.grouping is not None:
         return partial(_reduce_groups, ctx, plan, plan.grouping)
@@ -68,10 +65,8 @@ def _check_values(plan: Plan, result: ArraySpec, **arrays: Array) -> ArraySpec:
 
 def _check_empty_lanes(plan: Plan, result: ArraySpec, **arrays: Array) -> None:
     """Raise for lanes that their shape shows to be empty, if nothing can stand for them."""
-    finalizer = plan.finalizer
-    if finalizer.quantiles.lane_length == 0 and finalizer.fill_value is None and all(result.shape):
-        masked = any(is_masked(getattr(array, "_meta", array)) for array in arrays.values())
-        reject_empty_lane(finalizer.dtype, not masked)
+    if plan.finalizer.quantiles.lane_length == 0 and all(result.shape):
+        plan.finalizer.require_fill(*arrays.values())
 
 
 def _align_weights(ctx: DeviceContext, plan: Plan, ndim: int, weights: Array | None) -> Array:

@@ -8,7 +8,7 @@ import numpy as np
 
 from xops._backends.device import HOST, Array, DeviceContext, context_of
 from xops._backends.execution import host_callback
-from xops._backends.masked import attach_mask, default_fill
+from xops._backends.masked import attach_mask, default_fill, is_masked
 from xops._core.fill import fill_array
 from xops._fusion import Formula
 from xops._ops.quantile.ranks import SCALAR_XP, Quantiles
@@ -68,7 +68,7 @@ def _interpolate_and_fill(xp: Any, low: Array, high: Array, gamma: Array, *inval
 _FILL_INVALID, _INTERPOLATE_AND_FILL = Formula(_fill_invalid), Formula(_interpolate_and_fill)
 
 
-def reject_empty_lane(dtype: str, any_empty: Any) -> None:
+def _reject_empty_lane(dtype: str, any_empty: Any) -> None:
     """Raise if there is an empty lane, in a call that has nothing to put in its place."""
     if any_empty:
         raise DomainError(
@@ -101,7 +101,7 @@ class Finalizer:
         none_empty = no_missing and self.min_count == 1
         empty = _NO_LANE if none_empty else self._too_few(selected.count)
         if self.fill_value is None and not masked and _may_be_set(empty):
-            host_callback(partial(reject_empty_lane, self.dtype), ctx.xp.any(empty))
+            host_callback(partial(_reject_empty_lane, self.dtype), ctx.xp.any(empty))
         if quantiles.interpolates:
             # The lanes' length saves a gamma for each, if only whole lanes get a result.
             all_whole = no_missing or self.min_count == quantiles.lane_length
@@ -110,6 +110,11 @@ class Finalizer:
         else:
             results = self._fill_invalid(ctx, values, has_nan, empty)
         return self._mask(results, empty & ~has_nan) if masked else results
+
+    def require_fill(self, *arrays: Array) -> None:
+        """Raise if nothing can stand for an empty lane, in a call on `arrays` that has one."""
+        masked = any(is_masked(getattr(array, "_meta", array)) for array in arrays)
+        _reject_empty_lane(self.dtype, self.fill_value is None and not masked)
 
     @cached_property
     def _is_one_number(self) -> bool:

@@ -19,7 +19,7 @@ from xops._ops.quantile.methods import METHODS, MethodName
 from xops._ops.quantile.ranks import Quantiles
 from xops._primitives.groups.reduction import Grouping, require_room, result_shape
 from xops._primitives.select.reduction import Reduction
-from xops.spec import ArraySpec, DomainError, ShapeError, dtypes, options, shapes
+from xops.spec import ArraySpec, DomainError, DTypeError, ShapeError, dtypes, options, shapes
 from xops.spec.dtypes import FLOAT, HOLDS_NAN, REAL, TIME
 from xops.spec.shapes import Shape
 
@@ -156,6 +156,12 @@ def read_q(given: Any, q_max: int) -> tuple[Shape, tuple[float, ...]]:
     q = read_numbers("q", given)
     _require_in_range(q_max, q)
     return q.shape, tuple((q.ravel() / q_max).tolist())
+
+
+def require_q_values(quantiles: Quantiles, q_shape: Shape) -> None:
+    """Raise if `quantiles` were planned for a spec of `q`, and so cannot run."""
+    if len(quantiles.q) == 0 and 0 not in q_shape:
+        raise DTypeError("q is an ArraySpec, which only xops.infer takes")
 
 
 def with_traced_q(quantiles: Quantiles, q: Array, q_max: int) -> LaneQuantiles:

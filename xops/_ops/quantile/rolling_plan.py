@@ -9,20 +9,20 @@ from typing import Any, NamedTuple, cast, get_args
 import numpy as np
 
 from xops._backends.device import Array, DeviceContext, is_traced
-from xops._backends.masked import is_masked
 from xops._core import Input, Op, dims
-from xops._ops.quantile.finalize import Finalizer, reject_empty_lane
+from xops._ops.quantile.finalize import Finalizer
 from xops._ops.quantile.plan import (
     has_many_results,
     make_finalizer,
     read_method,
     read_q,
+    require_q_values,
     with_traced_q,
 )
 from xops._ops.quantile.ranks import Quantiles
 from xops._primitives.sliding.portable import SlidingReduction, reduce_windows
 from xops._primitives.sliding.window import Mode, Window
-from xops.spec import ArraySpec, DomainError, DTypeError, ShapeError, options, shapes
+from xops.spec import ArraySpec, DomainError, ShapeError, options, shapes
 from xops.spec.dtypes import BOOL, REAL, TIME
 from xops.spec.shapes import Shape
 
@@ -156,8 +156,7 @@ def _picking(quantiles: Quantiles) -> Quantiles:
 def _specialize(
     ctx: DeviceContext, plan: Plan, result: ArraySpec, x: Array, where: Array | None
 ) -> Callable[..., Array]:
-    if len(plan.finalizer.quantiles.q) == 0 and 0 not in plan.reduction.leading_shape:
-        raise DTypeError("q is an ArraySpec, which only xops.infer takes")
+    require_q_values(plan.finalizer.quantiles, plan.reduction.leading_shape)
     _check_edges(plan, result, x=x, where=where)
     return partial(reduce_windows, ctx, plan.reduction)
 
@@ -166,9 +165,8 @@ def _check_edges(plan: Plan, result: ArraySpec, **arrays: Array) -> ArraySpec:
     """Raise if the edges cut some window too short, and nothing can stand for its result."""
     finalizer = plan.finalizer
     too_short = _fewest_values(plan.reduction.window) < finalizer.min_count
-    if too_short and finalizer.fill_value is None and all(result.shape):
-        masked = any(is_masked(getattr(array, "_meta", array)) for array in arrays.values())
-        reject_empty_lane(finalizer.dtype, not masked)
+    if too_short and all(result.shape):
+        finalizer.require_fill(*arrays.values())
     return result
 
 
