@@ -225,6 +225,12 @@ def test_gradients_in_torch(torch):
     assert x.grad.tolist() == GRADIENT
 
 
+def test_groups_of_no_values_stay_in_the_graph(torch):
+    x = torch.zeros(0, requires_grad=True)
+    xops.median(x, by=IDS[:0], num_groups=2, fill_value=0).sum().backward()
+    assert x.grad.shape == (0,)
+
+
 def test_unsigned_ids_are_checked_in_torch(torch):
     x, ids = torch.tensor(X, requires_grad=True), torch.tensor(IDS.astype("uint16"))
     with pytest.raises(xops.DomainError, match=r"by\[4\] is 2"):

@@ -82,7 +82,7 @@ class Operands(NamedTuple):
     """Whether an argument was a masked array."""
 
 
-@primitive(numpy=".cpu.driver", dask=".dask", torch=".torch")
+@primitive(numpy=".cpu.driver", dask=".dask")
 def specialize_reduction(
     ctx: DeviceContext,
     reduction: Reduction,
@@ -138,5 +138,7 @@ def select_nothing(ctx: DeviceContext, reduction: Reduction, x: Array, lanes: in
     """Return what `select` would, where there are no values, no lanes or no ranks."""
     rows = len(reduction.ranks(np.array([1])))
     values = ctx.xp.zeros((rows, lanes), dtype=x.dtype, device=ctx.device)
+    if getattr(x, "requires_grad", False):  # `backward` refuses what does not come from `x`
+        values = values + x.flatten()[:0].sum()
     count = np.array([0 if rows and lanes else 1])  # no lane is empty if none is asked for
     return Selected(values, ctx.to_device(count), ctx.to_device(np.array([False])))

@@ -13,23 +13,7 @@ from xops._backends.torch import from_numpy, has_tangent, needs_gradient
 from xops._primitives.select.cpu.positions import positions
 from xops._primitives.select.keys import from_keys, is_ungatherable, to_keys
 from xops._primitives.select.portable import Ranks, Selected, as_lanes, select
-from xops._primitives.select.reduction import Reduction, specialize_reduction
 from xops._primitives.weighted.portable import WeightedQuery, weighted_select
-
-
-@specialize_reduction.register("torch")
-def specialize_reduction_torch(
-    ctx: DeviceContext,
-    reduction: Reduction,
-    x: Array,
-    where: Array | None = None,
-    weights: Array | None = None,
-) -> Any:
-    """Keep a result that no value of `x` goes into in its graph, so that `backward` works."""
-    if not x.requires_grad or (x.numel() and 0 not in reduction.leading_shape):
-        return NotImplemented
-    reduce = specialize_reduction.portable(ctx, reduction, x, where, weights)
-    return lambda x, *others: reduce(x, *others) - x.flatten()[:0].sum()  # keeps -0.0
 
 
 @select.register("torch")
