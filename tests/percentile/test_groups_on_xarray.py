@@ -150,3 +150,10 @@ def test_labels_beside_a_plain_array_or_a_variable():
     with pytest.raises(xops.DTypeError, match=r"pass by\.data"):
         xops.median(np.ones(3), by=labels)
     assert xops.median(xr.Variable("time", [1, 9, 3]), by=labels).values.tolist() == [9, 2]
+
+
+def test_a_list_may_name_just_one_variable():
+    x = xr.DataArray([1, 9, 3], {"a": ("time", [7, 5, 7]), "b": ("time", [0, 0, 1])}, "time")
+    assert xops.median(x, by=["a"]).values.tolist() == [9, 2]
+    with pytest.raises(xops.DTypeError, match="must name one variable"):
+        xops.median(x, by=["a", "b"])

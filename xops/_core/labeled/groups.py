@@ -29,8 +29,8 @@ def resolve_groups(rule: DimsRule, arguments: dict[str, Any]) -> tuple[dict[str,
     assert rule.groups is not None
     option, count_option = rule.groups
     x, by, count = (arguments[name] for name in (rule.follows, option, count_option))
-    if isinstance(by, list | tuple) and len(by) == 1 and isinstance(by[0], str):
-        (by,) = by
+    if isinstance(by, list | tuple) and by and all(isinstance(name, str) for name in by):
+        by = dict.fromkeys(by)
     has_labels = isinstance(x, xr.DataArray | xr.Dataset | xr.Variable)
     if not (has_labels and isinstance(by, str | Mapping | xr.DataArray | xr.Variable)):
         return arguments, Groups("group", Coords({}, {}))
