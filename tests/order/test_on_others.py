@@ -132,6 +132,14 @@ def test_answers_have_the_labels_of_the_queries(xr, rain):
         xops.quantile_along_axis(rain, q[:, :2], "day")
 
 
+def test_quantile_mapping_of_datasets_as_files_hold_them(xr, rain):
+    bounds = xr.date_range("2000", periods=3, calendar="360_day", use_cftime=True).values
+    observed = rain.to_dataset().assign(bounds=("day", bounds), crs=0)
+    shares = xops.ecdf(observed, rain.to_dataset(), "day")
+    mapped = xops.quantile_along_axis(observed, shares, "day", method="inverted_cdf")
+    xr.testing.assert_identical(mapped, observed.drop_vars("bounds"))
+
+
 def test_queries_that_lack_the_axis_drop_it(xr, rain):
     for values in 10, xr.DataArray(10), xr.DataArray([100, 10], {"site": ["b", "a"]}):
         xr.testing.assert_identical(

@@ -130,9 +130,8 @@ class _LabeledCall:
 
     def _run_dataset_variable(self, key: Hashable) -> _Result | None:
         """Return the result for one variable of the Datasets, or None if it is dropped."""
-        variables = {name: _variable(name, source, key) for name, source in self.inputs.items()}
-        if self.rule.follows:
-            leader = variables[self.rule.follows]
+        if self.rule.follows:  # other Datasets need not hold a variable that is passed over
+            leader = _variable(self.rule.follows, self.inputs[self.rule.follows], key)
             dtype = _dtype_name(leader)
             allowed = dtype in self.op.inputs[self.rule.follows].dtypes
             lacks_axes = self.rule.axis and set(self.along).isdisjoint(leader.dims)
@@ -141,6 +140,8 @@ class _LabeledCall:
                 return _Result(leader.dims, data, leader.attrs, unchanged=True)
             if self.rule.axis and not allowed and kind_of(dtype) in ("text", "other"):
                 return None
+        variables = {name: _variable(name, source, key) for name, source in self.inputs.items()}
+        if self.rule.follows:
             if self.rule.groups and (ids := variables.get(self.rule.groups[0])) is not None:
                 variables[self.rule.follows] = leader.set_dims({**leader.sizes, **ids.sizes})
             if self.op.passes_through:  # a value is checked if a mask selects it anywhere
