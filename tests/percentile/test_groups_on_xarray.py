@@ -126,7 +126,7 @@ def test_a_dataset(chunked):
         ({"by": "day"}, xops.ShapeError, "by is 'day'"),
         ({"by": "time.moon"}, xops.ShapeError, "by is 'time.moon'"),
         ({"by": {"time": "MS"}}, xops.DTypeError, "Grouper"),
-        ({"by": ["zone", "y"]}, xops.DTypeError, "by has dtype"),
+        ({"by": ["zone", "y"]}, xops.DTypeError, "must name one variable"),
         ({"by": "y"}, xops.ShapeError, "kept dimension"),
         ({"by": {"y": groupers.TimeResampler("MS")}}, xops.DomainError, "forms no groups"),
         ({"by": "time.month", "num_groups": 10**12}, xops.DomainError, "num_groups is 1000"),
@@ -152,8 +152,6 @@ def test_labels_beside_a_plain_array_or_a_variable():
     assert xops.median(xr.Variable("time", [1, 9, 3]), by=labels).values.tolist() == [9, 2]
 
 
-def test_a_list_may_name_just_one_variable():
-    x = xr.DataArray([1, 9, 3], {"a": ("time", [7, 5, 7]), "b": ("time", [0, 0, 1])}, "time")
+def test_a_list_of_one_name():
+    x = xr.DataArray([1, 9, 3], {"a": ("time", [7, 5, 7])}, "time")
     assert xops.median(x, by=["a"]).values.tolist() == [9, 2]
-    with pytest.raises(xops.DTypeError, match="must name one variable"):
-        xops.median(x, by=["a", "b"])
