@@ -235,3 +235,48 @@ def test_gradients_of_each_example():
     assert by_x.tolist() == [[0, 0, 1], [0, 1, 0]]
     by_scale = torch.vmap(lambda x: torch.func.grad(lambda s: s * xops.median(x))(scale))(x)
     assert by_scale.tolist() == [4, 2]
+
+
+def test_vmap_over_indices_and_q_alone():
+    x = torch.tensor([1.0, 4, 10], requires_grad=True)
+    indices = torch.tensor([[2, 0, 1], [0, 0, 2]])
+    stitched = torch.vmap(lambda at: xops.dynamic_stitch([at], [x]))(indices)
+    assert stitched.tolist() == [[4, 10, 1], [4, 0, 10]]
+    assert torch.autograd.grad(stitched.sum(), x)[0].tolist() == [1, 2, 2]
+    assert torch.vmap(lambda q: xops.quantile(x, q))(torch.tensor([0.25, 1])).tolist() == [2.5, 10]
+    with pytest.raises(xops.ShapeError, match="results differ in shape"):
+        torch.vmap(lambda ids: xops.dynamic_partition(x, ids, 3))(indices)
+
+
+def test_forward_mode_passes_vmap_and_is_never_dropped_by_a_graph():
+    def slope(x):
+        return torch.func.jvp(torch.vmap(xops.median), (x,), (2 * x,))[1]
+
+    x = torch.tensor([[1.0, 9, 4], [7, 2, 0]])
+    assert slope(x).tolist() == [8, 4]
+    with pytest.raises(Exception, match="cannot hold its forward mode"):
+        compile_whole(lambda x: torch.func.jvp(xops.median, (x,), (x,)))(x)
+
+
+def test_a_numpy_scalar_never_gives_a_graph_a_wrong_shape():
+    def mean_of_best(x, k):
+        best = xops.top_k(x, k).values
+        return best.sum() / len(best)
+
+    x, k = torch.arange(5.0), np.int64(3)
+    assert torch.compile(mean_of_best, backend="aot_eager")(x, k) == 3
+    torch.compiler.reset()
+    with pytest.raises(Exception, match="Python ints for axes and counts"):
+        compile_whole(mean_of_best)(x, k)
+
+
+def test_a_call_without_tensors_is_not_traced():
+    graphs = []
+
+    def backend(graph, inputs):
+        graphs.append(graph)
+        assert len(graphs) < 4, "the inside of the op is being compiled"
+        return graph
+
+    scale = torch.compile(lambda x: x * xops.digamma(2.0), backend=backend)
+    assert scale(torch.ones(())).item() == pytest.approx(1 - np.euler_gamma)

@@ -47,6 +47,12 @@ def is_traced_by_dynamo() -> bool:
     return compiler is not None and compiler.is_dynamo_compiling()
 
 
+def is_watched_by_dynamo() -> bool:
+    """Return whether `torch.compile`, having left the caller to Python, would trace its callees."""
+    frames: Any = sys.modules.get("torch._C._dynamo.eval_frame")
+    return hasattr(frames, "get_eval_frame_callback") and bool(frames.get_eval_frame_callback())
+
+
 def graph_namespace(*arguments: Any) -> Any:
     """Return PyTorch's namespace if `arguments` hold a tensor of a graph that it is capturing."""
     tensor = getattr(sys.modules.get("torch"), "Tensor", ())

@@ -23,6 +23,7 @@ _HAS_PRIVATE_INTERFACES = (
     hasattr(torch._C, "_len_torch_dispatch_stack")
     and hasattr(torch._C, "_are_functorch_transforms_active")
     and hasattr(getattr(torch._C, "_functorch", None), "is_batchedtensor")
+    and hasattr(torch._C._functorch, "maybe_get_level")
     and hasattr(fake_tensor, "is_fake")
     and hasattr(forward_ad, "_current_level")
 )
@@ -72,10 +73,17 @@ def is_fake(tensor: Tensor) -> bool:
     return tensor.is_meta or (_HAS_PRIVATE_INTERFACES and fake_tensor.is_fake(tensor))
 
 
-def is_batched(tensor: Tensor) -> bool:
-    """Return whether a tensor stands for a batch of examples under `vmap`."""
-    can_be_asked = _HAS_PRIVATE_INTERFACES and isinstance(tensor, Tensor)
-    return can_be_asked and torch._C._functorch.is_batchedtensor(tensor)
+def is_batched(array: Array) -> bool:
+    """Return whether an array is a tensor that stands for a batch of examples under `vmap`."""
+    is_tensor = isinstance(array, Tensor)
+    return is_tensor and _HAS_PRIVATE_INTERFACES and torch._C._functorch.is_batchedtensor(array)
+
+
+def are_batched_last(tensors: Sequence[Tensor]) -> bool:
+    """Return whether the innermost transform of `torch.func` on these tensors is a `vmap`."""
+    if not any(map(is_batched, tensors)):
+        return False
+    return is_batched(max(tensors, key=torch._C._functorch.maybe_get_level))
 
 
 def needs_gradient(tensors: Iterable[Tensor]) -> bool:
@@ -84,10 +92,11 @@ def needs_gradient(tensors: Iterable[Tensor]) -> bool:
 
 
 def has_tangent(tensors: Iterable[Tensor]) -> bool:
-    """Return whether forward-mode autograd is following any of the tensors."""
+    """Return whether forward-mode autograd may be following any of the tensors."""
     if _HAS_PRIVATE_INTERFACES and forward_ad._current_level < 0:
         return False
-    return any(forward_ad.unpack_dual(tensor).tangent is not None for tensor in tensors)
+    # A batch cannot be asked.
+    return any(is_batched(x) or forward_ad.unpack_dual(x).tangent is not None for x in tensors)
 
 
 def _values_are_stored(tensors: Sequence[Tensor]) -> bool:
@@ -133,14 +142,14 @@ def join(tensors: Sequence[Tensor]) -> Tensor | None:
     return joined if type(joined) is Tensor and joined.layout is torch.strided else None
 
 
-def _may_be_transformed() -> bool:
+def may_be_transformed() -> bool:
     """Return whether a transform of `torch.func` may be running."""
     return not _HAS_PRIVATE_INTERFACES or torch._C._are_functorch_transforms_active()
 
 
 def with_values(work: Callable[..., None], x: Tensor, *masks: Array) -> None:
     """Call `work` on the arrays, out of autograd's sight; under `vmap`, on each example."""
-    if _may_be_transformed():
+    if may_be_transformed():
         _Unwrap.apply(work, x.detach(), *masks)
     else:
         work(x.detach(), *masks)
@@ -168,7 +177,7 @@ class _Unwrap(torch.autograd.Function):
 
 def with_gradient(work: Callable[..., None], x: Tensor, *others: Tensor) -> Tensor:
     """Return `x`, and in the backward pass call `work` on its gradient and the `others`."""
-    is_followed = needs_gradient([x]) or _may_be_transformed()
+    is_followed = needs_gradient([x]) or may_be_transformed()
     return _Watched.apply(work, x, *others) if is_followed else x
 
 

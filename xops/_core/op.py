@@ -12,7 +12,7 @@ import numpy as np
 
 from xops._backends import views
 from xops._backends.device import BACKENDS, HOST, DeviceContext, is_traced, library_of
-from xops._backends.execution import is_traced_by_dynamo, run_as
+from xops._backends.execution import is_traced_by_dynamo, is_watched_by_dynamo, run_as
 from xops._core import cache, gradients, sharded, wrappers
 from xops._core.dims import BROADCAST, DimsRule
 from xops._core.inputs import Input, convert_inputs, each, reject_huge_views, reject_unknown_sizes
@@ -122,6 +122,10 @@ class Op(Generic[Plan]):
             from xops._core import operators
 
             return operators.call_under_dynamo(self, arguments)
+        if is_watched_by_dynamo():
+            from xops._core import operators
+
+            return operators.call_outside_graph(self, arguments)
         return run_as(self.name, self._call, arguments)
 
     def infer(self, arguments: Arguments) -> Any:
@@ -186,14 +190,22 @@ class Op(Generic[Plan]):
     def _needs_operator(self, arguments: Arguments) -> bool:
         """Return whether the call has tensors that only its `torch.library` operator runs well.
 
-        Those are fake ones, and under `vmap` an array whose examples are just more lanes.
+        Those are fake ones, and batches under `vmap`, unless the op is elementwise or a guard.
         """
         tensors = [x for *_, x in each(self.inputs, arguments) if library_of(type(x)) == "torch"]
         if not tensors or OPS.get(self.name) is not self:
             return False
         backend = views.backend_of("torch")
-        has_lanes = self.dims is not None and self.dims.axis is not None
-        return any(map(backend.is_fake, tensors)) or (has_lanes and backend.is_batched(tensors[0]))
+        if any(map(backend.is_fake, tensors)):
+            return True
+        if self.dims is BROADCAST or self.passes_through:
+            return False
+        if self.dims is None:  # PyTorch itself can move a batch of rows by one set of indices
+            given = each(self.inputs, arguments)
+            steering = (x for name, _, x in given if self.inputs[name].index_like)
+            return any(map(backend.is_batched, steering)) and backend.are_batched_last(tensors)
+        options = [x for x in arguments.values() if library_of(type(x)) == "torch"]
+        return backend.are_batched_last(tensors + options)
 
     def _specialize_for_any_shape(self, name: str, arguments: Arguments) -> Callable[..., Any]:
         array = arguments[name]

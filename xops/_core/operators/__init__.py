@@ -4,6 +4,6 @@
 tuned code as an eager call. Importing this package registers the operators.
 """
 
-from xops._core.operators.library import call_operator, call_under_dynamo
+from xops._core.operators.library import call_operator, call_outside_graph, call_under_dynamo
 
-__all__ = ["call_operator", "call_under_dynamo"]
+__all__ = ["call_operator", "call_outside_graph", "call_under_dynamo"]

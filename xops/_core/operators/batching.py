@@ -13,7 +13,7 @@ from xops._core.op import Arguments, Op
 from xops._core.operators.fake import infer_outputs
 from xops._core.operators.packing import pack, unpack
 from xops._core.specs import list_outputs
-from xops.spec import shapes
+from xops.spec import ShapeError, shapes
 
 _BATCHED = object()
 
@@ -48,6 +48,9 @@ def call_batched(
         results.append(list_outputs(op.call(unpack(taken, size, call))))
     if op.passes_through:
         return None, None
+    found = [[output.shape for output in result] for result in results]
+    if any(example != found[0] for example in found[1:]):
+        raise ShapeError(f"{op.name}: under vmap, the examples' results differ in shape")
     outputs = [torch.stack(examples) for examples in zip(*results, strict=True)]
     return outputs, [0] * len(outputs)
 

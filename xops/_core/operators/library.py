@@ -9,25 +9,44 @@ from torch import Tensor
 from torch.library import CustomOpDef, EffectType, custom_op
 
 from xops._backends.execution import run_as
+from xops._backends.torch import has_tangent, is_fake
 from xops._core.gradients import hand_on
 from xops._core.op import OPS, Arguments, Op
 from xops._core.operators.batching import call_batched
 from xops._core.operators.fake import fake_outputs, infer_outputs
-from xops._core.operators.packing import SCHEMA, Packed, find_device, pack, unpack
+from xops._core.operators.packing import (
+    SCHEMA,
+    Packed,
+    find_device,
+    is_array_for_constant,
+    pack,
+    unpack,
+)
 from xops._core.specs import list_outputs, map_outputs
+from xops.spec import DTypeError
 
 
 def call_under_dynamo(op: Op[Any], arguments: Arguments) -> Any:
-    """Put a call into the graph that Dynamo is tracing, or if it has no tensors run it outside."""
+    """Put a call into the graph that Dynamo is tracing, or if no graph can hold it run it outside."""
     if op.passes_through and isinstance(
         x := arguments[op.passes_through], int | float | list | tuple
     ):
         # Plain numbers beside the tensors of a tree must not break the graph.
         call_operator(op.name, {**arguments, op.passes_through: torch.from_numpy(np.asarray(x))})
         return x
-    if OPS.get(op.name) is not op or find_device(arguments) is None:
-        return torch.compiler.disable(op.call)(arguments)
+    # To Dynamo a NumPy scalar is an array, too.
+    is_unknown = any(is_array_for_constant(op, name, value) for name, value in arguments.items())
+    if is_unknown or OPS.get(op.name) is not op or find_device(arguments) is None:
+        return call_outside_graph(op, arguments)
     return call_operator(op.name, arguments)
+
+
+@torch.compiler.disable(
+    reason="a graph holds an xops call only if it has a tensor, and Python ints for axes and counts"
+)
+def call_outside_graph(op: Op[Any], arguments: Arguments) -> Any:
+    """Call an op eagerly, with Dynamo switched off for all that it calls."""
+    return op.call(arguments)
 
 
 @torch.compiler.allow_in_graph
@@ -35,6 +54,9 @@ def call_operator(name: str, arguments: Arguments) -> Any:
     """Call an op through its operator. Dynamo records this call without looking inside."""
     op = OPS[name]
     packed = run_as(name, pack, op, arguments)
+    if not op.passes_through and has_tangent(filter(is_fake, packed.tensors)):
+        # PyTorch would silently drop the tangent.
+        raise DTypeError(f"{name}: a graph cannot hold its forward mode; call jvp eagerly")
     specs = infer_outputs(op, *packed)
     outputs = iter(OPERATORS[name](*packed) or ())
     if op.passes_through:

@@ -15,6 +15,8 @@ from xops._core.op import Arguments, Op
 from xops.spec import DTypeError
 
 SCHEMA = "Tensor[] tensors, SymInt? size, str call"
+# Any other option may decide a shape, so a graph must know its value.
+_READ_WHEN_RUN = "q", "fill_value", "min", "max"
 
 
 class Packed(NamedTuple):
@@ -36,17 +38,28 @@ def find_device(arguments: Arguments) -> torch.device | None:
     return None
 
 
+def is_array_for_constant(op: Op[Any], name: str, value: Any) -> bool:
+    """Return whether an option that a graph must know is an array, or holds one."""
+    if name in op.inputs or name in _READ_WHEN_RUN:
+        return False
+    items = value if isinstance(value, list | tuple) else [value]
+    return any(isinstance(item, (Tensor, np.ndarray, np.generic)) for item in items)
+
+
 def pack(op: Op[Any], arguments: Arguments) -> Packed:
     """Return a call's arguments as an operator takes them. NumPy's arrays become tensors."""
     device = find_device(arguments)
     tensors: list[Tensor] = []
-    size = arguments[op.size_option] if op.size_option else None
-    size = size if isinstance(size, torch.SymInt) else None
+    size = None
 
     def encode(name: str, value: Any) -> Any:
-        if isinstance(value, list | tuple):
+        nonlocal size
+        if isinstance(value, list | tuple | range):
             return [encode(name, item) for item in value]
-        if name == op.size_option and size is not None:
+        if is_array_for_constant(op, name, value):
+            return encode(name, value.tolist())
+        if name == op.size_option and isinstance(value, torch.SymInt):
+            size = value
             return {"symbolic": True}
         if isinstance(value, torch.SymInt | np.integer):
             return int(value)

@@ -14,7 +14,7 @@ import torch
 
 from xops._backends import views
 from xops._backends.device import HOST, Array, DeviceContext
-from xops._backends.torch import has_tangent, needs_gradient
+from xops._backends.torch import has_tangent, may_be_transformed, needs_gradient
 from xops._core.fill import fill_array
 from xops._primitives.scatter.checks import Limit
 from xops._primitives.scatter.portable import (
@@ -84,16 +84,14 @@ def split_by_sizes_torch(ctx: DeviceContext, rows: Array, sizes: Sequence[int]) 
 def _raw_views(tensors: Sequence[Array]) -> list[Array]:
     """Return NumPy views of the bits of tensors that share any one dtype, or raise `NoView`."""
     raw_dtype = _INTEGERS_BY_SIZE.get(tensors[0].itemsize, tensors[0].dtype)
-    with suppress(RuntimeError):  # they have no plain bytes, as under vmap
-        if not has_tangent(tensors):  # forward-mode derivatives must see every step
+    with suppress(RuntimeError):  # they have no plain bytes
+        if not (has_tangent(tensors) or may_be_transformed()):  # those must see every step
             return views.all_as_numpy([tensor.detach().view(raw_dtype) for tensor in tensors])
     raise views.NoView
 
 
 class _Move(torch.autograd.Function):
     """`apply(outputs, backward, *data)` records that `outputs` came from `data`."""
-
-    generate_vmap_rule = True
 
     @staticmethod
     def forward(*inputs: Any) -> tuple[Array, ...]:
