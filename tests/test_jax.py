@@ -99,6 +99,11 @@ def test_a_traced_q_beside_a_constant_array(jax, call):
     np.testing.assert_allclose(jax.jit(jax.vmap(partial(call, x)))(q), call(X, q), rtol=1e-6)
 
 
+def test_q_gets_no_gradient(jax):
+    x = jax.numpy.arange(5.0)
+    assert jax.value_and_grad(lambda q: q * xops.quantile(x, q))(0.5) == (1, 2)
+
+
 def test_a_bad_traced_q(jax):
     with pytest.raises(jax.errors.JaxRuntimeError, match=r"quantile: q is 1\.5; it must be in"):
         jax.jit(xops.quantile)(X, 1.5).block_until_ready()

@@ -106,7 +106,7 @@ _watched.defvjp(lambda work, x, others: (x, others), _watch)
 
 def detach(array: Array) -> Array:
     """Return `array`, out of autodiff's sight."""
-    return jax.lax.stop_gradient(array)
+    return jax.numpy.asarray(jax.lax.stop_gradient(array))  # under `grad` it may be a number
 
 
 def is_differentiable(array: Array) -> bool:
