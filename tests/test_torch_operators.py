@@ -280,3 +280,13 @@ def test_a_call_without_tensors_is_not_traced():
 
     scale = torch.compile(lambda x: x * xops.digamma(2.0), backend=backend)
     assert scale(torch.ones(())).item() == pytest.approx(1 - np.euler_gamma)
+
+
+def test_scalar_tensors_are_read_when_the_graph_runs():
+    def spread(x, least, q):
+        return xops.quantile(xops.check_numerics(x, min=least, max=0.5), [q, 1 - q])
+
+    captured, x = compile_whole(spread), torch.arange(5.0) / 8
+    assert captured(x, torch.tensor(0.0), torch.tensor(0.25)).tolist() == [1 / 8, 3 / 8]
+    with pytest.raises(xops.NumericsError, match=r"1 outside \[0\.125, 0\.5\]"):
+        captured(x, torch.tensor(0.125), torch.tensor(0.25))

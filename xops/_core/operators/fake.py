@@ -8,12 +8,11 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from xops._core.op import Op
-from xops._core.operators.packing import unpack
+from xops._core.operators.packing import READ_WHEN_RUN, unpack
 from xops._core.specs import list_outputs
 from xops.spec import ArraySpec, XopsError
 
@@ -74,7 +73,14 @@ def _infer(op: Op[Any], tensors: list[Tensor], shapes: list[list[Any]], call: st
         for tensor, shape in zip(tensors, tensor_shapes, strict=True)
     ]
     arguments = unpack(specs, size, call)
-    for name, value in arguments.items():
-        if name not in op.inputs and isinstance(value, ArraySpec) and not value.ndim:
-            arguments[name] = np.ones((), int)  # the operator checks the real value when it runs
+    for name, stand_in in READ_WHEN_RUN.items():
+        if name in arguments and name not in op.inputs:
+            arguments[name] = _replace_scalars(arguments[name], stand_in)
     return op.infer(arguments)
+
+
+def _replace_scalars(option: Any, stand_in: Any) -> Any:
+    """Return an option with `stand_in` for each spec of no axes, also within lists."""
+    if isinstance(option, list):
+        return [_replace_scalars(item, stand_in) for item in option]
+    return stand_in if isinstance(option, ArraySpec) and not option.ndim else option

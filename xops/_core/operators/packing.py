@@ -15,8 +15,11 @@ from xops._core.op import Arguments, Op
 from xops.spec import DTypeError
 
 SCHEMA = "Tensor[] tensors, SymInt? size, str call"
-# Any other option may decide a shape, so a graph must know its value.
-_READ_WHEN_RUN = "q", "fill_value", "min", "max"
+
+READ_WHEN_RUN = {"q": 1, "fill_value": 1, "min": None, "max": None}
+"""The options that may be tensors, each with a valid value that stands in until the graph runs.
+
+Any other may decide a shape, so a graph must know its value."""
 
 
 class Packed(NamedTuple):
@@ -40,7 +43,7 @@ def find_device(arguments: Arguments) -> torch.device | None:
 
 def is_array_for_constant(op: Op[Any], name: str, value: Any) -> bool:
     """Return whether an option that a graph must know is an array, or holds one."""
-    if name in op.inputs or name in _READ_WHEN_RUN:
+    if name in op.inputs or name in READ_WHEN_RUN:
         return False
     items = value if isinstance(value, list | tuple) else [value]
     return any(isinstance(item, (Tensor, np.ndarray, np.generic)) for item in items)
