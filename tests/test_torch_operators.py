@@ -246,6 +246,8 @@ def test_vmap_over_indices_and_q_alone():
     assert torch.vmap(lambda q: xops.quantile(x, q))(torch.tensor([0.25, 1])).tolist() == [2.5, 10]
     with pytest.raises(xops.ShapeError, match="results differ in shape"):
         torch.vmap(lambda ids: xops.dynamic_partition(x, ids, 3))(indices)
+    with pytest.raises(xops.ShapeError, match="must not be empty"):
+        torch.vmap(lambda q: xops.quantile(x, q))(torch.ones(0))
 
 
 def test_forward_mode_passes_vmap_and_is_never_dropped_by_a_graph():

@@ -48,6 +48,8 @@ def call_batched(
         results.append(list_outputs(op.call(unpack(taken, size, call))))
     if op.passes_through:
         return None, None
+    if not results:
+        raise ShapeError(f"{op.name}: under vmap, a batch of this argument must not be empty")
     found = [[output.shape for output in result] for result in results]
     if any(example != found[0] for example in found[1:]):
         raise ShapeError(f"{op.name}: under vmap, the examples' results differ in shape")

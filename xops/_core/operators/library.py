@@ -27,7 +27,7 @@ from xops.spec import DTypeError
 
 
 def call_under_dynamo(op: Op[Any], arguments: Arguments) -> Any:
-    """Put a call into the graph that Dynamo is tracing, or if no graph can hold it run it outside."""
+    """Put a call into the graph that Dynamo is tracing, or if none can hold it, run it outside."""
     if op.passes_through and isinstance(
         x := arguments[op.passes_through], int | float | list | tuple
     ):
