@@ -34,6 +34,19 @@ def test_on_the_cupy_path(gpu, rng):
     assert_array_equal(gpu.get(picked), truth.quantiles(x, q, method="lower"))
 
 
+def test_cupy_is_never_asked_to_sort_bfloat16(gpu, monkeypatch):
+    bfloat16, sort = pytest.importorskip("ml_dtypes").bfloat16, gpu.ctx.xp.sort
+
+    def as_cupy_does(x, **options):
+        assert x.dtype != bfloat16
+        return sort(x, **options)
+
+    monkeypatch.setattr(gpu.ctx.xp, "sort", as_cupy_does)
+    x = gpu.put(np.array([4, np.nan, 1, 2], bfloat16))
+    picked = xops.quantile_along_axis(x, [0.5, 1], method="lower")
+    assert_array_equal(gpu.get(picked), np.array([2, 4], bfloat16), strict=True)
+
+
 def test_ranks_of_q_are_worked_out_in_float64(backend):
     x, q = backend.put(np.arange(1, 26), "float32"), backend.put([0.28, 0.2800001], "float32")
     assert backend.get(xops.quantile_along_axis(x, q, method="inverted_cdf")).tolist() == [7, 8]

@@ -50,7 +50,7 @@ def select(
     return Selected(xp.astype(values, x.dtype, copy=False), ctx.to_device(count), has_nan)
 
 
-@primitive(numpy=".cpu.plain", jax=".jax")
+@primitive(numpy=".cpu.plain", cupy=".cuda", jax=".jax")
 def at_ranks(ctx: DeviceContext, lanes: Array, ranks: Array) -> Array:
     """Return what sorting each row would put at `ranks`, which are (k, lanes) or (k, 1).
 
