@@ -78,6 +78,12 @@ def test_a_mask_leaves_values_out_and_marks_short_windows():
     assert xops.median_filter(x, 3).tolist() == [5, 5, 3, 9, 9]
 
 
+def test_a_single_number_with_a_masked_where():
+    x, where = np.ma.MaskedArray(3.0, False), np.ma.MaskedArray(True, True)
+    assert xops.rolling_quantile(x, [0.5], (), (), where=where).tolist() == [None]
+    assert xops.quantile(x, [0.5], where=where).tolist() == [None]
+
+
 def test_a_single_number(backend):
     assert backend.get(xops.median_filter(backend.put(3, "float32"), 5)) == 3
 

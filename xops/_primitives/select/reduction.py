@@ -117,13 +117,10 @@ def prepare(
     ctx: DeviceContext, x: Array, where: Array | None, weights: Array | None = None
 ) -> Operands:
     """Take masks off, and bring `where` and `weights` to the device and shape of `x`."""
-    masked = False
-    arrays: list[Array] = [x, where, weights]
-    for number, array in enumerate(arrays):
-        if array is not None and is_masked(array):
-            masked, (arrays[number], mask) = True, split_mask(array)
-            arrays[1] = exclude_masked(arrays[1], mask)
-    x, where, weights = arrays
+    if masked := is_masked(x) or is_masked(where) or is_masked(weights):
+        (x, where, weights), masks = zip(*map(split_mask, (x, where, weights)), strict=True)
+        for mask in masks:
+            where = exclude_masked(where, mask)
     return Operands(x, _broadcast_like(ctx, x, where), _broadcast_like(ctx, x, weights), masked)
 
 
