@@ -4,6 +4,7 @@ import re
 import shutil
 import subprocess
 import sys
+from importlib.util import find_spec
 from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
@@ -52,7 +53,11 @@ def test_the_page_gives_a_tuned_op_that_passes_the_contract_suite(tmp_path):
         (tmp_path / name).parent.mkdir(exist_ok=True)
         with (tmp_path / name).open("a") as file:
             file.write(code)
-    table = ["tests.contract.libraries", "iqr"]
-    suite = ["pytest", "tests/contract", "tests/iqr", "-k", "iqr"]
-    for command in table, suite:
+
+    def run(*command):
         subprocess.run([sys.executable, "-m", *command], cwd=tmp_path, check=True)
+
+    has_table = all(map(find_spec, ["cubed", "mlx", "ndonnx", "sparse"]))
+    if has_table:
+        run("tests.contract.libraries", "iqr")
+    run("pytest", "tests/contract", "tests/iqr", "-k", "iqr" if has_table else "iqr and not manual")

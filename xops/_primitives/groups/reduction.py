@@ -6,7 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from xops._backends.device import HOST, Array, DeviceContext, context_of, has_values, to_host
+from xops._backends.device import (
+    HOST,
+    Array,
+    DeviceContext,
+    context_of,
+    has_values,
+    is_traced,
+    to_host,
+)
 from xops._backends.execution import host_callback
 from xops._backends.masked import exclude_masked, is_masked, split_mask
 from xops._backends.tiling import memory_order
@@ -150,6 +158,7 @@ def check_ids(
     broadcast = tuple(axis for axis in range(x.ndim) if by.shape[axis] != x.shape[axis])
     is_bad = xp.reshape(xp.any(is_bad, axis=broadcast) if broadcast else is_bad, (-1,))
     first = xp.argmax(xp.astype(is_bad, xp.int8))
+    at = first if is_traced(first) else int(to_host(first))  # a lazy index would compute itself
     shape, ids = tuple(by.shape), context_of(by).xp.reshape(by, (-1,))
     on_host = ids if isinstance(ids, np.ndarray) else None  # a device might narrow them
 
@@ -163,7 +172,7 @@ def check_ids(
                 f"of groups, which is {groups}. Leave other values out with where"
             )
 
-    host_callback(report, xp.any(is_bad), first, *[ids[first]] if on_host is None else [])
+    host_callback(report, xp.any(is_bad), first, *[ids[at]] if on_host is None else [])
 
 
 def cube_shape(shape: tuple[int, ...], axes: tuple[int, ...]) -> tuple[int, int, int]:
