@@ -27,7 +27,7 @@ def squares_about_the_total(x):
     graph = Graph([x])
     source, indices = recompute.Source(graph, [x]), list(np.ndindex(x.numblocks))
     sums = [graph.add("sum", index, np.sum, source.block(x, index)) for index in indices]
-    total = graph.tree("add", (), add, sums)
+    total = graph.tree("add", (), add, sums, fan_in=3)
     squares = [
         graph.add("square", index, square, total, source.cloned_block(x, index, 1, total))
         for index in indices

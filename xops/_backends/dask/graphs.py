@@ -58,14 +58,19 @@ class Graph:
         self.tasks[key] = Task(key, function, *args)
 
     def tree(
-        self, step: str, index: Index, combine: Callable[..., Any], parts: Sequence[Any]
+        self,
+        step: str,
+        index: Index,
+        combine: Callable[..., Any],
+        parts: Sequence[Any],
+        fan_in: int = FAN_IN,
     ) -> Any:
         """Add a tree of tasks that `combine` all `parts` in order, and return its root."""
         level = 0
         while len(parts) > 1:
             parts = [
-                self.add(step, (*index, level, start), combine, *parts[start : start + FAN_IN])
-                for start in range(0, len(parts), FAN_IN)
+                self.add(step, (*index, level, start), combine, *parts[start : start + fan_in])
+                for start in range(0, len(parts), fan_in)
             ]
             level += 1
         return parts[0]
