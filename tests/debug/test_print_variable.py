@@ -80,7 +80,8 @@ def test_only_the_values_shown_leave_the_device(backend, monkeypatch):
     monkeypatch.setattr(execution, "to_host", spy)
     x = backend.put(np.zeros((100, 2, 100), "float32"))
     xops.print_variable(x)
-    in_place = str(array_api_compat.device(x)).startswith("cpu")  # NumPy reads it where it lies
+    device = str(array_api_compat.device(x))
+    in_place = device.startswith(("cpu", "TFRT_CPU"))  # NumPy reads it where it lies
     assert sizes == ([] if in_place else [(6, 2, 6)])
 
 

@@ -48,7 +48,8 @@ def test_against_groupby(by, calendar, chunked):
     }
     by = named.get(by, by)
     result = xops.nanmedian(chunked(x), "time", by=by)
-    assert_same(result, x.groupby(by).median("time"))
+    kept = x.isel(time=0, drop=True).coords  # which older versions of xarray lose
+    assert_same(result, x.groupby(by).median("time").assign_coords(kept))
     assert (result.dims[::2], result.name, result.attrs) == (("y", "x"), "tas", {"units": "K"})
     assert xops.infer("nanmedian", x, "time", by=by).shape == result.shape
 

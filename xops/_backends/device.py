@@ -186,6 +186,8 @@ def is_readable(array: Array) -> bool:
 
 def to_host(array: Array) -> np.ndarray[Any, Any]:
     """Copy a small eager array, such as counts, flags or values to show, to NumPy."""
+    if isinstance(array, int):  # what `count_nonzero` gives before NumPy 2.3
+        return np.asarray(array)
     ctx = context_of(array)
     if ctx.library == "cupy":
         return array.get()
