@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 
 import xops
+from xops._backends import tuning
 from xops._backends.device import HOST, context_of
-from xops._primitives.select.cuda import floyd_rivest, radix, short_lanes, sorting
+from xops._primitives.select.cuda import floyd_rivest, radix, short_lanes
 from xops._primitives.select.cuda.lanes import Lanes
 from xops._primitives.select.portable import reduce_lanes, select
 
@@ -116,11 +117,11 @@ def test_a_lane_of_greatest_keys_beside_others(gpu, rng):
 
 
 @pytest.mark.parametrize("dtype", ["int8", "float32", "float64"])
-def test_one_lane_is_sorted_or_goes_by_radix(gpu, rng, monkeypatch, dtype):
+def test_one_lane_is_sorted_or_goes_by_radix(gpu, rng, dtype):
     x, where = awkward(rng, 9001, dtype), rng.random(9001) < 0.7
     check(gpu, x, (0,), MANY, where)
-    monkeypatch.setattr(sorting, "_LONGEST", 0)
-    check(gpu, x, (0,), MANY, where)
+    with tuning.force(cuda_select="radix"):
+        check(gpu, x, (0,), MANY, where)
 
 
 def test_lanes_in_batches(gpu, rng, monkeypatch):
@@ -131,11 +132,11 @@ def test_lanes_in_batches(gpu, rng, monkeypatch):
 @pytest.fixture
 def fallbacks(monkeypatch):
     """Brackets serve small lanes. The list gets an entry whenever one is left to the radix."""
-    monkeypatch.setattr(sorting, "_LONGEST", 0)
     monkeypatch.setattr(floyd_rivest, "_SAMPLED", 4096)
     calls, fallback = [], radix.select
     monkeypatch.setattr(radix, "select", lambda *given: calls.append(given) or fallback(*given))
-    return calls
+    with tuning.force(cuda_select="floyd_rivest"):
+        yield calls
 
 
 LONG = {
